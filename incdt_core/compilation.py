@@ -1,0 +1,60 @@
+"""The decorator for compiled kernels, and their cache."""
+
+import functools
+import hashlib
+import inspect
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import is_jitted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function to run without the GIL. No fastmath: a split must not depend on the processor."""
+    return _compile(function, inline="never")
+
+
+def inlined_kernel(function: Function) -> Function:
+    """For a small helper of a hot loop, where passing arrays to a call would cost more than its body."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, inline: str) -> Function:
+    # numba reads the folder while it decorates, so other code in the process keeps its own cache.
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_cache_root() / _source_digest(function.__module__))
+    try:
+        return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy", inline=inline)(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+@functools.cache
+def _source_digest(module_name: str) -> str:
+    """Covers the modules whose kernels this one imports, since numba's own check misses edits to those."""
+    module = sys.modules[module_name]
+    imported = {value.__module__ for value in vars(module).values() if is_jitted(value)} - {module_name}
+    digest = hashlib.sha256(f"{numba.config.BOUNDSCHECK}{inspect.getsource(module)}".encode())
+    for name in sorted(imported):
+        digest.update(_source_digest(name).encode())
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def _cache_root() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache, "incdt")
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError:
+        # A private folder: numba unpickles its cache, so a shared name under /tmp would be unsafe.
+        return Path(tempfile.mkdtemp(prefix="incdt-kernels-"))
+    return root

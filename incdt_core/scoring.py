@@ -1,0 +1,130 @@
+"""Class probabilities of rows, from a finished tree."""
+
+import math
+
+import numpy as np
+
+from incdt_core.coding import encode_rows
+from incdt_core.compilation import inlined_kernel, kernel
+from incdt_core.tree import EVERY_BRANCH, LEAF, NO_TABLE, Tree
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import Batch, Encoding
+
+
+def score(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch) -> Array:
+    """float64 [rows, classes]. `used_columns` is sorted, and holds every column that the tree needs."""
+    values = encoding.values(batch, used_columns.tolist())
+    probabilities = np.zeros((batch.num_rows, encoding.class_count))
+    leaves = np.empty(batch.num_rows, dtype=np.int64)
+    _score_rows(
+        values,
+        np.where(tree.is_leaf, LEAF, np.searchsorted(used_columns, tree.column)),
+        encoding.categorical[used_columns],
+        tree.first_child,
+        tree.child_count,
+        tree.threshold,
+        tree.missing_branch,
+        tree.unseen_branch,
+        tree.first_category,
+        tree.category_count,
+        tree.category,
+        tree.category_branch,
+        tree.share,
+        tree.probabilities,
+        probabilities,
+        leaves,
+    )
+    if bayes := tree.bayes:
+        tables = np.where(leaves >= 0, bayes.table_of_node[leaves], NO_TABLE)
+        codes = encode_rows(encoding, values)
+        _apply_bayes(codes, tables, encoding.code_offsets, bayes.cell_of_code, bayes.log_likelihood, probabilities)
+    return probabilities
+
+
+@inlined_kernel
+def _listed_branch(wanted: int, start: int, count: int, category: Array, branch: Array, otherwise: int) -> int:
+    low, high = start, start + count
+    while low < high:
+        middle = (low + high) >> 1
+        if category[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return branch[low] if low < start + count and category[low] == wanted else otherwise
+
+
+@kernel
+def _score_rows(
+    values: Array,
+    column: Array,
+    categorical: Array,
+    first_child: Array,
+    child_count: Array,
+    threshold: Array,
+    missing_branch: Array,
+    unseen_branch: Array,
+    first_category: Array,
+    category_count: Array,
+    category: Array,
+    category_branch: Array,
+    share: Array,
+    node_probabilities: Array,
+    probabilities: Array,
+    leaves: Array,
+) -> None:
+    """Adds to `probabilities`, and sets each row's leaf in `leaves`: -1 where the row spread over several."""
+    pending_nodes = np.empty(len(column), np.int64)
+    pending_weights = np.empty(len(column))
+    for row in range(len(leaves)):
+        node, weight, pending, has_spread = 0, 1.0, 0, False
+        while True:
+            tested = column[node]
+            if tested == LEAF:
+                for label in range(probabilities.shape[1]):
+                    probabilities[row, label] += weight * node_probabilities[node, label]
+            else:
+                value = values[tested, row]
+                if math.isnan(value):
+                    branch = missing_branch[node]
+                elif categorical[tested]:
+                    start, count = first_category[node], category_count[node]
+                    branch = _listed_branch(int(value), start, count, category, category_branch, unseen_branch[node])
+                else:
+                    branch = np.int32(value > threshold[node])
+                if branch != EVERY_BRANCH:
+                    node = first_child[node] + branch
+                    continue
+                has_spread = True
+                for child in range(first_child[node], first_child[node] + child_count[node]):
+                    pending_nodes[pending] = child
+                    pending_weights[pending] = weight * share[child]
+                    pending += 1
+            if pending == 0:
+                break
+            pending -= 1
+            node, weight = pending_nodes[pending], pending_weights[pending]
+        leaves[row] = -1 if has_spread else node
+
+
+@kernel
+def _apply_bayes(
+    codes: Array, tables: Array, offsets: Array, cell_of_code: Array, log_likelihood: Array, probabilities: Array
+) -> None:
+    """Turns the prior in `probabilities` into the posterior, for rows whose leaf has a table."""
+    class_count = probabilities.shape[1]
+    log_posterior = np.empty(class_count)
+    for row in range(len(tables)):
+        if tables[row] == NO_TABLE:
+            continue
+        for label in range(class_count):
+            log_posterior[label] = math.log(max(probabilities[row, label], 1e-300))
+        for column in range(len(offsets) - 1):
+            cell = cell_of_code[offsets[column] + codes[row, column]]
+            for label in range(class_count):
+                log_posterior[label] += log_likelihood[tables[row], cell, label]
+        highest, total = log_posterior.max(), 0.0
+        for label in range(class_count):
+            probabilities[row, label] = math.exp(log_posterior[label] - highest)
+            total += probabilities[row, label]
+        for label in range(class_count):
+            probabilities[row, label] /= total

@@ -1,0 +1,197 @@
+"""A folder of immutable numbered versions, and a pointer to the current one that is written last."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from incdt_core.model import Model
+from incdt_core.tree import Tree
+from incdt_schemas import arrays, files
+from incdt_schemas.arrays import Arrays
+from incdt_schemas.encoding import Encoding, Record
+from incdt_schemas.errors import InputError
+from incdt_schemas.manifest import FORMAT, Manifest, Pointer, Training
+
+POINTER = "current.json"
+MANIFEST = "manifest.json"
+ENCODING = "encoding.json"
+TREE = "tree.npz"
+STATE = "state.npz.zst"
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def software_version() -> str:
+    return metadata.version("incdt")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model with all that its learner needs to go on: what a version holds."""
+
+    model: Model
+    training: Training
+    state: Arrays
+    # Files of customers' raw rows, by name. A user may delete them, and the version still works.
+    raw_rows: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class ModelStore:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = files.absolute(folder)
+
+    def versions(self) -> list[int]:
+        """The whole versions: a manifest is a version's last file."""
+        return [number for number, name in self._version_files() if name == MANIFEST]
+
+    def current_version(self) -> int | None:
+        path = files.join(self.folder, POINTER)
+        return self._parse(Pointer, path).version if files.exists(path) else None
+
+    def manifest(self, version: int | None = None) -> Manifest:
+        """The manifest of a version, or of the current one."""
+        number = self.current_version() if version is None else version
+        if number is not None and files.exists(self.path(number, MANIFEST)):
+            manifest = self._parse(Manifest, self.path(number, MANIFEST))
+            if manifest.version != number:
+                raise self._damaged(f"the manifest of version {number} names version {manifest.version}")
+            return manifest
+        stored = ", ".join(map(str, self.versions()))
+        if version is None and number is not None:
+            raise self._damaged(f"its current version, {number}, is lost")
+        if not stored:
+            raise InputError(f"There is no model in {self.folder}. Check --model, or make one with `incdt train`.")
+        wanted = "current version" if version is None else f"version {version}"
+        raise InputError(f"The model in {self.folder} has no {wanted}. Pass --version with one of {stored}.")
+
+    def model(self, manifest: Manifest) -> Model:
+        with self._refusing_damage(manifest):
+            encoding = Encoding.model_validate_json(self.read(manifest, ENCODING))
+            model = Model(encoding, Tree.from_arrays(arrays.unpack(self.read(manifest, TREE)), encoding))
+            encoding.label.typed_classes.validate()
+            encoding.label.classes.index(manifest.training.positive)
+        return model
+
+    def trained(self, manifest: Manifest) -> Trained:
+        """A whole version, to go on learning from."""
+        optional = sorted(manifest.checksums.keys() - {ENCODING, TREE, STATE})
+        present = [name for name in optional if files.exists(self.path(manifest.version, name))]
+        with self._refusing_damage(manifest):
+            state = arrays.unpack(arrays.decompress(self.read(manifest, STATE)))
+        return Trained(
+            self.model(manifest), manifest.training, state, {name: self.read(manifest, name) for name in present}
+        )
+
+    def read(self, manifest: Manifest, name: str) -> bytes:
+        path = self.path(manifest.version, name)
+        if not files.exists(path):
+            raise self._damaged(f"version {manifest.version} has lost {name}")
+        content = files.read(path)
+        if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
+            raise self._damaged(f"{name} of version {manifest.version} does not match its checksum")
+        return content
+
+    def path(self, version: int, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise self._damaged(f"version {version} names a file outside its folder")
+        return files.join(self.folder, "versions", f"{version:06d}", name)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds off other writers. The system frees the lock when its holder dies, so a restart never waits."""
+        if files.exists(self.folder):
+            raise InputError(f"{self.folder} is a file. Pass a folder as --model.")
+        # Refuses a store of a newer format, which this release might harm.
+        self.current_version()
+        if files.is_remote(self.folder):
+            yield
+            return
+        os.makedirs(self.folder, exist_ok=True)
+        with open(files.join(self.folder, ".lock"), "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"Another job is writing to {self.folder}. Wait for it to end, or pass another --model."
+                ) from None
+            yield
+
+    def publish(self, trained: Trained, *, promote: bool = True) -> Manifest:
+        """Stores the next version. The caller is inside `writing`."""
+        contents = {
+            ENCODING: trained.model.encoding.model_dump_json().encode(),
+            TREE: arrays.pack(trained.model.tree.to_arrays()),
+            STATE: arrays.compress(arrays.pack(trained.state)),
+            **trained.raw_rows,
+        }
+        # The number of a version that a killed job left half written is not used again.
+        version = 1 + max((number for number, _ in self._version_files()), default=0)
+        manifest = Manifest(
+            format=FORMAT,
+            version=version,
+            created=datetime.now(UTC),
+            software=software_version(),
+            fingerprint=trained.model.fingerprint,
+            training=trained.training,
+            checksums={name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
+        )
+        for name, content in {**contents, MANIFEST: manifest.model_dump_json(indent=1).encode()}.items():
+            files.write(self.path(version, name), content, durable=True)
+        if promote:
+            self.promote(version)
+        return manifest
+
+    def promote(self, version: int) -> None:
+        pointer = Pointer(format=FORMAT, version=version)
+        files.write(files.join(self.folder, POINTER), pointer.model_dump_json().encode(), durable=True)
+
+    def _version_files(self) -> list[tuple[int, str]]:
+        folder = files.join(self.folder, "versions")
+        matches = (re.fullmatch(r"([0-9]+)/(.+)", files.relative(file.path, folder)) for file in files.list_files(folder))
+        return sorted((int(match[1]), match[2]) for match in matches if match)
+
+    def _parse(self, record: type[Stored], path: str) -> Stored:
+        content = files.read(path)
+        try:
+            stored_format = json.loads(content)["format"]
+            if stored_format <= FORMAT:
+                return record.model_validate_json(content)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise self._damaged(f"{files.relative(path, self.folder)} cannot be read") from error
+        raise InputError(
+            f"The model in {self.folder} has format {stored_format}, which is newer than this release's {FORMAT}. "
+            "Upgrade incdt."
+        )
+
+    @contextlib.contextmanager
+    def _refusing_damage(self, manifest: Manifest) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, zipfile.BadZipFile, EOFError) as error:
+            fault = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise self._damaged(f"version {manifest.version} is not valid ({fault})") from error
+
+    def _damaged(self, fault: str) -> InputError:
+        return InputError(
+            f"The model in {self.folder} is damaged: {fault}. "
+            "Restore it from a copy, pass another --version, or train into a new folder."
+        )
+
+
+def load_model(folder: str | os.PathLike[str], version: int | None = None) -> Model:
+    """The current version of a stored model, or the one named."""
+    store = ModelStore(folder)
+    return store.model(store.manifest(version))

@@ -1,0 +1,29 @@
+"""The error for anything that the user can put right, and the wording that such errors share."""
+
+import difflib
+import json
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad data, settings or stored model. The message names the cause and the remedy."""
+
+
+def quoted(text: str) -> str:
+    """Users' text in quotes, with control characters escaped so that it cannot steer a terminal."""
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    shown = ", ".join(quoted(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the ones that exist."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
+    if close:
+        return f"Did you mean {quoted(by_lower_case[close[0]])}?"
+    return f"Choose from {listing(by_lower_case.values(), most=24)}."

@@ -1,0 +1,167 @@
+"""Files by path or URL. Local paths never import Beam, which takes most of a second."""
+
+import contextlib
+import glob
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from types import ModuleType
+from typing import BinaryIO, NamedTuple
+
+_SCHEME = re.compile(r"[a-zA-Z][-a-zA-Z0-9+.]*://")
+_CHECKSUM_BLOCK_BYTES = 1 << 22
+
+
+class FileInfo(NamedTuple):
+    path: str
+    size: int
+    modified: float
+
+
+def is_remote(path: str) -> bool:
+    return _SCHEME.match(path) is not None
+
+
+def _remote() -> ModuleType:
+    from incdt_schemas import remote_files
+
+    return remote_files
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """A path that means the same to a worker with another working folder."""
+    path = os.fspath(path).removeprefix("file://")
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def relative(path: str, folder: str) -> str:
+    return path[len(folder.rstrip("/")) + 1 :]
+
+
+def info(path: str) -> FileInfo | None:
+    """None where there is no file; a folder is not a file."""
+    if is_remote(path):
+        return _remote().info(path)
+    if not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    return FileInfo(path, status.st_size, status.st_mtime)
+
+
+def exists(path: str) -> bool:
+    return info(path) is not None
+
+
+def list_files(folder: str) -> list[FileInfo]:
+    """Every file below a folder, sorted by path. Empty where there is no folder."""
+    if is_remote(folder):
+        return sorted(_remote().list_files(folder))
+    found = []
+    for parent, _, names in os.walk(folder, onerror=_raise_if_forbidden, followlinks=True):
+        for name in names:
+            # A writer may rename its temporary file while we list.
+            with contextlib.suppress(FileNotFoundError):
+                found.append(info(join(parent, name)))
+    return sorted(file for file in found if file)
+
+
+def _raise_if_forbidden(error: OSError) -> None:
+    if isinstance(error, PermissionError):
+        raise error
+
+
+def match(pattern: str) -> list[FileInfo]:
+    """The files that a glob matches, and those below the folders that it matches."""
+    if is_remote(pattern):
+        return sorted(_remote().match(pattern))
+    found: set[FileInfo] = set()
+    for path in glob.glob(pattern, recursive=True):
+        file = info(path)
+        found.update([file] if file else list_files(path))
+    return sorted(found)
+
+
+def reading(path: str) -> BinaryIO:
+    """A seekable reader of the file's bytes as stored."""
+    return _remote().reading(path) if is_remote(path) else open(path, "rb")
+
+
+def read(path: str, start: int = 0, length: int = -1) -> bytes:
+    with reading(path) as file:
+        file.seek(start)
+        return file.read(length)
+
+
+@contextlib.contextmanager
+def writing(path: str, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """A writer whose file appears whole or not at all. A durable file also outlives a power cut."""
+    if is_remote(path):
+        with _remote().writing(path) as file:
+            yield file
+        return
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    temporary = join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        remove(temporary)
+    if durable:
+        _sync_folder(folder)
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write(path: str, content: bytes, *, durable: bool = False) -> None:
+    with writing(path, durable=durable) as file:
+        file.write(content)
+
+
+def rename(source: str, target: str) -> None:
+    if is_remote(source):
+        _remote().rename(source, target)
+    else:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+
+def remove(path: str) -> None:
+    if is_remote(path):
+        _remote().remove([path] if exists(path) else [])
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)
+
+
+def remove_folder(folder: str) -> None:
+    if is_remote(folder):
+        _remote().remove([file.path for file in list_files(folder)])
+    elif os.path.isdir(folder):
+        shutil.rmtree(folder)
+
+
+def checksum(path: str) -> str:
+    """The SHA-256 of all of a file's bytes."""
+    digest = hashlib.sha256()
+    with reading(path) as file:
+        while block := file.read(_CHECKSUM_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

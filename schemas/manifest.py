@@ -1,0 +1,60 @@
+"""The JSON of a stored model. docs/model-format.md describes each field."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from incdt_schemas.encoding import Record
+from incdt_schemas.settings import TrainSettings
+
+FORMAT = 1
+
+
+class LedgerEntry(Record):
+    """A file that a version has learnt. The checksum identifies it; path, size and time only cache the checksum."""
+
+    number: int
+    checksum: str
+    path: str
+    size: int
+    modified: float
+    rows: int
+
+
+class Notice(Record):
+    """Something about a run that its user should know."""
+
+    topic: Literal["left_out", "warning"]
+    column: str | None = None
+    text: str
+
+
+class Training(Record):
+    """What a learner's run has to say about the model that it made."""
+
+    settings: TrainSettings
+    rows: int
+    skipped_rows: int
+    memory_bytes: int
+    positive: str
+    state_format: int
+    design_effect: float = 1.0
+    rounds: int = 0
+    parent: int | None = None
+    ledger: tuple[LedgerEntry, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    metrics: dict[str, Any] = {}
+
+
+class Manifest(Record):
+    format: int
+    version: int
+    created: datetime
+    software: str
+    fingerprint: str
+    training: Training
+    checksums: dict[str, str]
+
+
+class Pointer(Record):
+    format: int
+    version: int

@@ -1,0 +1,70 @@
+"""Everything that decides what a training run learns. All of it is stored with the model."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
+
+from incdt_schemas.errors import InputError, quoted, suggestion
+
+MOST_BINS = 255
+
+
+def _split_commas(names: Any) -> Any:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Settings(BaseModel):
+    """A group of settings that refuses unknown keys and values out of range."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"])
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"There is no setting {quoted(key)}. {suggestion(key, cls.model_fields)}")
+        if problem["type"] == "missing":
+            raise InputError(f"No {key} was given. Pass --{key}.")
+        if not key:
+            raise InputError(reason)
+        raise InputError(f"The setting {key} cannot be {problem['input']!r}: {reason[0].lower()}{reason[1:]}.")
+
+
+class TrainSettings(Settings):
+    label: str
+    learner: str = "hoeffding"
+    columns: Names = ()
+    ignore: Names = ()
+    categorical: Names = ()
+    id: str | None = None
+    positive: str | None = None
+    sampling_rates: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    where: str | None = None
+    memory: ByteSize = Field(default=ByteSize(256_000_000), ge=1000)
+    seed: Seed = 0
+    keep_order: bool = False
+    head_rows: int = Field(default=1_000_000, ge=1)
+    round_growth: float = Field(default=0.2, ge=0.01, le=10)
+    max_rounds: int = Field(default=50, ge=1, le=250)
+    bins: int = Field(default=MOST_BINS, ge=2, le=MOST_BINS)
+    learner_settings: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        if self.columns and self.ignore:
+            raise ValueError("--columns and --ignore were both given. Pass one of them.")
+        if self.label == self.id or self.label in (*self.columns, *self.ignore):
+            raise ValueError(f"{quoted(self.label)} is the label. Take it out of --columns, --ignore and --id.")
+        if self.id in self.columns:
+            raise ValueError(f"The id {quoted(str(self.id))} is never a feature. Take it out of --columns.")
+        return self

@@ -1,0 +1,112 @@
+"""Arrow columns of any type as the two things that a tree tests: numbers and category names."""
+
+import enum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from incdt_schemas.arrays import Array
+
+MICROSECONDS_A_DAY = 86_400_000_000
+_UNITS_A_SECOND = {"s": 1, "ms": 1_000, "us": 1_000_000, "ns": 1_000_000_000}
+
+
+class Kind(enum.StrEnum):
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    TIMESTAMP = "timestamp"
+    CATEGORY = "category"
+    # No value has shown the kind yet.
+    EMPTY = "empty"
+
+    @property
+    def family(self) -> "Kind":
+        """Kinds of one family share a scale, so one can stand in for another."""
+        return {Kind.BOOLEAN: Kind.NUMBER, Kind.DATE: Kind.TIMESTAMP}.get(self, self)
+
+
+def plain_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type without its storage variant: no dictionaries, and one type of string."""
+    if types.is_dictionary(arrow_type):
+        return plain_type(arrow_type.value_type)
+    if types.is_large_string(arrow_type) or types.is_string_view(arrow_type):
+        return pa.string()
+    return pa.float32() if types.is_float16(arrow_type) else arrow_type
+
+
+def kind_of(arrow_type: pa.DataType) -> Kind | None:
+    """None for what a tree cannot test: lists, structs, maps and bytes."""
+    arrow_type = plain_type(arrow_type)
+    for holds, kind in (
+        (types.is_null, Kind.EMPTY),
+        (types.is_boolean, Kind.BOOLEAN),
+        (types.is_string, Kind.CATEGORY),
+        (types.is_date, Kind.DATE),
+        (types.is_timestamp, Kind.TIMESTAMP),
+        (types.is_integer, Kind.NUMBER),
+        (types.is_floating, Kind.NUMBER),
+        (types.is_decimal, Kind.NUMBER),
+        (types.is_time, Kind.NUMBER),
+        (types.is_duration, Kind.NUMBER),
+    ):
+        if holds(arrow_type):
+            return kind
+    return None
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    target = plain_type(column.type)
+    return column if column.type == target else column.cast(target)
+
+
+def to_numbers(column: pa.Array | pa.ChunkedArray) -> Array:
+    """float64, NaN where missing. Dates and timestamps are UTC microseconds; times and durations are seconds."""
+    column = plain(column)
+    arrow_type = column.type
+    if types.is_temporal(arrow_type):
+        ticks = to_numbers(column.view(pa.int32() if arrow_type.bit_width == 32 else pa.int64()))
+        if types.is_date(arrow_type):
+            return ticks * (MICROSECONDS_A_DAY if types.is_date32(arrow_type) else 1_000)
+        if not types.is_timestamp(arrow_type):
+            return ticks / _UNITS_A_SECOND[arrow_type.unit]
+        if arrow_type.unit == "ns":
+            return to_numbers(pc.divide(column.view(pa.int64()), 1_000))
+        return ticks * (1_000_000 // _UNITS_A_SECOND[arrow_type.unit])
+    if types.is_decimal(arrow_type):
+        # Through text, since Arrow's direct cast can miss the nearest float and so the same value in another file.
+        column = column.cast(pa.string())
+    elif not column.null_count and not types.is_null(arrow_type):
+        return column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The name of each value as a category or class: `true`, `false`, whole numbers with no point, text verbatim."""
+    column = plain(column)
+    if types.is_decimal(column.type) and column.type.scale > 0:
+        return pc.replace_substring_regex(column.cast(pa.string()), r"\.?0+$", "")
+    if not types.is_floating(column.type):
+        return column.cast(pa.string())
+    is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+    as_whole = pc.if_else(is_whole, column, None).cast(pa.int64(), safe=False).cast(pa.string())
+    return pc.if_else(pc.is_nan(column), None, pc.coalesce(as_whole, column.cast(pa.string())))
+
+
+def positions_among(column: pa.Array | pa.ChunkedArray, names: pa.Array, *, unknown: int, missing: int) -> Array:
+    """int32: where each value's name stands among `names`."""
+    column = plain(column)
+    if not types.is_string(column.type) and not types.is_null(column.type):
+        # Naming only the distinct values spares a text conversion of every cell.
+        encoded = column.dictionary_encode()
+        of_distinct = positions_among(to_text(encoded.dictionary), names, unknown=unknown, missing=missing)
+        return np.append(of_distinct, np.int32(missing))[encoded.indices.fill_null(len(of_distinct)).to_numpy()]
+    text = to_text(column)
+    positions = pc.index_in(text, value_set=names).fill_null(unknown)
+    if text.null_count:
+        positions = pc.if_else(text.is_valid(), positions, pa.scalar(missing, pa.int32()))
+    return positions.to_numpy()
