@@ -1,0 +1,16 @@
+"""Real Flink, Kafka and S3 servers on loopback, for scripts and tests. scripts/install_services.sh installs them."""
+
+from services.flink import flink_job_server
+from services.kafka import KafkaBroker, kafka_broker
+from services.processes import NotInstalledError, ServiceError
+from services.s3 import S3Server, s3_server
+
+__all__ = [
+    "KafkaBroker",
+    "NotInstalledError",
+    "S3Server",
+    "ServiceError",
+    "flink_job_server",
+    "kafka_broker",
+    "s3_server",
+]
