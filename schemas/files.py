@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
@@ -31,6 +31,10 @@ def _remote() -> ModuleType:
     return remote_files
 
 
+def _backend(path: str) -> ModuleType:
+    return _remote().backend(path)
+
+
 def absolute(path: str | os.PathLike[str]) -> str:
     """A path that means the same to a worker with another working folder."""
     path = os.fspath(path).removeprefix("file://")
@@ -48,7 +52,7 @@ def relative(path: str, folder: str) -> str:
 def info(path: str) -> FileInfo | None:
     """None where there is no file; a folder is not a file."""
     if is_remote(path):
-        return _remote().info(path)
+        return _backend(path).info(path)
     if not os.path.isfile(path):
         return None
     status = os.stat(path)
@@ -62,7 +66,7 @@ def exists(path: str) -> bool:
 def list_files(folder: str) -> list[FileInfo]:
     """Every file below a folder, sorted by path. Empty where there is no folder."""
     if is_remote(folder):
-        return sorted(_remote().list_files(folder))
+        return sorted(_backend(folder).starting_with(join(folder, "")))
     found = []
     for parent, _, names in os.walk(folder, onerror=_raise_if_forbidden, followlinks=True):
         for name in names:
@@ -90,10 +94,12 @@ def match(pattern: str) -> list[FileInfo]:
 
 def reading(path: str) -> BinaryIO:
     """A seekable reader of the file's bytes as stored."""
-    return _remote().reading(path) if is_remote(path) else open(path, "rb")
+    return _backend(path).reading(path) if is_remote(path) else open(path, "rb")
 
 
 def read(path: str, start: int = 0, length: int = -1) -> bytes:
+    if is_remote(path):
+        return _backend(path).read(path, start, length)
     with reading(path) as file:
         file.seek(start)
         return file.read(length)
@@ -106,7 +112,13 @@ def writing(path: str, *, durable: bool = False) -> Iterator[BinaryIO]:
         with _remote().writing(path) as file:
             yield file
         return
-    folder, name = os.path.split(path)
+    with _writing_locally(path, os.replace, durable) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _writing_locally(path: str, publish: Callable[[str, str], None], durable: bool) -> Iterator[BinaryIO]:
+    folder, name = os.path.split(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     temporary = join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -115,7 +127,7 @@ def writing(path: str, *, durable: bool = False) -> Iterator[BinaryIO]:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
+        publish(temporary, path)
     finally:
         remove(temporary)
     if durable:
@@ -135,9 +147,24 @@ def write(path: str, content: bytes, *, durable: bool = False) -> None:
         file.write(content)
 
 
+def create_if_absent(path: str, content: bytes) -> bool:
+    """Writes a whole, durable file unless the path is taken. Of writers that race, exactly one gets True."""
+    if is_remote(path):
+        return _backend(path).create_if_absent(path, content)
+    try:
+        # Unlike a rename, a link never replaces its target.
+        with _writing_locally(path, os.link, durable=True) as file:
+            file.write(content)
+    except FileExistsError:
+        if not os.path.lexists(path):  # A file stands where the folder should be.
+            raise
+        return False
+    return True
+
+
 def rename(source: str, target: str) -> None:
     if is_remote(source):
-        _remote().rename(source, target)
+        _backend(source).rename(source, target)
     else:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
@@ -145,7 +172,7 @@ def rename(source: str, target: str) -> None:
 
 def remove(path: str) -> None:
     if is_remote(path):
-        _remote().remove([path] if exists(path) else [])
+        _backend(path).remove([path])
     else:
         with contextlib.suppress(FileNotFoundError):
             os.remove(path)
@@ -153,7 +180,8 @@ def remove(path: str) -> None:
 
 def remove_folder(folder: str) -> None:
     if is_remote(folder):
-        _remote().remove([file.path for file in list_files(folder)])
+        if paths := [file.path for file in list_files(folder)]:
+            _backend(folder).remove(paths)
     elif os.path.isdir(folder):
         shutil.rmtree(folder)
 

@@ -1,79 +1,54 @@
-"""The operations of `files` on Beam's file systems: S3, Google Cloud Storage, Azure and HDFS."""
+"""The operations of `files` on URLs. The settings come from Beam's flags, through `FileSystems.set_options`."""
 
 import contextlib
-import shutil
+import fnmatch
+import os
+import re
 import tempfile
-import uuid
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from types import ModuleType
+from typing import BinaryIO
 
-from apache_beam.io.filesystem import BeamIOError, CompressionTypes
-from apache_beam.io.filesystems import FileSystems
-
-from incdt_schemas.errors import InputError
+from incdt_schemas import beam_files, s3_files
 from incdt_schemas.files import FileInfo, join
 
-_COPY_BYTES = 1 << 24
+_WILDCARD = re.compile(r"[*?[]")
 
 
-def _file_system(path: str) -> Any:
-    try:
-        return FileSystems.get_filesystem(path)
-    except (ValueError, BeamIOError) as error:
-        raise InputError(
-            f"Beam has no file system for {path}. Check the scheme, and install apache-beam's aws, gcp or azure extra."
-        ) from error
+def backend(path: str) -> ModuleType:
+    """The module that serves a URL. Both have the same functions."""
+    return s3_files if path.startswith("s3://") else beam_files
 
 
-def _matching(pattern: str) -> list[FileInfo]:
-    matched = _file_system(pattern).match([pattern])[0].metadata_list
-    return [
-        FileInfo(file.path, file.size_in_bytes, file.last_updated_in_seconds)
-        for file in matched
-        if not file.path.endswith("/")
-    ]
+def match(pattern: str) -> list[FileInfo]:
+    """What `glob` would match if the keys were files in folders, and all that is below those folders."""
+    store = backend(pattern)
+    wildcard = _WILDCARD.search(pattern)
+    if not wildcard:
+        file = store.info(pattern)
+        return [file] if file else store.starting_with(join(pattern, ""))
+    parts = pattern.split("/")
+    candidates = store.starting_with(pattern[: wildcard.start()])
+    return [file for file in candidates if _matches(parts, file.path.split("/"))]
 
 
-def info(path: str) -> FileInfo | None:
-    file_system = _file_system(path)
-    if not file_system.exists(path):
-        return None
-    file = file_system.metadata(path)
-    return FileInfo(path, file.size_in_bytes, file.last_updated_in_seconds)
-
-
-def list_files(folder: str) -> list[FileInfo]:
-    return _matching(join(folder, "**"))
-
-
-def match(pattern: str) -> set[FileInfo]:
-    return {*_matching(pattern), *list_files(pattern)}
-
-
-def reading(path: str) -> BinaryIO:
-    return _file_system(path).open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+def _matches(parts: list[str], names: list[str]) -> bool:
+    if parts == [""]:  # A final slash asks for folders.
+        return bool(names)
+    if not parts or not names:
+        return not parts
+    part, name = parts[0], names[0]
+    visible = not name.startswith(".") or part.startswith(".")
+    if part == "**":
+        return _matches(parts[1:], names) or (visible and _matches(parts, names[1:]))
+    return visible and fnmatch.fnmatchcase(name, part) and _matches(parts[1:], names[1:])
 
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[BinaryIO]:
-    # Closing an upload publishes it, even after an error, so the content is finished on local disk first.
-    with tempfile.TemporaryFile() as spool:
-        yield spool
-        spool.seek(0)
-        file_system = _file_system(path)
-        folder, name = file_system.split(path)
-        target = join(folder, f".{name}.{uuid.uuid4().hex}.tmp") if file_system.has_dirs() else path
-        upload = file_system.create(target, compression_type=CompressionTypes.UNCOMPRESSED)
-        shutil.copyfileobj(spool, upload, _COPY_BYTES)
-        upload.close()
-        if target != path:
-            rename(target, path)
-
-
-def rename(source: str, target: str) -> None:
-    _file_system(source).rename([source], [target])
-
-
-def remove(paths: list[str]) -> None:
-    if paths:
-        _file_system(paths[0]).delete(paths)
+    # The content is finished on local disk first, so that an error in the caller publishes nothing.
+    with tempfile.TemporaryDirectory(prefix="incdt-upload-") as folder:
+        spool = os.path.join(folder, "content")
+        with open(spool, "wb") as file:
+            yield file
+        backend(path).upload(spool, path)
