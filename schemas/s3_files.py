@@ -79,7 +79,7 @@ def _shared_client(settings: tuple[str | None, ...], use_ssl: bool, process: int
 
 
 def _drop_expect_header(request: Any, **_: Any) -> None:
-    # Asking before it sends a body costs a round trip, and an early answer can leave the connection hanging.
+    # Asking leave to send a body costs a round trip on every write.
     del request.headers["Expect"]
 
 

@@ -3,6 +3,7 @@
 # Usage: scripts/install_services.sh [flink] [kafka] [s3]    (all three when none is named)
 set -euo pipefail
 
+# In 4.09, several writers can win one conditional write.
 SEAWEEDFS_VERSION=4.18
 scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 home=${INCDT_SERVICES:-$(dirname "$scripts")/.services}

@@ -167,10 +167,10 @@ def test_a_multipart_upload_is_whole_or_absent(s3, s3_folder, hook):
 
     def break_third_part(params, **_):
         if params["PartNumber"] == 3:
-            raise BrokenPipeError
+            raise ZeroDivisionError
 
     hook("provide-client-params.s3.UploadPart", break_third_part)
-    with pytest.raises(BrokenPipeError):
+    with pytest.raises(ZeroDivisionError):
         files.write(f"{s3_folder}/broken", content)
     assert names(files.list_files(s3_folder), s3_folder) == ["whole"]
     assert not s3_files._client().list_multipart_uploads(Bucket=s3.bucket).get("Uploads")
