@@ -10,8 +10,9 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib import metadata
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -105,7 +106,10 @@ class ModelStore:
     def path(self, version: int, name: str) -> str:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise self._damaged(f"version {version} names a file outside its folder")
-        return files.join(self.folder, "versions", f"{version:06d}", name)
+        return files.join(self.version_folder(version), name)
+
+    def version_folder(self, version: int) -> str:
+        return files.join(self.folder, "versions", f"{version:06d}")
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -158,7 +162,9 @@ class ModelStore:
 
     def _version_files(self) -> list[tuple[int, str]]:
         folder = files.join(self.folder, "versions")
-        matches = (re.fullmatch(r"([0-9]+)/(.+)", files.relative(file.path, folder)) for file in files.list_files(folder))
+        matches = (
+            re.fullmatch(r"([0-9]+)/(.+)", files.relative(file.path, folder)) for file in files.list_files(folder)
+        )
         return sorted((int(match[1]), match[2]) for match in matches if match)
 
     def _parse(self, record: type[Stored], path: str) -> Stored:
@@ -191,7 +197,25 @@ class ModelStore:
         )
 
 
+class ModelVersion:
+    """One version, fixed when this is made. Only its name is pickled, which keeps job graphs small."""
+
+    def __init__(self, folder: str | os.PathLike[str], version: int | None = None) -> None:
+        self.store = ModelStore(folder)
+        self.version = self.store.manifest().version if version is None else version
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelVersion, (self.store.folder, self.version)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.store.manifest(self.version)
+
+    @cached_property
+    def model(self) -> Model:
+        return self.store.model(self.manifest)
+
+
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> Model:
     """The current version of a stored model, or the one named."""
-    store = ModelStore(folder)
-    return store.model(store.manifest(version))
+    return ModelVersion(folder, version).model

@@ -29,9 +29,9 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> list[Result]:
     items = list(items)
-    threads = min(thread_count(), len(items)) if len(items) > 1 else 1
+    threads = min(thread_count(), len(items), most or len(items)) if len(items) > 1 else 1
     if threads == 1:
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(threads)

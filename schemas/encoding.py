@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,7 @@ NO_LABEL = -1
 UNKNOWN_CLASS = -2
 MOST_CLASSES = 1000
 
-Batch = pa.RecordBatch | pa.Table
+Batch: TypeAlias = pa.RecordBatch | pa.Table
 
 
 class Record(BaseModel):
@@ -50,6 +50,8 @@ class Column(Record):
     # A number's code is 1 + the count of edges below it.
     edges: Annotated[tuple[float, ...], Field(max_length=MOST_BINS - 1)] = ()
     finite_range: tuple[float, float] | None = None
+    # Whether the profiled rows had a gap. Descriptions mention missing values only then.
+    has_missing: bool = False
     # Only ever appended to, so that a position keeps its meaning.
     categories: tuple[str, ...] = ()
 

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from incdt_schemas.encoding import Record
 from incdt_schemas.settings import TrainSettings
 
@@ -42,7 +44,7 @@ class Training(Record):
     parent: int | None = None
     ledger: tuple[LedgerEntry, ...] = ()
     notices: tuple[Notice, ...] = ()
-    metrics: dict[str, Any] = {}
+    metrics: dict[str, Any] = Field(default_factory=dict)
 
 
 class Manifest(Record):

@@ -10,11 +10,11 @@ from incdt_schemas.errors import InputError, quoted, suggestion
 MOST_BINS = 255
 
 
-def _split_commas(names: Any) -> Any:
+def split_names(names: Any) -> Any:
     return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 

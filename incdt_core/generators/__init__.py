@@ -1,0 +1,24 @@
+"""Made-up tables by name."""
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from incdt_schemas.errors import InputError, quoted, suggestion
+
+if TYPE_CHECKING:
+    from incdt_core.generators.interface import Generator
+
+# Named and not imported, so that the command's help can list them without loading numba.
+GENERATORS = {
+    "random-tree": "incdt_core.generators.random_tree:RandomTree",
+    "customers": "incdt_core.generators.customers:Customers",
+}
+
+
+def make_generator(kind: str, seed: int, settings: Mapping[str, Any]) -> "Generator":
+    if kind not in GENERATORS:
+        raise InputError(f"There is no generator {quoted(kind)}. {suggestion(kind, GENERATORS)}")
+    module, _, class_name = GENERATORS[kind].partition(":")
+    generator_type = getattr(importlib.import_module(module), class_name)
+    return generator_type(seed, generator_type.settings_type.parse(settings))

@@ -1,0 +1,1 @@
+"""Growing a binary tree from histograms of its leaves."""

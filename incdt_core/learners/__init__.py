@@ -1,0 +1,37 @@
+"""The learners by name, and the settings that each takes."""
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from incdt_schemas.errors import InputError, quoted, suggestion
+from incdt_schemas.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from incdt_core.learners.interface import Learner
+
+# Named and not imported, so that the command's help can list them without loading numba.
+LEARNERS = {
+    "hoeffding": "incdt_core.learners.hoeffding:HoeffdingLearner",
+    "vfdt": "incdt_core.learners.vfdt:VfdtLearner",
+}
+
+
+def learner_type(name: str) -> type["Learner"]:
+    if name not in LEARNERS:
+        raise InputError(f"There is no learner {quoted(name)}. {suggestion(name, LEARNERS)}")
+    module, _, class_name = LEARNERS[name].partition(":")
+    return getattr(importlib.import_module(module), class_name)
+
+
+def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:
+    """Checks flat keys, the run's and its learner's together, and fills in every default."""
+    general_keys = TrainSettings.model_fields.keys() - {"learner_settings"}
+    settings = TrainSettings.parse({key: value for key, value in values.items() if key in general_keys})
+    settings_type = learner_type(settings.learner).settings_type
+    own = {key: value for key, value in values.items() if key not in general_keys}
+    for key in own:
+        if key not in settings_type.model_fields:
+            known = [*settings_type.model_fields, *sorted(general_keys)]
+            raise InputError(f"The learner {settings.learner} has no setting {quoted(key)}. {suggestion(key, known)}")
+    return settings.model_copy(update={"learner_settings": settings_type.parse(own).model_dump(mode="json")})

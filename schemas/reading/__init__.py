@@ -1,0 +1,1 @@
+"""Finding, inspecting and reading the files of a table."""

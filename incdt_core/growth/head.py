@@ -1,0 +1,72 @@
+"""The head start: a tree grown level by level from rows held in memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from incdt_core.growth.budget import Budget
+from incdt_core.growth.counting import count_groups, partition
+from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.growth.rule import Phase, SplitRule, propose_splits
+from incdt_core.growth.splits import Splits
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import Encoding
+
+# Histograms are counted and tested in batches that the processor's cache can hold.
+_BATCH_BYTES = 16_000_000
+
+
+class Head:
+    """Grows on construction. Afterwards each leaf's rows are at hand, to fill its histogram."""
+
+    def __init__(self, rows: Array, labels: Array, encoding: Encoding, rule: SplitRule, budget: Budget) -> None:
+        self._rows, self._labels, self._encoding = rows, labels, encoding
+        self._batch_leaves = max(_BATCH_BYTES // budget.histogram_bytes, 1)
+        # Node i holds the rows `_order[_starts[i]:_stops[i]]`.
+        self._order = np.arange(len(rows), dtype=np.int32)
+        self._starts, self._stops = np.array([0]), np.array([len(rows)])
+
+        self.tree = GrowingTree.root(encoding.class_count)
+        level = np.zeros(1, np.int64)
+        self.tree.add_counts(level, np.bincount(labels, minlength=encoding.class_count)[np.newaxis])
+        # Half of the budget is kept for the histograms that learn from the rest of the table.
+        most_splits = budget.spare_splits(1) // 2
+        first_wait = rule.rows_until_test(np.zeros(1, np.int64), Phase.HEAD)
+        while len(level) and most_splits:
+            counts = self.tree.counts[level]
+            level = level[(np.count_nonzero(counts, axis=1) > 1) & (counts.sum(axis=1) >= first_wait)]
+            splits = self.tree.grow(self._test(level, rule), encoding, most_splits, counted_since=0)
+            most_splits -= len(splits.leaf)
+            level = self._hand_rows_down(splits.leaf)
+        active, _ = self.tree.activate(self.tree.leaves(), budget, first_wait)
+        self.tree.active_since[active] = 0
+
+    def histograms(self, leaves: Array) -> Array:
+        """int64 [leaves, codes, classes]."""
+        offsets = self._encoding.code_offsets
+        histograms = np.zeros((len(leaves), offsets[-1], self._encoding.class_count), np.int64)
+        starts, stops = self._starts[leaves], self._stops[leaves]
+        count_groups(self._rows, self._labels, self._order, starts, stops, offsets, histograms)
+        return histograms
+
+    def _test(self, level: Array, rule: SplitRule) -> Splits:
+        parts = [Splits.blank(0, self._encoding.class_count)]
+        for leaves in self._batches(level):
+            dropped = np.zeros((len(leaves), len(self._encoding.columns)), np.bool_)
+            slots = np.arange(len(leaves))
+            parts.append(
+                propose_splits(rule, Phase.HEAD, self._encoding, self.histograms(leaves), dropped, slots, leaves)
+            )
+        return Splits.joined(parts)
+
+    def _batches(self, leaves: Array) -> Iterator[Array]:
+        return (leaves[start : start + self._batch_leaves] for start in range(0, len(leaves), self._batch_leaves))
+
+    def _hand_rows_down(self, parents: Array) -> Array:
+        """Returns the children."""
+        starts, stops = self._starts[parents], self._stops[parents]
+        middles = partition(self._rows, self._order, starts, stops, parents, self.tree.column, self.tree.right_codes)
+        first_child = len(self._starts)
+        self._starts = np.append(self._starts, np.column_stack([starts, middles]))
+        self._stops = np.append(self._stops, np.column_stack([middles, stops]))
+        return np.arange(first_child, len(self._starts))

@@ -1,0 +1,197 @@
+"""A learner whose statistics are sums in its leaves' histograms, so that shards can count and then merge."""
+
+import abc
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from incdt_core.growth.bayes import bayes_leaves
+from incdt_core.growth.budget import Budget
+from incdt_core.growth.counting import NO_SLOT
+from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
+from incdt_core.growth.rule import Phase, SplitRule, propose_splits
+from incdt_core.learners.interface import Learner, Revision, Rows, Setup
+from incdt_core.tree import LEAF, Tree, require
+from incdt_schemas.arrays import Array, Arrays, narrowed
+
+# Inactive leaves are reconsidered this often, or less often in a tree so large that ranking them would dominate.
+REVIEW_ROWS = 10_000
+REVIEW_ROWS_A_NODE = 10
+_NO_LEAVES = np.zeros(0, np.int64)
+_NO_ROWS = np.zeros(1, np.int64)
+
+
+class HistogramLearner(Learner):
+    @classmethod
+    @abc.abstractmethod
+    def split_rule(cls, setup: Setup) -> SplitRule: ...
+
+    def __init__(self, setup: Setup) -> None:
+        self._set_up(setup)
+        self._adopt(GrowingTree.root(setup.encoding.class_count))
+        self._activate(self.growing.leaves())
+
+    @classmethod
+    def from_leaves(cls, setup: Setup, growing: GrowingTree, histograms: Array, dropped: Array) -> Self:
+        """From a tree and the statistics of its active leaves, in the order of their numbers."""
+        learner = cls(setup)
+        learner._adopt(growing)
+        learner._fill(growing.active_leaves(), histograms, dropped)
+        return learner
+
+    @classmethod
+    def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
+        encoding = setup.encoding
+        growing = GrowingTree.from_arrays(state, encoding)
+        active, columns = growing.active_leaves(), len(encoding.columns)
+        require(growing.column[active] == LEAF, "an inner node has a histogram")
+        shapes = {
+            "histograms": (len(active), encoding.code_offsets[-1], encoding.class_count),
+            "dropped": (len(active), columns),
+            "revised_at": (columns,),
+            "next_review": (),
+        }
+        for name, shape in shapes.items():
+            require(name in state and state[name].shape == shape, f"{name} has the wrong shape")
+            require(np.can_cast(state[name].dtype, np.int64) and state[name].min(initial=0) >= 0, f"{name} is wrong")
+        learner = cls.from_leaves(setup, growing, state["histograms"], state["dropped"])
+        learner._revised_at, learner._next_review = state["revised_at"].astype(np.int64), int(state["next_review"])
+        return learner
+
+    def state(self) -> Arrays:
+        slots = self._slot_of_node[self.growing.active_leaves()]
+        return {
+            **{name: array.copy() for name, array in self.growing.to_arrays().items()},
+            "histograms": narrowed(self._histograms)[slots],
+            "dropped": self._dropped[slots],
+            "revised_at": self._revised_at.copy(),
+            "next_review": np.array(self._next_review),
+        }
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._budget.used_bytes(self.growing.node_count, len(self.growing.active_leaves()))
+
+    def tree(self) -> Tree:
+        tree = self.growing.finished(self._encoding, self._rule.smoothing)
+        if not self._rule.has_bayes_leaves:
+            return tree
+        slot_of_node = self._slot_of_node[np.concatenate(self.growing.breadth_first_levels())]
+        (leaves,) = (slot_of_node != NO_SLOT).nonzero()
+        histograms, dropped = narrowed(self._histograms)[slot_of_node[leaves]], self._dropped[slot_of_node[leaves]]
+        return dataclasses.replace(
+            tree, bayes=bayes_leaves(self._encoding, tree.node_count, leaves, histograms, dropped)
+        )
+
+    def learn(self, rows: Rows) -> None:
+        tree, position, row_count = self.growing, 0, len(rows.labels)
+        while position < row_count:
+            if tree.rows_seen >= self._next_review:
+                self._review()
+            start = position
+            position, leaf = learn_until_test(
+                rows.values,
+                rows.codes,
+                rows.labels,
+                start,
+                min(row_count, start + self._next_review - tree.rows_seen),
+                self._encoding.code_offsets,
+                self._encoding.categorical,
+                tree.column,
+                tree.left_child,
+                tree.threshold,
+                tree.right_codes,
+                self._slot_of_node,
+                tree.counts,
+                tree.rows_until_test,
+                self._histograms,
+            )
+            tree.rows_seen += position - start
+            if leaf != NO_LEAF:
+                self.test_leaves(np.array([leaf]), Phase.ROW_BY_ROW)
+
+    def test_leaves(self, leaves: Array, phase: Phase) -> None:
+        """Splits those of the active leaves that pass the rule, and sets the others' next test."""
+        tree, slots = self.growing, self._slot_of_node[leaves]
+        splits = propose_splits(self._rule, phase, self._encoding, self._histograms, self._dropped, slots, leaves)
+        tree.rows_until_test[leaves] = self._rule.rows_until_test(tree.counts[leaves].sum(axis=1), phase)
+        if not len(splits.leaf):
+            return
+        first_child = tree.node_count
+        counted_since = np.maximum(tree.active_since[splits.leaf], self._revised_at[splits.column])
+        made = tree.grow(splits, self._encoding, self._budget.spare_splits(tree.node_count), counted_since)
+        if len(self._slot_of_node) < len(tree.column):
+            self._slot_of_node = np.append(
+                self._slot_of_node, np.full(len(tree.column) - len(self._slot_of_node), NO_SLOT)
+            )
+        self._release(made.leaf)
+        active = self._leaf_of_slot[self._leaf_of_slot != NO_LEAF]
+        self._activate(np.append(active, np.arange(first_child, tree.node_count)))
+
+    def revise(self, revision: Revision) -> None:
+        tree = self.growing
+        tree.counts = revision.by_class(tree.counts)
+        self._revised_at[revision.cleared] = tree.rows_seen
+        self._set_up(self._setup._replace(encoding=revision.new))
+        # Larger histograms may mean fewer of them.
+        tree.activate(tree.active_leaves(), self._budget, self._first_wait)
+        active = tree.active_leaves()
+        slots = self._slot_of_node[active]
+        histograms = narrowed(self._histograms)[slots]
+        del self._histograms
+        self._fill(active, revision.histograms(histograms), self._dropped[slots] & ~revision.cleared)
+
+    def _set_up(self, setup: Setup) -> None:
+        self._setup, self._encoding = setup, setup.encoding
+        self._rule = self.split_rule(setup)
+        self._budget = Budget.of(setup.settings.memory, setup.encoding)
+        self._first_wait = self._rule.rows_until_test(_NO_ROWS, Phase.ROW_BY_ROW)
+
+    def _adopt(self, growing: GrowingTree) -> None:
+        self.growing = growing
+        # The row at which each column's histograms last started again.
+        self._revised_at = np.zeros(len(self._encoding.columns), np.int64)
+        self._next_review = growing.rows_seen + REVIEW_ROWS
+        histograms = np.zeros((0, self._encoding.code_offsets[-1], self._encoding.class_count))
+        self._fill(_NO_LEAVES, histograms, np.zeros((0, len(self._encoding.columns))))
+
+    def _fill(self, leaves: Array, histograms: Array, dropped: Array) -> None:
+        self._histograms = np.array(histograms, np.int64, order="C")
+        self._dropped = np.array(dropped, np.bool_, order="C")
+        self._leaf_of_slot = leaves.copy()
+        self._slot_of_node = np.full(len(self.growing.column), NO_SLOT, np.int64)
+        self._slot_of_node[leaves] = np.arange(len(leaves))
+
+    def _review(self) -> None:
+        """Revives inactive leaves that have become more promising than active ones."""
+        self._activate(self.growing.leaves())
+        self._next_review = self.growing.rows_seen + max(REVIEW_ROWS, REVIEW_ROWS_A_NODE * self.growing.node_count)
+
+    def _activate(self, candidates: Array) -> None:
+        started, stopped = self.growing.activate(candidates, self._budget, self._first_wait)
+        self._release(stopped)
+        self._resize(np.count_nonzero(self._leaf_of_slot != NO_LEAF) + len(started))
+        slots = np.flatnonzero(self._leaf_of_slot == NO_LEAF)[: len(started)]
+        self._leaf_of_slot[slots], self._slot_of_node[started] = started, slots
+        self._histograms[slots], self._dropped[slots] = 0, False
+
+    def _release(self, leaves: Array) -> None:
+        self._leaf_of_slot[self._slot_of_node[leaves]] = NO_LEAF
+        self._slot_of_node[leaves] = NO_SLOT
+
+    def _resize(self, needed: int) -> None:
+        """Keeps enough slots, and never more than the budget pays for."""
+        slot_count, most = len(self._leaf_of_slot), self._budget.active_leaves(self.growing.node_count)
+        if needed <= slot_count <= most:
+            return
+        size = min(2 * needed, most)
+        (moved,) = (self._leaf_of_slot[size:] != NO_LEAF).nonzero()
+        free = np.flatnonzero(self._leaf_of_slot == NO_LEAF)[: len(moved)]
+        for by_slot in (self._histograms, self._dropped, self._leaf_of_slot):
+            by_slot[free] = by_slot[size + moved]
+            # In place, since a copy would double the memory. No view of these arrays outlives a call.
+            by_slot.resize((size, *by_slot.shape[1:]), refcheck=False)
+        self._leaf_of_slot[slot_count:] = NO_LEAF
+        self._slot_of_node[self._leaf_of_slot[free]] = free

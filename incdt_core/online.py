@@ -1,0 +1,202 @@
+"""Learning in order from Arrow batches, with an encoding that is made from past rows only.
+
+During the warm-up every row is kept, and the model is what a replay of them gives. After it, the encoding is revised
+at fixed row counts from the latest rows. So the model never depends on how the rows were cut into batches.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from incdt_core.growth.budget import Budget
+from incdt_core.learners import learner_type
+from incdt_core.learners.interface import Learner, Revision, Rows, Setup
+from incdt_core.model import Model
+from incdt_core.publishing import scoring_model, trained_from
+from incdt_core.store import Trained
+from incdt_schemas.edges import balancing_weights
+from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.features import affordable_bins
+from incdt_schemas.manifest import Notice
+from incdt_schemas.profiling import Sample, check_classes, profile_column, revise_column, with_classes
+from incdt_schemas.settings import TrainSettings
+from incdt_schemas.values import plain, to_text
+
+RECENT_ROWS_FILE = "recent-rows.arrow"
+
+_MOST_RECENT_ROWS = 8192
+_LEAST_RECENT_ROWS = 256
+_RECENT_CELLS = 4_000_000
+_LEAST_REVISION_GAP = 4096
+_MOST_REVISION_GAP = 131_072
+
+
+class OnlineLearner:
+    def __init__(
+        self,
+        settings: TrainSettings,
+        features: Sequence[str],
+        notices: Iterable[Notice] = (),
+        design_effect: float = 1.0,
+    ) -> None:
+        self.settings, self.features = settings, list(features)
+        self.rows = self.skipped_rows = 0
+        self._notices, self._design_effect = list(notices), design_effect
+        self._profile_notices: list[Notice] = []
+        self._most_recent = min(max(_RECENT_CELLS // max(len(features), 1), _LEAST_RECENT_ROWS), _MOST_RECENT_ROWS)
+        self._recent: collections.deque[pa.Table] = collections.deque()
+        self._recent_rows = 0
+        self._is_warming_up = True
+        # In the warm-up these lag behind, until the model is asked for.
+        self._learning: tuple[Learner, Setup] | None = None
+        self._profiled_rows = self._learnt_rows = 0
+
+    @classmethod
+    def resume(cls, trained: Trained) -> Self:
+        """Goes on from a stored version, whether a table or a stream made it."""
+        training, encoding = trained.training, trained.model.encoding
+        stored = trained.raw_rows.get(RECENT_ROWS_FILE)
+        recent = None if stored is None else pa.ipc.open_stream(stored).read_all()
+        columns = [column.name for column in encoding.columns]
+        features = columns if recent is None else recent.schema.names[1:]
+        online = cls(training.settings, features, training.notices, training.design_effect)
+        online.rows, online.skipped_rows = training.rows, training.skipped_rows
+        if recent is not None:
+            recent.validate(full=True)
+            online._remember(recent)
+        online._is_warming_up = online._recent_rows == online.rows < online._most_recent
+        if online._is_warming_up:
+            # The replay makes these again.
+            online._notices = [notice for notice in training.notices if notice.column not in features]
+            return online
+        setup = Setup(encoding, training.settings, training.design_effect)
+        try:
+            learner = learner_type(training.settings.learner).restore(setup, trained.state, training.state_format)
+        except ValueError as error:
+            raise InputError(f"The model's learning state is damaged ({error}). Train it again.") from error
+        online._learning = learner, setup
+        return online
+
+    @property
+    def columns(self) -> list[str]:
+        """What `learn` reads."""
+        return [self.settings.label, *self.features]
+
+    def learn(self, batch: Batch) -> None:
+        table = pa.table([plain(cells_of(batch, name)) for name in self.columns], names=self.columns)
+        if self._learning and not self._is_warming_up:
+            for column in self._learning[1].encoding.columns:
+                column.check_type(table[column.name].type)
+        is_unlabelled = pc.is_null(table.column(0), nan_is_null=True)
+        if pc.any(is_unlabelled).as_py():
+            table = table.filter(pc.invert(is_unlabelled))
+        self.skipped_rows += batch.num_rows - table.num_rows
+        while table.num_rows:
+            taken = self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table)
+            table = table.slice(taken)
+
+    def model(self) -> Model:
+        return scoring_model(*self._up_to_date())
+
+    def trained(self) -> Trained:
+        learner, setup = self._up_to_date()
+        trained = trained_from(learner, setup, self.rows, self.skipped_rows, self._notices + self._profile_notices)
+        if not self._recent:
+            return trained
+        recent, sink = self._recent_table(), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+            writer.write_table(recent.combine_chunks())
+        return dataclasses.replace(trained, raw_rows={RECENT_ROWS_FILE: sink.getvalue().to_pybytes()})
+
+    def _warm_up(self, table: pa.Table) -> int:
+        taken = table.slice(0, self._most_recent - self.rows)
+        self._remember(taken)
+        self.rows += taken.num_rows
+        if self.rows == self._most_recent:
+            self._up_to_date()
+            self._is_warming_up = False
+        return taken.num_rows
+
+    def _up_to_date(self) -> tuple[Learner, Setup]:
+        if not self.rows:
+            raise InputError(f"No row has a value in the label {quoted(self.settings.label)}. Check --label.")
+        if self._is_warming_up and self._learnt_rows < self.rows:
+            self._replay()
+        assert self._learning
+        return self._learning
+
+    def _replay(self) -> None:
+        recent = self._recent_table()
+        classes = pc.unique(to_text(recent.column(0))).to_pylist()
+        check_classes(self.settings.label, len(classes), self.rows)
+        label = Label.of(self.settings.label, recent.column(0).type, classes)
+        # Keeping only the top bits of the count starts a replay afresh a few times in each doubling, not at each row.
+        coarse_bits = max(self.rows.bit_length() - 3, 0)
+        profiled_rows = self.rows if self.rows == self._most_recent else self.rows >> coarse_bits << coarse_bits
+        if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
+            samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
+            profiles = [profile_column(sample) for sample in samples]
+            encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
+            Budget.of(self.settings.memory, encoding).require_room_for_root()
+            setup = Setup(encoding, self.settings, self._design_effect)
+            self._learning = learner_type(self.settings.learner)(setup), setup
+            self._profile_notices = [profile.notice for profile in profiles if profile.notice]
+            self._profiled_rows, self._learnt_rows = profiled_rows, 0
+        self._teach(recent.slice(self._learnt_rows))
+        self._learnt_rows = self.rows
+
+    def _learn_until_revision(self, table: pa.Table) -> int:
+        encoding = self._up_to_date()[1].encoding
+        gap = min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
+        table = table.slice(0, gap - self.rows % gap)
+        (unknown,) = (encoding.label.positions(table.column(0)) == UNKNOWN_CLASS).nonzero()
+        if len(unknown) and unknown[0] == 0:
+            check_classes(self.settings.label, encoding.class_count + 1, self.rows)
+            self._revise(encoding.replace(label=with_classes(encoding.label, to_text(table.column(0)[:1]).to_pylist())))
+            return 0
+        table = table.slice(0, unknown[0]) if len(unknown) else table
+        self._teach(table)
+        self._remember(table)
+        self.rows += table.num_rows
+        if self.rows % gap == 0:
+            samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
+            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+        return table.num_rows
+
+    def _teach(self, table: pa.Table) -> None:
+        assert self._learning
+        learner, (encoding, *_) = self._learning
+        learner.learn(Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0)))))
+
+    def _revise(self, encoding: Encoding) -> None:
+        learner, setup = self._up_to_date()
+        revision = Revision(setup.encoding, encoding)
+        if revision.changes_codes:
+            learner.revise(revision)
+        self._learning = learner, setup._replace(encoding=encoding)
+
+    def _samples(self, table: pa.Table, label: Label, names: Sequence[str]) -> list[Sample]:
+        weights = balancing_weights(label.positions(table.column(0)))
+        bins = affordable_bins(self.settings, len(self.features), len(label.classes))
+        return [Sample(name, table[name], weights, name in self.settings.categorical, bins) for name in names]
+
+    def _remember(self, table: pa.Table) -> None:
+        self._recent.append(table)
+        self._recent_rows += table.num_rows
+        while self._recent_rows - self._recent[0].num_rows >= self._most_recent:
+            self._recent_rows -= self._recent.popleft().num_rows
+
+    def _recent_table(self) -> pa.Table:
+        try:
+            joined = pa.concat_tables(self._recent, promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise InputError(f"A column changed its type between batches ({error}). Give it one type.") from error
+        recent = joined.slice(max(joined.num_rows - self._most_recent, 0)).combine_chunks()
+        self._recent, self._recent_rows = collections.deque([recent]), recent.num_rows
+        return recent

@@ -1,0 +1,82 @@
+"""From a learner to what a version holds."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from incdt_core.learners.interface import Learner, Setup
+from incdt_core.model import Model
+from incdt_core.store import Trained
+from incdt_core.tree import Tree
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import Label
+from incdt_schemas.errors import quoted
+from incdt_schemas.manifest import Notice, Training
+from incdt_schemas.settings import TrainSettings
+
+_ONE_LEAF = "The tree is one leaf, because"
+
+
+def scoring_model(learner: Learner, setup: Setup) -> Model:
+    return Model(setup.encoding, _for_population(learner.tree(), setup.encoding.label, setup.settings))
+
+
+def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, notices: Iterable[Notice]) -> Trained:
+    model = scoring_model(learner, setup)
+    # A column that was constant in the profiled rows may have moved in the others.
+    tested = {setup.encoding.columns[position].name for position in model.tree.column[~model.tree.is_leaf]}
+    kept = [
+        notice
+        for notice in notices
+        if not (notice.topic == "left_out" and notice.column in tested) and not notice.text.startswith(_ONE_LEAF)
+    ]
+    training = Training(
+        settings=setup.settings,
+        rows=rows,
+        skipped_rows=skipped_rows,
+        memory_bytes=learner.memory_bytes,
+        positive=_positive_class(setup.encoding.label, model.tree.counts[0], setup.settings),
+        state_format=learner.state_format,
+        design_effect=setup.design_effect,
+        notices=(*kept, *_why_one_leaf(model, rows, kept)),
+    )
+    return Trained(model, training, learner.state())
+
+
+def _for_population(tree: Tree, label: Label, settings: TrainSettings) -> Tree:
+    """Undoes downsampling in the probabilities themselves, so that every way of scoring agrees."""
+    if not settings.sampling_rates:
+        return tree
+    weights = np.ones(len(label.classes))
+    for name, rate in settings.sampling_rates.items():
+        if (position := label.find(name)) is not None:
+            weights[position] = 1 / rate
+    weighted = tree.probabilities * weights
+    return dataclasses.replace(tree, probabilities=weighted / weighted.sum(axis=1, keepdims=True))
+
+
+def _positive_class(label: Label, rows_by_class: Array, settings: TrainSettings) -> str:
+    named = None if settings.positive is None else label.find(settings.positive)
+    if named is not None:
+        return label.classes[named]
+    rate_by_position = {label.find(name): rate for name, rate in settings.sampling_rates.items()}
+    population = [rows / rate_by_position.get(position, 1) for position, rows in enumerate(rows_by_class)]
+    # In a tie the last class wins, since `true`, `1` and `yes` sort last.
+    return label.classes[min(reversed(range(len(population))), key=lambda position: population[position] or np.inf)]
+
+
+def _why_one_leaf(model: Model, rows: int, notices: list[Notice]) -> list[Notice]:
+    if model.tree.node_count > 1:
+        return []
+    left_out = {notice.column for notice in notices if notice.topic == "left_out"}
+    (present,) = model.tree.counts[0].nonzero()
+    if rows == 1:
+        reason = "there is only one row"
+    elif len(present) == 1:
+        reason = f"every row has the class {quoted(model.encoding.label.classes[present[0]])}"
+    elif all(column.name in left_out for column in model.encoding.columns):
+        reason = "every column is constant or left out"
+    else:
+        reason = f"no column separates the classes by more than chance would in {rows:,} rows"
+    return [Notice(topic="warning", text=f"{_ONE_LEAF} {reason}")]

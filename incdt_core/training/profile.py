@@ -1,0 +1,83 @@
+"""Settles the encoding from windows of rows. Each task takes some columns, so no sample is ever shipped."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from incdt_core.growth.budget import Budget
+from incdt_core.steps import Step
+from incdt_core.training.job import Plan, Profile, Survey, TrainingJob
+from incdt_schemas import profiling
+from incdt_schemas.edges import balancing_weights
+from incdt_schemas.encoding import NO_LABEL, Encoding
+from incdt_schemas.features import affordable_bins
+from incdt_schemas.reading.table import Slice
+
+_WINDOWS = 64
+_WINDOW_ROWS = 2048
+_CELLS_A_TASK = 4_000_000
+
+
+def sample_windows(plan: Plan, survey: Survey) -> list[Slice]:
+    """Evenly spaced windows, and one where each rare class starts. Row groups play no part."""
+    table = plan.table
+    file_starts = list(itertools.accumulate((file.rows for file in table.files), initial=0))
+    if table.rows <= max(plan.head_rows, _WINDOWS * _WINDOW_ROWS):
+        windows = [range(table.rows)]
+    else:
+        even = (window * (table.rows - _WINDOW_ROWS) // (_WINDOWS - 1) for window in range(_WINDOWS))
+        of_classes = (file_starts[file] + row for file, row in survey.first_rows[:_WINDOWS])
+        windows = []
+        for start in sorted({*even, *of_classes}):
+            first = windows.pop().start if windows and windows[-1].stop >= start else start
+            windows.append(range(first, start + _WINDOW_ROWS))
+    slices = (
+        Slice(number, range(max(window.start, start) - start, min(window.stop, stop) - start))
+        for number, (start, stop) in enumerate(itertools.pairwise(file_starts))
+        for window in windows
+    )
+    return [piece for piece in slices if piece.rows]
+
+
+@dataclass
+class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
+    job: TrainingJob
+
+    def is_done(self) -> bool:
+        return self.job.has(Profile)
+
+    def tasks(self) -> list[tuple[str, ...]]:
+        features = self.job.plan.features
+        rows = sum(len(window.rows) for window in sample_windows(self.job.plan, self.job.survey))
+        count = min(max(math.ceil(rows * len(features) / _CELLS_A_TASK), 8), len(features))
+        return [features[len(features) * task // count : len(features) * (task + 1) // count] for task in range(count)]
+
+    def run(self, task: tuple[str, ...]) -> list[profiling.Profile]:
+        plan, label = self.job.plan, self.job.survey.label
+        windows = sample_windows(plan, self.job.survey)
+        # A slice keeps its whole batch alive, so windows are copied out.
+        batches = (batch for _, batch in plan.table.read(windows, [label.name, *task]))
+        sample = pa.Table.from_batches(pa.concat_batches([batch]) for batch in batches)
+        is_whole_table = sample.num_rows == plan.table.rows
+        labels = label.positions(sample[label.name])
+        if (labels == NO_LABEL).any():
+            sample, labels = sample.filter(labels != NO_LABEL), labels[labels != NO_LABEL]
+        weights = balancing_weights(labels.astype(np.int64))
+        bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
+        return [
+            profiling.profile_column(
+                profiling.Sample(name, sample[name], weights, name in plan.settings.categorical, bins),
+                is_whole_table=is_whole_table,
+            )
+            for name in task
+        ]
+
+    def finish(self, results: list[list[profiling.Profile]]) -> None:
+        profiles = list(itertools.chain.from_iterable(results))
+        columns = tuple(profile.column for profile in profiles if profile.column)
+        encoding = Encoding(label=self.job.survey.label, columns=columns)
+        Budget.of(self.job.plan.settings.memory, encoding).require_room_for_root()
+        self.job.save(Profile(encoding=encoding, notices=tuple(p.notice for p in profiles if p.notice)))

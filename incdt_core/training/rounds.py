@@ -1,0 +1,161 @@
+"""The head start, and the rounds after it.
+
+The tree is frozen within a round and counts are integers, so shards and blocks can be merged in any order.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from incdt_core.growth.counting import NO_SLOT, count_by_leaf, route
+from incdt_core.growth.head import Head
+from incdt_core.growth.rule import Phase, propose_splits
+from incdt_core.growth.splits import Splits
+from incdt_core.threads import read_ahead
+from incdt_core.training.checkpoints import LEARNING, Carried, Checkpoint, block_count, is_round_done
+from incdt_core.training.encode import Piece, pieces_of_round, read_pieces, row_bytes
+from incdt_core.training.job import TrainingJob
+from incdt_schemas import arrays, files
+from incdt_schemas.arrays import Array
+
+_COUNTED_BYTES_AT_ONCE = 48_000_000
+# Up to this many bytes of histograms in a round, more shards cost too little to matter.
+_CHEAP_HISTOGRAM_BYTES = 64_000_000
+
+
+class Counted(NamedTuple):
+    """Where one shard's counts for one block are."""
+
+    shard: int
+    start: int
+    length: int
+
+
+class Merged(NamedTuple):
+    """What one block tells the tree."""
+
+    leaves: Array
+    counts: Array
+    tested: Array
+    splits: Splits
+
+
+def grow_head(job: TrainingJob, shards: int) -> None:
+    if is_round_done(job, 0):
+        return
+    head = Head(*read_pieces(job, pieces_of_round(job, 0)), job.encoding, job.rule, job.budget)
+    checkpoint = Checkpoint(head.tree, block_count(job, head.tree, shards))
+    for block in range(checkpoint.block_count):
+        leaves = checkpoint.active_leaves(block)
+        dropped = np.zeros((len(leaves), len(job.encoding.columns)), np.bool_)
+        Carried(leaves, head.histograms(leaves), dropped).save(job, 0, block)
+    job.progress.mark(LEARNING, 0, head.tree.rows_seen)
+    checkpoint.save(job, 0)
+
+
+@dataclass
+class Round:
+    """A round past the table's last, or one that is done already, passes through every stage with nothing to do."""
+
+    job: TrainingJob
+    number: int
+
+    def deal(self, most_shards: int) -> list[list[Piece]]:
+        """Equal shares of the round's rows, one for each shard. None where there is nothing to do."""
+        if self.number > self.job.plan.rounds or is_round_done(self.job, self.number):
+            return []
+        pieces = pieces_of_round(self.job, self.number)
+        rows = sum(len(piece.rows) for piece in pieces)
+        # Each shard ships its own histograms, a byte a cell at best, and these must not outweigh the rows.
+        shipped = max(len(self._start().tree.active_leaves()) * self.job.budget.histogram_bytes // 8, 1)
+        affordable = max(rows * row_bytes(self.job), _CHEAP_HISTOGRAM_BYTES) // shipped
+        return _dealt(pieces, max(min(most_shards, affordable, rows), 1))
+
+    def count(self, shard: int, pieces: list[Piece]) -> list[Counted]:
+        """Routes a shard's rows and counts them by leaf. Returns an entry for each block."""
+        start, encoding = self._start(), self.job.encoding
+        tree = start.tree
+        by_block = [start.active_leaves(block) for block in range(start.block_count)]
+        active = np.concatenate(by_block)
+        slot_of_node = np.full(tree.node_count, NO_SLOT)
+        slot_of_node[active] = np.arange(len(active))
+        histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), np.int64)
+        counts = np.zeros_like(tree.counts)
+        batches = _dealt(pieces, 1 + sum(len(p.rows) for p in pieces) * row_bytes(self.job) // _COUNTED_BYTES_AT_ONCE)
+        for rows, labels in read_ahead((read_pieces(self.job, batch) for batch in batches), depth=1):
+            leaves = route(rows, tree.column, tree.left_child, tree.right_codes)
+            count_by_leaf(rows, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
+
+        (touched,) = counts.any(axis=1).nonzero()
+        entries, first_slot = [], 0
+        with files.writing(self.job.path("counted", self.number, shard)) as file:
+            for block, block_active in enumerate(by_block):
+                leaves, is_touched = touched[touched % start.block_count == block], counts[block_active].any(axis=1)
+                part = {
+                    "leaves": leaves,
+                    "counts": arrays.narrowed(counts[leaves]),
+                    "slots": np.flatnonzero(is_touched),
+                    "histograms": arrays.narrowed(histograms[first_slot : first_slot + len(block_active)])[is_touched],
+                }
+                first_slot += len(block_active)
+                entries.append(Counted(shard, file.tell(), file.write(arrays.pack(part))))
+        return entries
+
+    def merge(self, block: int, entries: list[Counted]) -> Merged:
+        """Adds the shards' counts to what the block's leaves carry, and tests the leaves that are due."""
+        start, encoding = self._start(), self.job.encoding
+        active = start.active_leaves(block)
+        histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), np.int64)
+        dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
+        Carried.load(self.job, self.number - 1, block).copy_into(active, histograms, dropped)
+        counts = np.zeros_like(start.tree.counts)
+        stored = (files.read(self.job.path("counted", self.number, at.shard), at.start, at.length) for at in entries)
+        for part in map(arrays.unpack, read_ahead(stored)):
+            counts[part["leaves"]] += part["counts"]
+            histograms[slice(None) if len(part["slots"]) == len(active) else part["slots"]] += part["histograms"]
+
+        (due,) = (counts[active].sum(axis=1) >= start.tree.rows_until_test[active]).nonzero()
+        splits = propose_splits(self.job.rule, Phase.ROUNDS, encoding, histograms, dropped, due, active[due])
+        Carried(active, histograms, dropped).save(self.job, self.number, block)
+        (leaves,) = counts.any(axis=1).nonzero()
+        return Merged(leaves, counts[leaves], active[due], splits)
+
+    def grow(self, blocks: list[Merged]) -> None:
+        start, rule, budget = self._start(), self.job.rule, self.job.budget
+        tree = start.tree
+        rows_before = tree.rows_seen
+        for block in blocks:
+            tree.add_counts(block.leaves, block.counts)
+            tree.rows_until_test[block.tested] = rule.rows_until_test(
+                tree.counts[block.tested].sum(axis=1), Phase.ROUNDS
+            )
+        if tree.rows_seen - rows_before != sum(len(piece.rows) for piece in pieces_of_round(self.job, self.number)):
+            raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
+        splits = Splits.joined([block.splits for block in blocks])
+        tree.grow(splits, self.job.encoding, budget.spare_splits(tree.node_count), tree.active_since[splits.leaf])
+        tree.activate(tree.leaves(), budget, rule.rows_until_test(np.zeros(1, np.int64), Phase.ROUNDS))
+        self.job.progress.mark(LEARNING, self.number, tree.rows_seen - rows_before)
+        start.save(self.job, self.number)
+
+    def _start(self) -> Checkpoint:
+        return Checkpoint.load(self.job, self.number - 1)
+
+
+def _dealt(pieces: list[Piece], count: int) -> list[list[Piece]]:
+    """The pieces cut into `count` runs of equal rows."""
+    total = sum(len(piece.rows) for piece in pieces)
+    remaining = list(reversed(pieces))
+
+    def take(rows: int) -> Iterator[Piece]:
+        while rows:
+            chunk, available = remaining.pop()
+            yield Piece(chunk, available[:rows])
+            if len(available) > rows:
+                remaining.append(Piece(chunk, available[rows:]))
+            rows -= min(len(available), rows)
+
+    bounds = (total * run // count for run in range(count + 1))
+    return [list(take(stop - start)) for start, stop in itertools.pairwise(bounds)]

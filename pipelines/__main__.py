@@ -1,0 +1,3 @@
+from incdt_pipelines.cli import main
+
+main()

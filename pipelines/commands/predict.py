@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from incdt_core.store import ModelVersion
+from incdt_pipelines.commands import options
+from incdt_pipelines.console import counted, show
+from incdt_schemas.settings import split_names
+
+
+def predict(
+    context: typer.Context,
+    inputs: options.Inputs,
+    model: options.ModelFolder,
+    output: Annotated[str, typer.Option(metavar="DIR", help="The folder for the predictions.", show_default=False)],
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, such as the id.")] = "",
+    version: options.Version = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
+    where: options.Where = None,
+    shards: options.Shards = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write each row's prediction and class probabilities as Parquet."""
+    from incdt_pipelines import scoring
+    from incdt_pipelines.runner import Runner
+
+    runner = Runner(context.obj, shards)
+    stored = ModelVersion(model, version)
+    written = scoring.predict(inputs, stored, output, runner, keep=split_names(keep), where=where, overwrite=overwrite)
+    show(
+        written,
+        [f"Wrote {counted(written['rows'], 'prediction')} by version {stored.version} to {output}"],
+        as_json=as_json,
+    )

@@ -1,0 +1,78 @@
+"""Progress of a running job, with rows a second and time left: a live bar on a terminal, and lines in a log."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from incdt_pipelines.console import duration_text, say
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+@dataclass
+class Stage:
+    name: str
+    total_rows: int
+
+
+@contextlib.contextmanager
+def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], poll_seconds: float) -> Iterator[None]:
+    """Follows the stages in order on another thread. `rows_done` takes a stage's name."""
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )
+    stopping = threading.Event()
+    # Read before the job goes on, so that rows from an earlier run do not count towards the rate.
+    resumed = {stage.name: rows_done(stage.name) for stage in stages}
+
+    def follow() -> None:
+        for stage in stages:
+            started = last_line = time.monotonic()
+            task = bar.add_task(stage.name, total=stage.total_rows)
+            while (done := _poll(rows_done, stage)) < stage.total_rows:
+                if stopping.is_set():
+                    return
+                status = _status(stage, done, resumed[stage.name], time.monotonic() - started)
+                bar.update(task, completed=done, description=status)
+                if bar.disable and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                    say(status)
+                    last_line = time.monotonic()
+                stopping.wait(poll_seconds)
+            bar.remove_task(task)
+            if resumed[stage.name] < stage.total_rows:
+                say(_status(stage, done, resumed[stage.name], time.monotonic() - started))
+
+    follower = threading.Thread(target=follow, daemon=True)
+    with bar if not bar.disable else contextlib.nullcontext():
+        follower.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            follower.join()
+
+
+def _poll(rows_done: Callable[[str], int], stage: Stage) -> int:
+    try:
+        return rows_done(stage.name)
+    except (OSError, ValueError):
+        # A store that cannot be reached fails the job itself, with the reason.
+        return 0
+
+
+def _status(stage: Stage, done: int, resumed: int, seconds: float) -> str:
+    rate = (done - resumed) / seconds if seconds > 0.05 else 0
+    if done >= stage.total_rows:
+        return f"{stage.name}: {done:,} rows" + (f" in {duration_text(seconds)}, {rate:,.0f} rows/s" if rate else "")
+    pace = f", {rate:,.0f} rows/s, {duration_text((stage.total_rows - done) / rate)} left" if rate else ""
+    return f"{stage.name}: {done:,} of {stage.total_rows:,} rows{pace}"

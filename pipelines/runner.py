@@ -1,0 +1,117 @@
+"""Beam's flags, and running a pipeline with them."""
+
+import argparse
+import contextlib
+import re
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners import create_runner
+
+from incdt_pipelines.console import JobError
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+
+# The DirectRunner first tries to download Prism. This is its own Python engine, which needs no network.
+_LOCAL_RUNNER = "FnApiRunner"
+_CLUSTER_SHARDS = 16
+# The job server defines these, so the Python SDK cannot check them.
+_FLINK_FLAGS = """
+    allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
+    checkpointing_mode disable_metrics execution_mode_for_batch execution_retry_delay externalized_checkpoints_enabled
+    fail_on_checkpointing_errors faster_copy finish_bundle_before_checkpointing flink_conf_dir
+    force_slot_sharing_group latency_tracking_interval max_bundle_size max_bundle_time_mills max_parallelism
+    min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries object_reuse
+    operator_chaining parallelism retain_externalized_checkpoints_on_cancellation savepoint_path
+    shutdown_sources_after_idle_ms state_backend state_backend_storage_path unaligned_checkpoint_enabled
+"""
+# A worker's exception reaches us as text in the runner's own.
+_INPUT_ERROR = re.compile(r"incdt_schemas\.errors\.InputError: (.+?)(?: \[while running '.*)?$", re.MULTILINE)
+_STAGE_NOTE = re.compile(r" \[while running '.*")
+
+
+class Runner:
+    def __init__(self, flags: Sequence[str] = (), shards: int | None = None) -> None:
+        self._values = _parse(flags)
+        self.is_local = (self._values.runner or "direct").lower() in ("direct", "directrunner", _LOCAL_RUNNER.lower())
+        self._flags = [*flags, f"--runner={_LOCAL_RUNNER}"] if self.is_local else list(flags)
+        if not self.is_local:
+            _check_runner(self._values.runner)
+        self.shards = shards or self._default_shards()
+        # For this process's own reads and writes. Workers get the options from the runner.
+        FileSystems.set_options(PipelineOptions(self._flags))
+
+    def _default_shards(self) -> int:
+        if self.is_local:
+            return 1
+        given = (self._values.parallelism, self._values.max_num_workers, self._values.num_workers)
+        return next((int(workers) for workers in given if workers and int(workers) > 0), _CLUSTER_SHARDS)
+
+    @property
+    def temp_location(self) -> str | None:
+        return self._values.temp_location and files.absolute(self._values.temp_location)
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A folder that workers can reach, which is removed afterwards."""
+        if not (self.temp_location or self.is_local or self._values.environment_type == "LOOPBACK"):
+            raise InputError("Workers need a shared folder. Pass --temp_location among Beam's flags.")
+        if self.temp_location:
+            folder = files.join(self.temp_location, f"incdt-{uuid.uuid4().hex}")
+        else:
+            folder = tempfile.mkdtemp(prefix="incdt-")
+        try:
+            yield folder
+        finally:
+            files.remove_folder(folder)
+
+    def run(self, build: Callable[[beam.Pipeline], Any]) -> None:
+        """Runs a pipeline to its end. A worker's InputError is raised again here."""
+        try:
+            with beam.Pipeline(options=PipelineOptions(self._flags)) as pipeline:
+                build(pipeline)
+        except Exception as error:
+            raise _explained(error) from error
+
+
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, InputError):
+        return InputError(_STAGE_NOTE.sub("", str(error)))
+    if messages := _INPUT_ERROR.findall(str(error)):
+        return InputError(messages[-1])
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    causes = [line for line in lines if re.match(r"[\w.$]*(Error|Exception)\b", line)] or lines[:1]
+    cause = causes[-1] if causes else type(error).__name__
+    return JobError(f"The pipeline stopped: {cause[:500]}. Set INCDT_LOG=info to see Beam's log.")
+
+
+def _check_runner(name: str) -> None:
+    try:
+        create_runner(name)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Beam has no runner {name!r} installed. Pass FlinkRunner or DataflowRunner.") from error
+
+
+def _parse(flags: Sequence[str]) -> argparse.Namespace:
+    """Refuses unknown flags, of which Beam only warns."""
+
+    def refuse(message: str) -> NoReturn:
+        raise InputError(f"Beam's flags cannot be read: {message}.")
+
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    parser = parsers[0]
+    parser.allow_abbrev, parser.error = False, refuse  # type: ignore[method-assign]
+    for name in _FLINK_FLAGS.split():
+        with contextlib.suppress(argparse.ArgumentError):
+            parser.add_argument(f"--{name}", nargs="?", type=int if name == "parallelism" else str)
+    values, unknown = parser.parse_known_args(flags)
+    if unknown:
+        # Without its value, which may be a secret.
+        raise InputError(f"Beam has no flag {unknown[0].partition('=')[0]}. incdt's own options go before `--`.")
+    return values

@@ -1,0 +1,120 @@
+"""The whole jobs of `incdt predict` and `incdt evaluate`."""
+
+import json
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from incdt_core.evaluation import Evaluation
+from incdt_core.model import Model
+from incdt_core.steps import ProgressMarks, Step
+from incdt_core.store import ModelVersion
+from incdt_core.table_scoring import SCORING, EvaluateStep, PredictStep, ScoringJob
+from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.runner import Runner
+from incdt_pipelines.tables import open_table
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+from incdt_schemas.reading.inputs import Inputs, find_inputs
+from incdt_schemas.reading.table import Table
+from incdt_schemas.values import Kind
+from incdt_transforms.steps import RunStep, start
+
+MANIFEST = "_manifest.json"
+SUCCESS = "_SUCCESS"
+_UNFINISHED = "_temporary"
+_PART = re.compile(r"part-[^/]*\.parquet")
+
+
+def predict(
+    inputs: Sequence[str],
+    stored: ModelVersion,
+    output: str,
+    runner: Runner,
+    *,
+    keep: Sequence[str] = (),
+    where: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Returns the output's manifest. Earlier output stays until the new one is complete."""
+    output, found = files.absolute(output), find_inputs(inputs, where)
+    stored.model.check_kept(keep)
+    earlier = _earlier_output(output, found, overwrite)
+    unfinished = files.join(output, _UNFINISHED, uuid.uuid4().hex)
+    with runner.scratch() as scratch:
+        table = open_table(found, scratch, runner, _text_columns(stored.model))
+        table.require(keep, "named in --keep")
+        _check_columns(table, stored.model)
+        job = ScoringJob(scratch)
+        try:
+            written = _run(job, table, PredictStep(job, stored, list(keep), unfinished), runner)
+            for path in earlier:
+                files.remove(path)
+            for name in written["files"]:
+                files.rename(files.join(unfinished, name), files.join(output, name))
+        finally:
+            files.remove_folder(files.join(output, _UNFINISHED))
+    manifest = {
+        "model": stored.store.folder,
+        "version": stored.version,
+        "fingerprint": stored.manifest.fingerprint,
+        "inputs": [file.path for file in found.files],
+        **written,
+    }
+    files.write(files.join(output, MANIFEST), json.dumps(manifest, indent=1).encode())
+    files.write(files.join(output, SUCCESS), b"")
+    return manifest
+
+
+def evaluate(inputs: Sequence[str], evaluation: Evaluation, runner: Runner, where: str | None = None) -> dict[str, Any]:
+    found, model = find_inputs(inputs, where), evaluation.stored.model
+    label = model.encoding.label
+    with runner.scratch() as scratch:
+        verbatim = [*_text_columns(model), *([label.name] if label.type == "string" else [])]
+        return evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner)
+
+
+def evaluate_table(table: Table, evaluation: Evaluation, scratch: str, runner: Runner) -> dict[str, Any]:
+    model = evaluation.stored.model
+    table.require_testable(model.encoding.label.name, "as the label")
+    for role, name in (("for --weight", evaluation.weight), ("for --by", evaluation.by)):
+        if name is not None:
+            table.require_testable(name, role)
+    if evaluation.positive is not None:
+        model.encoding.label.require(evaluation.positive)
+    _check_columns(table, model)
+    job = ScoringJob(scratch)
+    return _run(job, table, EvaluateStep(job, evaluation), runner)
+
+
+def _run(job: ScoringJob, table: Table, step: Step[Any, Any], runner: Runner) -> dict[str, Any]:
+    job.start(table)
+    poll_seconds = 5 if files.is_remote(job.folder) else 0.2
+    with showing_progress([Stage(SCORING, table.rows)], ProgressMarks(job.folder).rows, poll_seconds):
+        runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
+    return job.result()
+
+
+def _text_columns(model: Model) -> list[str]:
+    return [column.name for column in model.encoding.columns if column.source_kind is Kind.CATEGORY]
+
+
+def _check_columns(table: Table, model: Model) -> None:
+    table.require(model.columns, "for the model to read")
+    for position in model.used_columns:
+        column = model.encoding.columns[position]
+        column.check_type(table.fields[column.name].type)
+
+
+def _earlier_output(output: str, found: Inputs, overwrite: bool) -> list[str]:
+    """The files to replace, the mark of success first."""
+    if files.exists(output):
+        raise InputError(f"{output} is a file. Pass a folder as --output.")
+    if any(file.path.rpartition("/")[0] == output for file in found.files):
+        raise InputError(f"{output} holds the input. Pass another folder as --output.")
+    names = [files.relative(file.path, output) for file in files.list_files(output)]
+    names = [name for name in names if not name.startswith((".", f"{_UNFINISHED}/"))]
+    if names and not overwrite:
+        raise InputError(f"{output} already holds files. Pass --overwrite to replace them, or another --output.")
+    return [files.join(output, name) for name in [SUCCESS, MANIFEST, *filter(_PART.fullmatch, names)]]

@@ -1,0 +1,133 @@
+"""The whole job of `incdt train`: plan, run pipelines until the rounds are done, publish."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Sequence
+
+from incdt_core.evaluation import Evaluation
+from incdt_core.store import ModelStore, ModelVersion, Trained, software_version
+from incdt_core.training.checkpoints import LEARNING, remove_spent_files, rounds_done
+from incdt_core.training.encode import READING
+from incdt_core.training.job import Plan, Survey, TrainingJob, is_learnt_in_order
+from incdt_core.training.result import collect
+from incdt_core.training.survey import SURVEYING
+from incdt_pipelines.console import say
+from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.runner import Runner
+from incdt_pipelines.scoring import evaluate_table
+from incdt_pipelines.tables import open_table
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+from incdt_schemas.manifest import Manifest
+from incdt_schemas.reading.inputs import Inputs, find_inputs
+from incdt_schemas.reading.table import Table
+from incdt_schemas.settings import TrainSettings
+from incdt_schemas.values import Kind, kind_of
+from incdt_transforms.steps import start
+from incdt_transforms.training import LearnTable
+
+# Locally a pipeline starts at once, and short ones free their work files sooner. On a cluster a start takes minutes.
+_LOCAL_ROUNDS_A_PIPELINE = 4
+_CLUSTER_ROUNDS_A_PIPELINE = 25
+_WORK = "_work"
+
+
+def train_table(
+    inputs: Sequence[str],
+    store: ModelStore,
+    settings: TrainSettings,
+    runner: Runner,
+    validation: Sequence[str] = (),
+    work_dir: str | None = None,
+) -> Manifest:
+    found = find_inputs(inputs, settings.where)
+    found_validation = find_inputs(validation) if validation else None
+    with store.writing():
+        job = _job(found, store, settings, work_dir or (None if runner.is_local else runner.temp_location))
+        try:
+            _plan(job, found, settings, runner)
+            held_out = found_validation and _open_validation(job, found_validation, runner)
+            _learn(job, runner)
+            trained = collect(job)
+            manifest = store.publish(_validated(trained, held_out, job, runner) if held_out else trained)
+        except InputError:
+            # Running again would meet the same fault, so there is nothing to resume.
+            _remove(job)
+            raise
+        _remove(job)
+    return manifest
+
+
+def _job(found: Inputs, store: ModelStore, settings: TrainSettings, work_dir: str | None) -> TrainingJob:
+    """The same files and settings lead to the same folder, which is how a killed job finds its work."""
+
+    def digest(*parts: object) -> str:
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    parent = files.join(store.folder, _WORK)
+    if work_dir:
+        parent = files.join(files.absolute(work_dir), f"incdt-{digest(store.folder)}")
+    job = TrainingJob(files.join(parent, f"run-{digest(found.files, settings.model_dump_json(), software_version())}"))
+    # What killed runs with other files or settings left for this model.
+    for name in {files.relative(file.path, parent).partition("/")[0] for file in files.list_files(parent)}:
+        if name.startswith("run-") and files.join(parent, name) != job.folder:
+            TrainingJob(files.join(parent, name)).remove()
+    return job
+
+
+def _remove(job: TrainingJob) -> None:
+    job.remove()
+    parent = os.path.dirname(job.folder)
+    if os.path.isdir(parent) and not os.listdir(parent):
+        os.rmdir(parent)
+
+
+def _plan(job: TrainingJob, found: Inputs, settings: TrainSettings, runner: Runner) -> None:
+    if job.has(Plan):
+        say("Resuming an interrupted run.")
+        return
+    job.remove()
+    job.save(Plan.of(settings, open_table(found, job.folder, runner)))
+
+
+def _open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
+    """Before the training, so that a wrong file does not cost a run."""
+    fields = job.plan.table.fields
+    text_columns = [name for name, field in fields.items() if kind_of(field.type) is Kind.CATEGORY]
+    table = open_table(found, job.path("validation"), runner, text_columns)
+    table.require([job.plan.settings.label], "to validate on")
+    table.require([name for name in job.plan.features if name not in text_columns], "to validate on")
+    return table
+
+
+def _learn(job: TrainingJob, runner: Runner) -> None:
+    plan = job.plan
+    in_order = is_learnt_in_order(plan.settings)
+    names = [SURVEYING, LEARNING] if in_order else [SURVEYING, READING, LEARNING]
+
+    def rows_done(stage: str) -> int:
+        rows = job.progress.rows(stage)
+        # The rounds never see a row without a label.
+        is_short = rows and stage == LEARNING and not in_order and job.has(Survey)
+        return rows + plan.table.rows - job.survey.rows if is_short else rows
+
+    step = _LOCAL_ROUNDS_A_PIPELINE if runner.is_local else _CLUSTER_ROUNDS_A_PIPELINE
+    stages = [Stage(name, plan.table.rows) for name in names]
+    with showing_progress(stages, rows_done, poll_seconds=5 if files.is_remote(job.folder) else 0.2):
+        for first in range(rounds_done(job), plan.rounds + 1, step):
+            learn = LearnTable(job, plan.settings, runner.shards, range(first, min(first + step, plan.rounds + 1)))
+            runner.run(lambda pipeline, learn=learn: start(pipeline) | learn)  # type: ignore[misc]
+            remove_spent_files(job)
+
+
+def _validated(trained: Trained, held_out: Table, job: TrainingJob, runner: Runner) -> Trained:
+    # Workers load a model from a store, and this one is not yet in the user's.
+    candidate = ModelStore(job.path("candidate"))
+    version = candidate.publish(Trained(trained.model, trained.training, state={})).version
+    files.remove_folder(job.path("validation", "progress"))
+    report = evaluate_table(
+        held_out, Evaluation(ModelVersion(candidate.folder, version)), job.path("validation"), runner
+    )
+    del report["version"]
+    return dataclasses.replace(trained, training=trained.training.replace(metrics={"validation": report}))

@@ -1,0 +1,67 @@
+"""Where a numeric column's bins end."""
+
+import numpy as np
+
+from incdt_schemas.arrays import Array
+
+_LARGEST = np.finfo(np.float64).max
+# Every power of ten up to this one is exact in a float64.
+_MOST_DIGITS = 22
+_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(-_MOST_DIGITS, _MOST_DIGITS + 1)])
+
+
+def balancing_weights(labels: Array) -> Array:
+    """A weight for each row that gives a rare class as many edges as a common one, with half kept for plain rows."""
+    rows_by_class = np.bincount(labels)
+    return 1 / max(len(labels), 1) + 1 / (np.count_nonzero(rows_by_class) * rows_by_class[labels])
+
+
+def cuts(values: Array, weights: Array, bins: int) -> tuple[Array, Array]:
+    """The neighbouring values on either side of each cut, for at most `bins` bins of about equal weight."""
+    distinct = distinct_values(values)
+    if len(distinct) <= bins:
+        return distinct[:-1], distinct[1:]
+    order = np.argsort(values)
+    rank = np.empty(len(values), dtype=np.int64)
+    rank[order] = np.cumsum(np.concatenate([[False], values[order[1:]] != values[order[:-1]]]))
+    # Summed in row order, since the order of ties in a sort differs between processors.
+    weight = np.bincount(rank, weights)
+    wanted = bins
+    while len(below := _balanced_cuts(weight, wanted)) >= bins:
+        if wanted == 2:
+            below = below[: bins - 1]
+            break
+        wanted = max(2, wanted - max(1, (len(below) - bins + 2) // 2))
+    return distinct[below], distinct[below + 1]
+
+
+def distinct_values(values: Array) -> Array:
+    ordered = np.sort(values)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])] if len(ordered) else ordered
+
+
+def _balanced_cuts(weight: Array, bins: int) -> Array:
+    # A heavy value takes one bin's share at most, and has that bin to itself.
+    heaviest = np.sort(np.partition(weight, -bins)[-bins:])[::-1][: bins - 1]
+    shares = (np.cumsum(weight)[-1] - np.cumsum([0, *heaviest])) / np.arange(bins, 0, -1)
+    share = shares[np.argmax(np.append(heaviest <= shares[:-1], True))]
+    capped = np.minimum(weight, share)
+    bin_of_value = np.floor((np.cumsum(capped) - capped / 2) / share)
+    is_heavy = weight >= share
+    return np.flatnonzero((np.diff(bin_of_value) > 0) | is_heavy[:-1] | is_heavy[1:])
+
+
+def readable_edges(lower: Array, upper: Array) -> Array:
+    """For each pair, a short finite decimal near the middle, with lower <= edge < upper."""
+    with np.errstate(all="ignore"):
+        middle, half_gap = lower / 2 + upper / 2, upper / 2 - lower / 2
+        power = np.searchsorted(_POWERS_OF_TEN, half_gap, side="right") - 1 - _MOST_DIGITS
+        scale = _POWERS_OF_TEN[_MOST_DIGITS + np.minimum(np.abs(power), _MOST_DIGITS)]
+        rounded = np.where(power < 0, np.round(middle * scale) / scale, np.round(middle / scale) * scale)
+        # Between whole numbers, `age <= 27` reads better than `age <= 27.5`.
+        rounded = np.where((lower == np.floor(lower)) & (upper == np.floor(upper)), np.floor(rounded), rounded)
+        return finite_edges(np.where((lower <= rounded) & (rounded < upper), rounded, lower))
+
+
+def finite_edges(edges: Array) -> Array:
+    return distinct_values(np.clip(edges, -_LARGEST, _LARGEST) + 0.0)

@@ -1,0 +1,173 @@
+"""Settles a column's kind and its bins or categories from a sample, and revises them when later rows outgrow them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from incdt_schemas import edges as edge_rules
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import MOST_CLASSES, Column, Label
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.features import left_out
+from incdt_schemas.manifest import Notice
+from incdt_schemas.values import Kind, kind_of, plain, to_numbers, to_text
+
+# The rest of the 254 codes stay free for values that come later.
+_FIRST_CATEGORIES = 224
+_MOST_CATEGORIES = 254
+_IDENTIFIER_DISTINCT_SHARE = 0.9
+_ROWS_TO_SPOT_AN_IDENTIFIER = 30
+_CROWDED_BIN_SHARE = 0.05
+
+
+class Sample(NamedTuple):
+    """One column's cells in labelled rows, with the rows' balancing weights."""
+
+    name: str
+    cells: pa.Array | pa.ChunkedArray
+    weights: Array
+    as_category: bool
+    bins: int
+
+
+class Profile(NamedTuple):
+    # None for an identifier. A constant stays in the encoding, so that it is learnt if it moves.
+    column: Column | None
+    notice: Notice | None = None
+
+
+def check_classes(label: str, class_count: int, rows: int) -> None:
+    if class_count > MOST_CLASSES or class_count > max(rows / 2, 100):
+        raise InputError(
+            f"The label {quoted(label)} has {class_count:,} values or more in {rows:,} rows, so it looks like an id "
+            f"or an amount. Choose a column of at most {MOST_CLASSES:,} classes, or group its values first."
+        )
+
+
+def profile_column(sample: Sample, *, is_whole_table: bool = True) -> Profile:
+    source_kind = kind_of(sample.cells.type)
+    assert source_kind is not None
+    if source_kind is Kind.CATEGORY or sample.as_category:
+        return _profile_categories(sample, source_kind)
+    values, weights = _present_numbers(sample)
+    column = Column(
+        name=sample.name,
+        kind=source_kind,
+        source_kind=source_kind,
+        edges=tuple(_edges(source_kind, *edge_rules.cuts(values, weights, sample.bins))),
+        finite_range=_finite_range(values),
+        has_missing=len(values) < len(sample.cells),
+    )
+    if not len(values):
+        return Profile(column, left_out(sample.name, "it is empty"))
+    if not column.edges and not is_whole_table:
+        # Rows outside the sample may differ, so the one value gets a bin of its own.
+        around = edge_rules.finite_edges(np.array([np.nextafter(values[0], -np.inf), values[0]]))
+        column = column.replace(edges=tuple(around))
+    if values.min() == values.max() and not column.has_missing:
+        return Profile(column, left_out(sample.name, "it is constant"))
+    if pa.types.is_integer(sample.cells.type) and len(values) >= 100 and _counts_rows(values):
+        text = "has a different whole number in every row. If it is an identifier, pass it as --id or --ignore"
+        return Profile(column, Notice(topic="warning", column=sample.name, text=text))
+    return Profile(column)
+
+
+def revise_column(column: Column, sample: Sample) -> Column:
+    """The column with codes for what a later sample shows. Category codes keep their meaning; new edges change it."""
+    column.check_type(sample.cells.type)
+    if column.kind is Kind.EMPTY:
+        return (profile_column(sample).column or column).replace(has_missing=True)
+    if sample.cells.null_count and not column.has_missing:
+        column = column.replace(has_missing=True)
+    if column.is_categorical:
+        names, _ = _ranked_categories(sample)
+        known = set(column.categories)
+        room = max(min(sample.bins - 1, _MOST_CATEGORIES) - len(known), 0)
+        added = [name for name in names[: room + len(known)].to_pylist() if name not in known][:room]
+        return column.replace(categories=(*column.categories, *added)) if added else column
+    values, weights = _present_numbers(sample)
+    if not len(values):
+        return column
+    # The ends of the known range stand in for the earlier rows, so that a constant which moves gets an edge.
+    ends = column.finite_range or ()
+    values, weights = np.append(values, ends), np.append(weights, [weights.min()] * len(ends))
+    revised_edges = _revised_edges(column, values, weights, sample.bins)
+    return column.replace(edges=tuple(revised_edges), finite_range=_finite_range(values))
+
+
+def with_classes(label: Label, names: Iterable[str]) -> Label:
+    return Label.of(label.name, label.arrow_type, [*label.classes, *names])
+
+
+def _revised_edges(column: Column, values: Array, weights: Array, bins: int) -> Array:
+    old = np.array(column.edges)
+    distinct, rows = np.unique(values, return_counts=True)
+    old_bin = np.searchsorted(old, distinct)
+    commonest = np.zeros(len(old) + 1, dtype=np.int64)
+    np.maximum.at(commonest, old_bin, rows)
+    # Rows that share a bin with another value, which finer edges could tell apart.
+    unresolved = (np.bincount(old_bin, rows, minlength=len(commonest)) - commonest).max() / len(values)
+    has_spare_bins = len(old) < bins // 4
+    if unresolved <= (0 if has_spare_bins else max(_CROWDED_BIN_SHARE, 4 / bins)):
+        return old
+    kept = old[np.linspace(0, len(old) - 1, min(len(old), bins // 2)).round().astype(np.int64)]
+    lower, upper = edge_rules.cuts(values, weights, max(bins - len(kept), 2))
+    is_new = np.searchsorted(kept, lower) == np.searchsorted(kept, upper)
+    return np.union1d(kept, _edges(column.kind, lower[is_new], upper[is_new]))[: bins - 1]
+
+
+def _present_numbers(sample: Sample) -> tuple[Array, Array]:
+    values = to_numbers(sample.cells)
+    is_present = ~np.isnan(values)
+    return (values, sample.weights) if is_present.all() else (values[is_present], sample.weights[is_present])
+
+
+def _edges(kind: Kind, lower: Array, upper: Array) -> Array:
+    # A date reads best as one that occurs.
+    return edge_rules.readable_edges(lower, upper) if kind is Kind.NUMBER else edge_rules.finite_edges(lower)
+
+
+def _finite_range(values: Array) -> tuple[float, float] | None:
+    if not len(values):
+        return None
+    ends = edge_rules.finite_edges(np.array([values.min(), values.max()]))
+    return ends[0], ends[-1]
+
+
+def _counts_rows(values: Array) -> bool:
+    return np.ptp(values) >= len(values) - 1 and len(edge_rules.distinct_values(values)) == len(values)
+
+
+def _ranked_categories(sample: Sample) -> tuple[pa.Array, int]:
+    """Category names, heaviest first and then by name, and the number of cells that are not missing."""
+    encoded = to_text(plain(sample.cells)).dictionary_encode()
+    present = encoded.indices.drop_null().to_numpy()
+    weights = sample.weights[encoded.is_valid().to_numpy(zero_copy_only=False)]
+    ranking = pa.table({"name": encoded.dictionary, "weight": np.bincount(present, weights).astype(np.float64)})
+    order = pc.sort_indices(ranking, [("weight", "descending"), ("name", "ascending")])
+    return encoded.dictionary.take(order), len(present)
+
+
+def _profile_categories(sample: Sample, source_kind: Kind) -> Profile:
+    names, present = _ranked_categories(sample)
+    is_identifier = present >= _ROWS_TO_SPOT_AN_IDENTIFIER and len(names) > _IDENTIFIER_DISTINCT_SHARE * present
+    if is_identifier and not sample.as_category:
+        return Profile(None, left_out(sample.name, "nearly every row has its own text, as an identifier does"))
+    room = max(min(sample.bins - 1, _MOST_CATEGORIES), 2)
+    coded = len(names) if len(names) <= room else min(room, _FIRST_CATEGORIES)
+    categories = tuple(sorted(names[:coded].to_pylist()))
+    has_missing = present < len(sample.cells)
+    column = Column(
+        name=sample.name, kind=Kind.CATEGORY, source_kind=source_kind, categories=categories, has_missing=has_missing
+    )
+    if not present:
+        return Profile(column, left_out(sample.name, "it is empty"))
+    if len(names) == 1 and not has_missing:
+        return Profile(column, left_out(sample.name, "it is constant"))
+    if coded < len(names):
+        text = f"has {len(names):,} values or more; all but the {coded} most common are treated as one"
+        return Profile(column, Notice(topic="warning", column=sample.name, text=text))
+    return Profile(column)

@@ -1,0 +1,103 @@
+"""From the files, folders and globs that a user names to a sorted list of data files."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from incdt_schemas import files
+from incdt_schemas.errors import InputError, listing, quoted
+from incdt_schemas.files import FileInfo
+from incdt_schemas.reading.partitions import parse_where, partition_of
+
+PARQUET = "parquet"
+CSV = "csv"
+
+_FORMAT_BY_SUFFIX = {
+    ".parquet": PARQUET,
+    ".parq": PARQUET,
+    ".pq": PARQUET,
+    ".csv": CSV,
+    ".tsv": CSV,
+}
+_PARQUET_MAGIC = b"PAR1"
+_GLOB = re.compile(r"[*?\[]")
+
+
+class InputFile(NamedTuple):
+    path: str
+    size: int
+    modified: float
+    format: str
+
+
+class Inputs(NamedTuple):
+    files: list[InputFile]
+    # Visible files in the folders that are in no format that we read.
+    passed_over: list[str]
+
+
+def find_inputs(inputs: Sequence[str], where: str | None = None) -> Inputs:
+    if not inputs:
+        raise InputError("No input was given. Pass a file, a folder or a glob.")
+    found: dict[str, InputFile] = {}
+    passed_over: list[str] = []
+    for name in inputs:
+        expanded = _expand(name)
+        found |= {file.path: file for file in expanded.files}
+        passed_over += expanded.passed_over
+    data_files = sorted(found.values())
+    return Inputs(data_files if where is None else _selected(data_files, where), passed_over)
+
+
+def _expand(name: str) -> Inputs:
+    path = files.absolute(name)
+    try:
+        if file := files.info(path):
+            return Inputs([InputFile(*file, _format_of(file) or CSV)], [])
+        root, candidates = path, files.list_files(path)
+        if not candidates and (wildcard := _GLOB.search(path)):
+            root, candidates = path[: wildcard.start()].rpartition("/")[0], files.match(path)
+        visible = [file for file in candidates if not _is_hidden(files.relative(file.path, root))]
+        formats = [_format_of(file) for file in visible]
+    except PermissionError as error:
+        raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
+    if not visible:
+        raise InputError(f"No file was found at {name}. Check the path.")
+    if not any(formats):
+        raise InputError(f"{name} holds no Parquet or CSV file. Check the path, or name a text file directly.")
+    pairs = list(zip(visible, formats, strict=True))
+    return Inputs(
+        [InputFile(*file, file_format) for file, file_format in pairs if file_format],
+        [file.path for file, file_format in pairs if not file_format],
+    )
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Writers keep markers and unfinished files under names that start with `.` or `_`."""
+    return any(name.startswith((".", "_")) and "=" not in name for name in relative_path.split("/"))
+
+
+def _format_of(file: FileInfo) -> str | None:
+    for suffix, file_format in _FORMAT_BY_SUFFIX.items():
+        if file.path.lower().endswith(suffix):
+            return file_format
+    # Hive names its Parquet files without a suffix.
+    return PARQUET if file.size and files.read(file.path, 0, len(_PARQUET_MAGIC)) == _PARQUET_MAGIC else None
+
+
+def _selected(data_files: list[InputFile], where: str) -> list[InputFile]:
+    conditions = parse_where(where)
+    partitions = [partition_of(file.path) for file in data_files]
+    keys = sorted({key for partition in partitions for key in partition})
+    for condition in conditions:
+        if condition.key not in keys:
+            known = f"The partition keys are {listing(keys)}." if keys else "These inputs have none."
+            raise InputError(f"--where selects key=value folders, and {quoted(condition.key)} is no such key. {known}")
+    selected = [
+        file
+        for file, partition in zip(data_files, partitions, strict=True)
+        if all(condition.holds(partition) for condition in conditions)
+    ]
+    if not selected:
+        raise InputError(f"No partition matches --where {quoted(where)}. Widen the filter.")
+    return selected

@@ -1,0 +1,75 @@
+"""Ranges of rows from one Parquet file, in bounded memory."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+
+_READ_BUFFER_BYTES = 1 << 18
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with files.reading(path) if files.is_remote(path) else pa.OSFile(path) as source:
+            # Buffered pages, so that one huge row group is never held whole.
+            yield pq.ParquetFile(
+                source,
+                buffer_size=_READ_BUFFER_BYTES,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+            )
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{path} is gone or may not be read. Check the file, and run again.") from error
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports damage as an OSError with no number; the others are faults of the system.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        reason = " ".join(str(error).split()).rstrip(".")[:200]
+        raise InputError(
+            f"{path} is cut off, damaged or not Parquet ({reason}). Write it again, or leave it out."
+        ) from error
+
+
+def inspect(path: str) -> tuple[pa.Schema, tuple[int, ...]]:
+    """A file's schema, and the rows in each of its row groups."""
+    with _opened(path) as file:
+        groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+        return file.schema_arrow, groups
+
+
+def read_ranges(
+    path: str, row_groups: Sequence[int], ranges: Sequence[range], columns: Sequence[str], batch_rows: int
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Batches with the position of their first row. The ranges rise and do not overlap."""
+    with _opened(path) as file:
+        for groups, position, stop in _runs(row_groups, ranges):
+            for batch in file.iter_batches(batch_rows, groups, list(columns), use_threads=False):
+                for wanted in ranges:
+                    first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
+                    if first < last:
+                        yield first, batch.slice(first - position, last - first)
+                position += batch.num_rows
+                if position >= stop:
+                    break
+            else:
+                raise OSError("it holds fewer rows than its footer says")
+
+
+def _runs(row_groups: Sequence[int], ranges: Sequence[range]) -> list[tuple[list[int], int, int]]:
+    """Row groups that are decoded in one go, their first row, and the row after which decoding can stop."""
+    runs: list[tuple[list[int], int, int]] = []
+    for group, (start, stop) in enumerate(itertools.pairwise(itertools.accumulate(row_groups, initial=0))):
+        ends = [min(wanted.stop, stop) for wanted in ranges if max(wanted.start, start) < min(wanted.stop, stop)]
+        if not ends:
+            continue
+        groups, first = runs.pop()[:2] if runs and runs[-1][2] == start else ([], start)
+        groups.append(group)
+        runs.append((groups, first, ends[-1]))
+    return runs

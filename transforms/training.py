@@ -1,0 +1,103 @@
+"""The stages of training on a table, as links of one chain."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from incdt_core.training.encode import EncodeStep, Piece
+from incdt_core.training.in_order import learn_in_order
+from incdt_core.training.job import TrainingJob, is_learnt_in_order
+from incdt_core.training.profile import ProfileStep
+from incdt_core.training.rounds import Counted, Merged, Round, grow_head
+from incdt_core.training.survey import SurveyStep
+from incdt_schemas.reading.table import Slice
+from incdt_schemas.settings import TrainSettings
+from incdt_transforms.steps import Keyed, RunStep, WhenComplete, to_shards
+
+# The key that carries the chain through a round with nothing to do.
+_IDLE = -1
+
+
+class LearnTable(beam.PTransform):
+    """The stages of a run up to the last of `rounds`. Round 0 is all that comes before the first round."""
+
+    def __init__(self, job: TrainingJob, settings: TrainSettings, shards: int, rounds: range) -> None:
+        super().__init__()
+        self._job, self._settings, self._shards, self._rounds = job, settings, shards, rounds
+
+    def expand(self, chain: beam.PCollection) -> beam.PCollection:
+        job, shards = self._job, self._shards
+        if is_learnt_in_order(self._settings):
+            return chain | RunStep(SurveyStep(job), shards) | LearnInOrder(job)
+        for number in self._rounds:
+            if number == 0:
+                for step in (SurveyStep(job), ProfileStep(job), EncodeStep(job)):
+                    chain |= RunStep(step, shards)
+                chain |= "Head" >> beam.Map(lambda _: grow_head(job, shards))
+            else:
+                chain |= f"Round{number}" >> LearnRound(Round(job, number), shards)
+        return chain
+
+
+class LearnRound(beam.PTransform):
+    """Counts by shard, merges and tests by block of leaves, and grows the tree."""
+
+    def __init__(self, round_: Round, shards: int) -> None:
+        super().__init__()
+        self._round, self._shards = round_, shards
+
+    def expand(self, previous: beam.PCollection) -> beam.PCollection:
+        round_, shards = self._round, self._shards
+        return (
+            previous
+            | "Deal" >> beam.FlatMap(lambda _: _deal_round(round_, shards)).with_output_types(Keyed)
+            | "Count" >> beam.ParDo(WhenComplete(partial(_count, round_))).with_output_types(Keyed)
+            | "ByBlock" >> beam.GroupByKey()
+            | "Merge" >> beam.MapTuple(lambda block, counted: _merge(round_, block, counted)).with_output_types(Keyed)
+            | "Gather" >> beam.GroupByKey()
+            | "Grow" >> beam.MapTuple(lambda key, blocks: _grow(round_, key, blocks))
+        )
+
+
+def _deal_round(round_: Round, shards: int) -> Iterable[Keyed]:
+    shares = round_.deal(shards)
+    return to_shards(shares) if shares else [(_IDLE, (0, 0, None))]
+
+
+def _count(round_: Round, shard: int, pieces: list[Piece]) -> Iterable[Keyed]:
+    return [(_IDLE, None)] if shard == _IDLE else enumerate(round_.count(shard, pieces))
+
+
+def _merge(round_: Round, block: int, counted: Iterable[Counted]) -> Keyed:
+    return (_IDLE, None) if block == _IDLE else (0, round_.merge(block, list(counted)))
+
+
+def _grow(round_: Round, key: int, blocks: Iterable[Merged]) -> None:
+    if key != _IDLE:
+        round_.grow(list(blocks))
+
+
+class LearnInOrder(beam.PTransform):
+    """Every row goes through one stateful DoFn, which decodes ahead on another thread."""
+
+    def __init__(self, job: TrainingJob) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, previous: beam.PCollection) -> beam.PCollection:
+        return (
+            previous
+            | "Deal" >> beam.FlatMap(_deal_in_order, self._job).with_output_types(Keyed)
+            | "Learn" >> beam.ParDo(WhenComplete(partial(_learn_in_order, self._job)))
+        )
+
+
+def _deal_in_order(_: Any, job: TrainingJob) -> Iterator[Keyed]:
+    return to_shards([job.plan.table.tasks(len(job.plan.features))])
+
+
+def _learn_in_order(job: TrainingJob, _: int, tasks: list[list[Slice]]) -> Iterator[None]:
+    learn_in_order(job, tasks)
+    yield None
