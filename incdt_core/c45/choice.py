@@ -75,6 +75,16 @@ def _gain_ratio(gain: float, branches_x_log_x: float, known: float, total: float
 def _move_run(span: Array, at: int, labels: Array, weight_of_row: Array, moved: Array) -> int:
     """Adds the rows that share the rank at `at` to `moved`, and returns where they end. A higher rank must follow."""
     limit = span[at] | ROW_MASK
+    if len(moved) == 2:
+        # Two sums stay in registers, where an indexed one would wait on its own last store.
+        first, second = moved[0], moved[1]
+        while span[np.uint64(at)] <= limit:
+            row = span[np.uint64(at)] & ROW_MASK
+            of_second = weight_of_row[row] * labels[row]
+            first += weight_of_row[row] - of_second
+            second += of_second
+            at += 1
+        moved[0], moved[1] = first, second
     while span[np.uint64(at)] <= limit:
         row = span[np.uint64(at)] & ROW_MASK
         moved[np.uint32(labels[row])] += weight_of_row[row]

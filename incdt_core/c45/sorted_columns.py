@@ -73,6 +73,20 @@ def _rank(cells: Array, order: Array, entries: Array) -> None:
 
 
 @kernel
+def _group_in_two(span: Array, group_of_row: Array, spare: Array) -> None:
+    """The usual case. Writing each entry to both sides leaves no jump to mispredict."""
+    seconds = 0
+    for at in range(len(span)):
+        entry = span[at]
+        span[np.uint64(at - seconds)] = entry
+        spare[np.uint64(seconds)] = entry
+        seconds += group_of_row[entry & ROW_MASK]
+    tail = span[len(span) - seconds :]
+    for at in range(seconds):
+        tail[at] = spare[at]
+
+
+@kernel
 def group_entries(entries: Array, start: int, groups: Groups, group_of_row: Array) -> None:
     """Rearranges a node's span into one sorted span for each group. `group_of_row` is scratch."""
     size, bounds = len(groups.rows), groups.bounds
@@ -83,6 +97,9 @@ def group_entries(entries: Array, start: int, groups: Groups, group_of_row: Arra
     for column in range(len(entries)):
         span = entries[column, start : start + size]
         if span[0] >> RANK_SHIFT == span[-1] >> RANK_SHIFT:
+            continue
+        if bounds[2] == size:
+            _group_in_two(span, group_of_row, grouped)
             continue
         for group in range(len(bounds)):
             cursors[group] = bounds[group]
