@@ -74,10 +74,10 @@ class Model:
         # Names, not positions: the order of a table's columns and of a column's categories decides nothing.
         rank_by_name = np.argsort(np.argsort(np.array([column.name for column in used], dtype=object)))
         named: list[Any] = [encoding.label.classes, sorted((column.name, column.kind.family) for column in used)]
-        for node in np.flatnonzero(tree.category_count):
+        for node in np.flatnonzero(tree.category_count).tolist():
             names = encoding.columns[tree.column[node]].categories
             listed, branches = tree.listed_categories(node)
-            named.append([int(node), sorted(zip((names[at] for at in listed), branches.tolist(), strict=True))])
+            named.append([node, sorted(zip((names[at] for at in listed), branches.tolist(), strict=True))])
         spreads = inner & ((tree.missing_branch == EVERY_BRANCH) | (tree.unseen_branch == EVERY_BRANCH))
         numbers = [
             tree.child_count,

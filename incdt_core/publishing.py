@@ -39,6 +39,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         positive=_positive_class(setup.encoding.label, model.tree.counts[0], setup.settings),
         state_format=learner.state_format,
         design_effect=setup.design_effect,
+        learner_facts=learner.facts(),
         notices=(*kept, *_why_one_leaf(model, rows, kept)),
     )
     return Trained(model, training, learner.state())

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -29,6 +29,7 @@ MANIFEST = "manifest.json"
 ENCODING = "encoding.json"
 TREE = "tree.npz"
 STATE = "state.npz.zst"
+CLAIM = "claim"
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -51,6 +52,8 @@ class Trained:
 class ModelStore:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = files.absolute(folder)
+        # The highest number that this writer has seen. If the store has a higher one, another job is writing.
+        self._last_claim: int | None = None
 
     def versions(self) -> list[int]:
         """The whole versions: a manifest is a version's last file."""
@@ -113,12 +116,17 @@ class ModelStore:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Holds off other writers. The system frees the lock when its holder dies, so a restart never waits."""
+        """Holds off other writers, in a way that never makes a restart wait.
+
+        On local disk the system frees the lock when its holder dies. An object store has no lock, so of two writers
+        the one that publishes second is refused.
+        """
         if files.exists(self.folder):
             raise InputError(f"{self.folder} is a file. Pass a folder as --model.")
         # Refuses a store of a newer format, which this release might harm.
         self.current_version()
         if files.is_remote(self.folder):
+            self._last_claim = self._highest_claim()
             yield
             return
         os.makedirs(self.folder, exist_ok=True)
@@ -126,9 +134,8 @@ class ModelStore:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(
-                    f"Another job is writing to {self.folder}. Wait for it to end, or pass another --model."
-                ) from None
+                raise self._in_use() from None
+            self._last_claim = self._highest_claim()
             yield
 
     def publish(self, trained: Trained, *, promote: bool = True) -> Manifest:
@@ -139,8 +146,7 @@ class ModelStore:
             STATE: arrays.compress(arrays.pack(trained.state)),
             **trained.raw_rows,
         }
-        # The number of a version that a killed job left half written is not used again.
-        version = 1 + max((number for number, _ in self._version_files()), default=0)
+        version = self._claim()
         manifest = Manifest(
             format=FORMAT,
             version=version,
@@ -159,6 +165,35 @@ class ModelStore:
     def promote(self, version: int) -> None:
         pointer = Pointer(format=FORMAT, version=version)
         files.write(files.join(self.folder, POINTER), pointer.model_dump_json().encode(), durable=True)
+
+    def remove_version(self, version: int) -> None:
+        # The manifest goes first, so that a kill leaves no version that only looks whole.
+        files.remove(self.path(version, MANIFEST))
+        files.remove_folder(self.version_folder(version))
+
+    def prune(self, keep: int, protected: Collection[int] = ()) -> list[int]:
+        """Removes all but the newest `keep` whole versions, the current one and the protected. Returns what went."""
+        numbers = sorted({number for number, _ in self._version_files()})
+        # The highest number stays even if it is half written, or it would be used again.
+        kept = {*self.versions()[::-1][:keep], *numbers[-1:], self.current_version(), *protected}
+        removed = [number for number in numbers if number not in kept]
+        for number in removed:
+            self.remove_version(number)
+        return removed
+
+    def _claim(self) -> int:
+        """The next number. That of a version which a killed job left half written is not used again."""
+        highest = self._highest_claim()
+        if self._last_claim not in (None, highest) or not files.create_if_absent(self.path(highest + 1, CLAIM), b""):
+            raise self._in_use()
+        self._last_claim = highest + 1
+        return self._last_claim
+
+    def _highest_claim(self) -> int:
+        return max((number for number, _ in self._version_files()), default=0)
+
+    def _in_use(self) -> InputError:
+        return InputError(f"Another job is writing to {self.folder}. Wait for it to end, or pass another --model.")
 
     def _version_files(self) -> list[tuple[int, str]]:
         folder = files.join(self.folder, "versions")

@@ -1,6 +1,7 @@
 """The finished tree of any learner: flat arrays to store, score and describe."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -139,7 +140,7 @@ def within(array: Array, lowest: float | Array, limit: float | Array) -> Array:
     return (array >= lowest) & (array < limit)
 
 
-def _typed(arrays: Arrays, layout: dict[str, tuple[type, int]], prefix: str) -> Arrays:
+def _typed(arrays: Arrays, layout: Mapping[str, tuple[type, int]], prefix: str) -> Arrays:
     for name, (dtype, dimensions) in layout.items():
         array = arrays.get(prefix + name)
         require(array is not None and array.dtype == dtype and array.ndim == dimensions, f"{name} is lost or mistyped")

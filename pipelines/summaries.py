@@ -35,6 +35,7 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "importances": importances(model),
         "notices": [notice.model_dump() for notice in training.notices],
         "settings": training.settings.model_dump(mode="json"),
+        "learner_facts": training.learner_facts,
         "metrics": training.metrics,
     }
 
@@ -52,6 +53,8 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     size = f"{size_text(facts['memory_bytes'])} of {size_text(facts['settings']['memory'])}"
     leaves = counted(facts["leaves"], "leaf", "leaves")
     yield f"  {counted(facts['nodes'], 'node')}, {leaves}, depth {facts['depth']}, {size}"
+    for name, value in facts["learner_facts"].items():
+        yield f"  {printable(name)}: {f'{value:.4g}' if isinstance(value, float) else printable(str(value))}"
     if validation := facts["metrics"].get("validation"):
         yield f"  on {counted(validation['rows'], 'validation row')}: {headline(validation)}"
 

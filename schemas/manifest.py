@@ -44,6 +44,7 @@ class Training(Record):
     parent: int | None = None
     ledger: tuple[LedgerEntry, ...] = ()
     notices: tuple[Notice, ...] = ()
+    learner_facts: dict[str, int | float | str] = Field(default_factory=dict)
     metrics: dict[str, Any] = Field(default_factory=dict)
 
 

@@ -15,8 +15,8 @@ def bayes_leaves(encoding: Encoding, node_count: int, leaves: Array, histograms:
     cells_by_column = []
     for column in encoding.columns:
         bins = column.code_count - 1
-        cells = bins if column.is_categorical else min(bins, _NUMERIC_CELLS)
-        cells_by_column.append(np.concatenate([[0], 1 + np.arange(bins) * cells // bins]))
+        pools = bins if column.is_categorical else min(bins, _NUMERIC_CELLS)
+        cells_by_column.append(np.concatenate([[0], 1 + np.arange(bins) * pools // bins]))
     cell_offsets = np.cumsum([0, *(cells[-1] + 1 for cells in cells_by_column)])
     log_likelihood = np.zeros((len(leaves), cell_offsets[-1], encoding.class_count))
     for position, cells in enumerate(cells_by_column):

@@ -15,7 +15,7 @@ _WORK_TO_ROUTE_A_ROW = 50
 
 
 @inlined_kernel
-def goes_right(right_codes: Array, node: int, code: int) -> int:
+def goes_right(right_codes: Array, node: int | np.integer, code: int) -> int:
     return (right_codes[node, code >> 3] >> (code & 7)) & 1
 
 

@@ -130,6 +130,7 @@ class GrowingTree:
             counts=counts[order],
             share=share[order],
             probabilities=probabilities[order],
+            bayes=None,
         )
 
     def _category_tests(self, order: Array, encoding: Encoding) -> dict[str, Array]:

@@ -53,5 +53,5 @@ def propose_splits(
 
     if len(leaves) <= 1:
         return test(slice(None))
-    work_a_leaf = 4 * np.prod(histograms.shape[1:])
+    work_a_leaf = 4 * histograms[0].size
     return Splits.joined(map_in_threads(test, even_ranges(len(leaves), work_a_leaf)))

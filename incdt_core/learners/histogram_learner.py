@@ -24,6 +24,12 @@ _NO_ROWS = np.zeros(1, np.int64)
 
 
 class HistogramLearner(Learner):
+    # Active leaves share a pool of slots. A slot holds a histogram, and the columns that its leaf has dropped.
+    _histograms: Array  # int64 [slots, codes, classes]
+    _dropped: Array  # bool [slots, columns]
+    _leaf_of_slot: Array  # int64 [slots], NO_LEAF where free
+    _slot_of_node: Array  # int64 [nodes], NO_SLOT where inactive
+
     @classmethod
     @abc.abstractmethod
     def split_rule(cls, setup: Setup) -> SplitRule: ...
@@ -172,7 +178,7 @@ class HistogramLearner(Learner):
     def _activate(self, candidates: Array) -> None:
         started, stopped = self.growing.activate(candidates, self._budget, self._first_wait)
         self._release(stopped)
-        self._resize(np.count_nonzero(self._leaf_of_slot != NO_LEAF) + len(started))
+        self._resize(int(np.count_nonzero(self._leaf_of_slot != NO_LEAF)) + len(started))
         slots = np.flatnonzero(self._leaf_of_slot == NO_LEAF)[: len(started)]
         self._leaf_of_slot[slots], self._slot_of_node[started] = started, slots
         self._histograms[slots], self._dropped[slots] = 0, False

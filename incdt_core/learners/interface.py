@@ -102,3 +102,7 @@ class Learner(abc.ABC):
     @property
     @abc.abstractmethod
     def memory_bytes(self) -> int: ...
+
+    def facts(self) -> dict[str, int | float | str]:
+        """What only this learner can say of its tree, by a name in plain words. `describe` prints them."""
+        return {}

@@ -8,7 +8,6 @@ from incdt_core.store import ModelStore
 from incdt_core.threads import read_ahead
 from incdt_core.training.checkpoints import LEARNING
 from incdt_core.training.job import TrainingJob
-from incdt_schemas import files
 from incdt_schemas.reading.table import Slice
 
 _LEAST_SECONDS_BETWEEN_SAVES = 2
@@ -50,7 +49,5 @@ def _after(slices: list[Slice], skipped_rows: int) -> Iterator[Slice]:
 
 
 def _save(online: OnlineLearner, store: ModelStore) -> None:
-    previous = store.current_version()
     store.publish(online.trained())
-    if previous is not None:
-        files.remove_folder(store.version_folder(previous))
+    store.prune(keep=1)

@@ -89,7 +89,7 @@ class Round:
             leaves = route(rows, tree.column, tree.left_child, tree.right_codes)
             count_by_leaf(rows, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
 
-        (touched,) = counts.any(axis=1).nonzero()
+        touched = np.flatnonzero(counts.any(axis=1))
         entries, first_slot = [], 0
         with files.writing(self.job.path("counted", self.number, shard)) as file:
             for block, block_active in enumerate(by_block):
@@ -120,7 +120,7 @@ class Round:
         (due,) = (counts[active].sum(axis=1) >= start.tree.rows_until_test[active]).nonzero()
         splits = propose_splits(self.job.rule, Phase.ROUNDS, encoding, histograms, dropped, due, active[due])
         Carried(active, histograms, dropped).save(self.job, self.number, block)
-        (leaves,) = counts.any(axis=1).nonzero()
+        leaves = np.flatnonzero(counts.any(axis=1))
         return Merged(leaves, counts[leaves], active[due], splits)
 
     def grow(self, blocks: list[Merged]) -> None:
