@@ -22,6 +22,11 @@ def printable(name: str) -> str:
     return name if name.isprintable() and name.strip() == name and name else quoted(name)
 
 
+def escaped_controls(text: str) -> str:
+    """The text with each character that cannot be shown written as its escape, such as `\\n`."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
 def importances(model: Model) -> dict[str, float]:
     """Each column's share of the information that the tree's splits gain, largest first."""
     tree = model.tree
