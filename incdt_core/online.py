@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from incdt_core.growth.budget import Budget
 from incdt_core.learners import learner_type
-from incdt_core.learners.interface import Learner, Revision, Rows, Setup
+from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.model import Model
-from incdt_core.publishing import scoring_model, trained_from
+from incdt_core.publishing import population_probabilities, scoring_model, trained_from
 from incdt_core.store import Trained
 from incdt_schemas.edges import balancing_weights
 from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
@@ -55,7 +55,7 @@ class OnlineLearner:
         self._is_warming_up = True
         # In the warm-up these lag behind, until the model is asked for.
         self._learning: tuple[Learner, Setup] | None = None
-        self._profiled_rows = self._learnt_rows = 0
+        self._profiled_rows = self._learnt_rows = self._replayed_rows = 0
 
     @classmethod
     def resume(cls, trained: Trained) -> Self:
@@ -89,6 +89,33 @@ class OnlineLearner:
         return [self.settings.label, *self.features]
 
     def learn(self, batch: Batch) -> None:
+        table = self.labelled(batch)
+        while table.num_rows:
+            table = table.slice(self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table))
+
+    def score_then_learn(self, batch: Batch, label: Label, ahead: Batch | None = None) -> Scores:
+        """Learns as `learn` does, and gives each labelled row the probabilities of the model from just before it.
+
+        They follow the classes of `label`, which must hold every class of the rows so far. A class that the model has
+        yet to meet gets 0, and the very first row gets equal shares. Where labels come late, `ahead` holds a later row
+        for each labelled one, and is scored in its place.
+        """
+        table = self.labelled(batch)
+        scored = table if ahead is None else ahead
+        if scored.num_rows != table.num_rows:
+            raise ValueError("there must be one row ahead for each labelled row")
+        scores, start = Scores.blank(table.num_rows, len(label.classes)), 0
+        while start < table.num_rows:
+            rest = table.slice(start)
+            classes, part = self._score_then_learn_some(rest if ahead is None else scored.slice(start), rest)
+            stop = start + len(part.drifted)
+            positions = [label.classes.index(name) for name in classes or label.classes]
+            scores.probabilities[start:stop, positions] = part.probabilities if classes else 1 / len(positions)
+            scores.drifted[start:stop], start = part.drifted, stop
+        return scores
+
+    def labelled(self, batch: Batch) -> pa.Table:
+        """The `columns` of the rows that have a label. The others are counted as skipped."""
         table = pa.table([plain(cells_of(batch, name)) for name in self.columns], names=self.columns)
         if self._learning and not self._is_warming_up:
             for column in self._learning[1].encoding.columns:
@@ -97,9 +124,7 @@ class OnlineLearner:
         if pc.any(is_unlabelled).as_py():
             table = table.filter(pc.invert(is_unlabelled))
         self.skipped_rows += batch.num_rows - table.num_rows
-        while table.num_rows:
-            taken = self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table)
-            table = table.slice(taken)
+        return table
 
     def model(self) -> Model:
         return scoring_model(*self._up_to_date())
@@ -114,19 +139,65 @@ class OnlineLearner:
             writer.write_table(recent.combine_chunks())
         return dataclasses.replace(trained, raw_rows={RECENT_ROWS_FILE: sink.getvalue().to_pybytes()})
 
+    def _score_then_learn_some(self, scored: Batch, table: pa.Table) -> tuple[tuple[str, ...], Scores]:
+        """Takes as many rows as share one encoding. Returns its classes, and the scores of those rows."""
+        if not self.rows:
+            self.learn(table.slice(0, 1))
+            return (), Scores.blank(1, 0)
+        learner, (encoding, *_) = self._up_to_date()
+        is_delayed = scored is not table
+        first_row, table = table.slice(0, 1), self._until_new_encoding(table, encoding.label)
+        if not table.num_rows:
+            # A row of a new class is scored before the model hears of the class.
+            probabilities = self.model().predict_proba(scored.slice(0, 1))
+            self.learn(first_row)
+            return encoding.label.classes, Scores(probabilities, np.zeros(1, np.bool_))
+        learnt = _rows(encoding, table)
+        ahead = (
+            Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
+        )
+        probabilities, drifted = learner.score_then_learn(ahead, learnt)
+        self._learnt_rows = self.rows + table.num_rows
+        self._count_learnt(table)
+        probabilities = population_probabilities(probabilities, encoding.label, self.settings)
+        return encoding.label.classes, Scores(probabilities, drifted)
+
     def _warm_up(self, table: pa.Table) -> int:
         taken = table.slice(0, self._most_recent - self.rows)
-        self._remember(taken)
-        self.rows += taken.num_rows
-        if self.rows == self._most_recent:
+        self._count_learnt(taken)
+        return taken.num_rows
+
+    def _count_learnt(self, table: pa.Table) -> None:
+        """Ends the warm-up or revises the encoding, if these rows reach the point for it."""
+        is_revision_due = table.num_rows == self._rows_until_revision()
+        self._remember(table)
+        self.rows += table.num_rows
+        if self._is_warming_up and self.rows == self._most_recent:
             self._up_to_date()
             self._is_warming_up = False
-        return taken.num_rows
+        elif is_revision_due and not self._is_warming_up:
+            encoding = self._up_to_date()[1].encoding
+            samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
+            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+
+    def _rows_until_revision(self) -> int:
+        if self._is_warming_up:
+            # A replay starts afresh four times in each doubling of the rows, not at each row.
+            gap = max(1 << self.rows.bit_length() >> 3, 1)
+            return min(gap - self.rows % gap, self._most_recent - self.rows)
+        gap = min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
+        return gap - self.rows % gap
+
+    def _until_new_encoding(self, table: pa.Table, label: Label) -> pa.Table:
+        """The first rows, up to the next revision or a new class."""
+        table = table.slice(0, self._rows_until_revision())
+        (unknown,) = (label.positions(table.column(0)) == UNKNOWN_CLASS).nonzero()
+        return table.slice(0, unknown[0]) if len(unknown) else table
 
     def _up_to_date(self) -> tuple[Learner, Setup]:
         if not self.rows:
             raise InputError(f"No row has a value in the label {quoted(self.settings.label)}. Check --label.")
-        if self._is_warming_up and self._learnt_rows < self.rows:
+        if self._is_warming_up and self._replayed_rows < self.rows:
             self._replay()
         assert self._learning
         return self._learning
@@ -136,7 +207,6 @@ class OnlineLearner:
         classes = pc.unique(to_text(recent.column(0))).to_pylist()
         check_classes(self.settings.label, len(classes), self.rows)
         label = Label.of(self.settings.label, recent.column(0).type, classes)
-        # Keeping only the top bits of the count starts a replay afresh a few times in each doubling, not at each row.
         coarse_bits = max(self.rows.bit_length() - 3, 0)
         profiled_rows = self.rows if self.rows == self._most_recent else self.rows >> coarse_bits << coarse_bits
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
@@ -148,31 +218,25 @@ class OnlineLearner:
             self._learning = learner_type(self.settings.learner)(setup), setup
             self._profile_notices = [profile.notice for profile in profiles if profile.notice]
             self._profiled_rows, self._learnt_rows = profiled_rows, 0
-        self._teach(recent.slice(self._learnt_rows))
-        self._learnt_rows = self.rows
+        if self._learnt_rows < self.rows:
+            self._teach(recent.slice(self._learnt_rows))
+        self._learnt_rows = self._replayed_rows = self.rows
 
     def _learn_until_revision(self, table: pa.Table) -> int:
         encoding = self._up_to_date()[1].encoding
-        gap = min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
-        table = table.slice(0, gap - self.rows % gap)
-        (unknown,) = (encoding.label.positions(table.column(0)) == UNKNOWN_CLASS).nonzero()
-        if len(unknown) and unknown[0] == 0:
+        known = self._until_new_encoding(table, encoding.label)
+        if not known.num_rows:
             check_classes(self.settings.label, encoding.class_count + 1, self.rows)
             self._revise(encoding.replace(label=with_classes(encoding.label, to_text(table.column(0)[:1]).to_pylist())))
             return 0
-        table = table.slice(0, unknown[0]) if len(unknown) else table
-        self._teach(table)
-        self._remember(table)
-        self.rows += table.num_rows
-        if self.rows % gap == 0:
-            samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
-            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
-        return table.num_rows
+        self._teach(known)
+        self._count_learnt(known)
+        return known.num_rows
 
     def _teach(self, table: pa.Table) -> None:
         assert self._learning
         learner, (encoding, *_) = self._learning
-        learner.learn(Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0)))))
+        learner.learn(_rows(encoding, table))
 
     def _revise(self, encoding: Encoding) -> None:
         learner, setup = self._up_to_date()
@@ -200,3 +264,7 @@ class OnlineLearner:
         recent = joined.slice(max(joined.num_rows - self._most_recent, 0)).combine_chunks()
         self._recent, self._recent_rows = collections.deque([recent]), recent.num_rows
         return recent
+
+
+def _rows(encoding: Encoding, table: pa.Table) -> Rows:
+    return Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0))))

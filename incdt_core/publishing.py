@@ -47,14 +47,19 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
 
 def _for_population(tree: Tree, label: Label, settings: TrainSettings) -> Tree:
     """Undoes downsampling in the probabilities themselves, so that every way of scoring agrees."""
+    return dataclasses.replace(tree, probabilities=population_probabilities(tree.probabilities, label, settings))
+
+
+def population_probabilities(probabilities: Array, label: Label, settings: TrainSettings) -> Array:
+    """For an array [rows, classes] of probabilities that were learnt from downsampled rows."""
     if not settings.sampling_rates:
-        return tree
+        return probabilities
     weights = np.ones(len(label.classes))
     for name, rate in settings.sampling_rates.items():
         if (position := label.find(name)) is not None:
             weights[position] = 1 / rate
-    weighted = tree.probabilities * weights
-    return dataclasses.replace(tree, probabilities=weighted / weighted.sum(axis=1, keepdims=True))
+    weighted = probabilities * weights
+    return weighted / weighted.sum(axis=1, keepdims=True)
 
 
 def _positive_class(label: Label, rows_by_class: Array, settings: TrainSettings) -> str:

@@ -13,9 +13,13 @@ from incdt_schemas.encoding import Batch, Encoding
 
 def score(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch) -> Array:
     """float64 [rows, classes]. `used_columns` is sorted, and holds every column that the tree needs."""
-    values = encoding.values(batch, used_columns.tolist())
-    probabilities = np.zeros((batch.num_rows, encoding.class_count))
-    leaves = np.empty(batch.num_rows, dtype=np.int64)
+    return score_values(tree, encoding, used_columns, encoding.values(batch, used_columns.tolist()))
+
+
+def score_values(tree: Tree, encoding: Encoding, used_columns: Array, values: Array) -> Array:
+    """The same from float64 [used columns, rows]."""
+    probabilities = np.zeros((values.shape[1], encoding.class_count))
+    leaves = np.empty(values.shape[1], dtype=np.int64)
     _score_rows(
         values,
         np.where(tree.is_leaf, LEAF, np.searchsorted(used_columns, tree.column)),
@@ -122,9 +126,17 @@ def _apply_bayes(
             cell = cell_of_code[offsets[column] + codes[row, column]]
             for label in range(class_count):
                 log_posterior[label] += log_likelihood[tables[row], cell, label]
-        highest, total = log_posterior.max(), 0.0
-        for label in range(class_count):
-            probabilities[row, label] = math.exp(log_posterior[label] - highest)
-            total += probabilities[row, label]
-        for label in range(class_count):
-            probabilities[row, label] /= total
+        softmax(log_posterior, probabilities[row])
+
+
+@inlined_kernel
+def softmax(logs: Array, probabilities: Array) -> None:
+    """Fills `probabilities`, which may be `logs` itself."""
+    highest, total = -math.inf, 0.0
+    for label in range(len(logs)):
+        highest = max(highest, logs[label])
+    for label in range(len(logs)):
+        probabilities[label] = math.exp(logs[label] - highest)
+        total += probabilities[label]
+    for label in range(len(logs)):
+        probabilities[label] /= total

@@ -14,6 +14,28 @@ NO_LEAF = -1
 
 
 @inlined_kernel
+def child_of_row(
+    values: Array,
+    codes: Array,
+    row: int,
+    node: int,
+    categorical: Array,
+    column: Array,
+    left_child: Array,
+    threshold: Array,
+    right_codes: Array,
+) -> int:
+    tested = column[node]
+    if categorical[tested]:
+        side = goes_right(right_codes, node, codes[row, tested])
+    elif math.isnan(values[tested, row]):
+        side = goes_right(right_codes, node, MISSING_CODE)
+    else:
+        side = int(values[tested, row] > threshold[node])
+    return left_child[node] + side
+
+
+@inlined_kernel
 def leaf_of_row(
     values: Array,
     codes: Array,
@@ -26,14 +48,7 @@ def leaf_of_row(
 ) -> int:
     node = 0
     while column[node] != LEAF:
-        tested = column[node]
-        if categorical[tested]:
-            side = goes_right(right_codes, node, codes[row, tested])
-        elif math.isnan(values[tested, row]):
-            side = goes_right(right_codes, node, MISSING_CODE)
-        else:
-            side = int(values[tested, row] > threshold[node])
-        node = left_child[node] + side
+        node = child_of_row(values, codes, row, node, categorical, column, left_child, threshold, right_codes)
     return node
 
 

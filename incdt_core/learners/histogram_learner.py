@@ -2,17 +2,19 @@
 
 import abc
 import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
-from incdt_core.growth.bayes import bayes_leaves
+from incdt_core.growth.bayes import bayes_leaves, pooled_cells
 from incdt_core.growth.budget import Budget
 from incdt_core.growth.counting import NO_SLOT
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
+from incdt_core.growth.row_scoring import RowScoring, score_and_learn_until_test, subtree_counts
 from incdt_core.growth.rule import Phase, SplitRule, propose_splits
-from incdt_core.learners.interface import Learner, Revision, Rows, Setup
+from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.tree import LEAF, Tree, require
 from incdt_schemas.arrays import Array, Arrays, narrowed
 
@@ -92,12 +94,33 @@ class HistogramLearner(Learner):
         )
 
     def learn(self, rows: Rows) -> None:
+        self._learn(rows, learn_until_test)
+
+    def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
+        tree, rule = self.growing, self._rule
+        scores = Scores.blank(len(learnt.labels), self._encoding.class_count)
+        cell_of_code = pooled_cells(self._encoding)[0] if rule.has_bayes_leaves else np.zeros(0, np.int32)
+        totals = subtree_counts(tree.column, tree.left_child, tree.counts, tree.node_count)
+
+        def until_test(*arguments: Any) -> tuple[int, int]:
+            nonlocal totals
+            if len(totals) < len(tree.counts):
+                totals = np.concatenate([totals, np.zeros_like(tree.counts[len(totals) :])])
+            scoring = RowScoring(
+                scored.values, scored.codes, rule.smoothing, cell_of_code, self._dropped, totals, scores.probabilities
+            )
+            return score_and_learn_until_test(scoring, *arguments)
+
+        self._learn(learnt, until_test)
+        return scores
+
+    def _learn(self, rows: Rows, until_test: Callable[..., tuple[int, int]]) -> None:
         tree, position, row_count = self.growing, 0, len(rows.labels)
         while position < row_count:
             if tree.rows_seen >= self._next_review:
                 self._review()
             start = position
-            position, leaf = learn_until_test(
+            position, leaf = until_test(
                 rows.values,
                 rows.codes,
                 rows.labels,

@@ -8,10 +8,14 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from incdt_core.coding import encode_rows
+from incdt_core.scoring import score_values
 from incdt_core.tree import Tree
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.encoding import Encoding
 from incdt_schemas.settings import Settings, TrainSettings
+
+# A learner that cannot score between rows exports its tree again whenever its rows have grown by this share.
+_GROWTH_BETWEEN_EXPORTS = 1 / 32
 
 
 class Setup(NamedTuple):
@@ -35,6 +39,21 @@ class Rows:
     def codes(self) -> Array:
         """uint8 [rows, columns]."""
         return encode_rows(self.encoding, self.values)
+
+    def __getitem__(self, part: slice) -> "Rows":
+        return Rows(self.encoding, np.ascontiguousarray(self.values[:, part]), self.labels[part])
+
+
+class Scores(NamedTuple):
+    """What a learner said of each row before it learnt the next."""
+
+    probabilities: Array  # float64 [rows, classes]
+    # bool [rows]: learning the row made the learner give up a part of its tree as out of date.
+    drifted: Array
+
+    @classmethod
+    def blank(cls, rows: int, class_count: int) -> Self:
+        return cls(np.zeros((rows, class_count)), np.zeros(rows, np.bool_))
 
 
 class Revision:
@@ -77,6 +96,8 @@ class Learner(abc.ABC):
     settings_type: ClassVar[type[Settings]]
     # Raise it when `state` changes, and let `restore` read the older ones.
     state_format: ClassVar[int] = 1
+    # For the default `score_then_learn`: the last exported tree, its encoding, and how many more rows it scores.
+    _export: tuple[Tree, Encoding, int] | None = None
 
     @abc.abstractmethod
     def __init__(self, setup: Setup) -> None: ...
@@ -91,6 +112,25 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def learn(self, rows: Rows) -> None: ...
+
+    def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
+        """Scores the first row of `scored`, learns the first of `learnt`, and so on. Both have the same length.
+
+        They are the same rows unless labels come late, and the labels of `scored` are never read. Override this to
+        score each row as `tree` would at that moment. The default scores with a tree that lags by up to 3% of the rows.
+        """
+        encoding, start, row_count = learnt.encoding, 0, len(learnt.labels)
+        scores, every_column = Scores.blank(row_count, encoding.class_count), np.arange(len(encoding.columns))
+        while start < row_count:
+            if self._export is None or self._export[1] is not encoding or not self._export[2]:
+                tree = self.tree()
+                self._export = tree, encoding, max(int(tree.counts[0].sum() * _GROWTH_BETWEEN_EXPORTS), 1)
+            tree, _, rows_left = self._export
+            part = slice(start, min(start + rows_left, row_count))
+            scores.probabilities[part] = score_values(tree, encoding, every_column, scored[part].values)
+            self.learn(learnt[part])
+            self._export, start = (tree, encoding, rows_left - (part.stop - start)), part.stop
+        return scores
 
     @abc.abstractmethod
     def revise(self, revision: Revision) -> None:
