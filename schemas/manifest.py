@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from incdt_schemas.encoding import Record
+from incdt_schemas.monitoring import CurvePoint, Drift, Reference, Verdict
 from incdt_schemas.settings import TrainSettings
 
 FORMAT = 1
@@ -46,6 +47,11 @@ class Training(Record):
     notices: tuple[Notice, ...] = ()
     learner_facts: dict[str, int | float | str] = Field(default_factory=dict)
     metrics: dict[str, Any] = Field(default_factory=dict)
+    curve: tuple[CurvePoint, ...] = ()
+    reference: Reference | None = None
+    # These two belong to the run that made the version, and only `retrain` has them.
+    drift: Drift | None = None
+    gate: Verdict | None = None
 
 
 class Manifest(Record):
@@ -58,6 +64,25 @@ class Manifest(Record):
     checksums: dict[str, str]
 
 
+class LoggedFile(Record):
+    checksum: str
+    path: str
+
+
+class Event(Record):
+    """An entry in a store's log."""
+
+    time: datetime
+    action: Literal["promote", "rollback", "hold", "exclude", "include"]
+    version: int | None = None
+    # The version that was current.
+    previous: int | None = None
+    reason: str = ""
+    files: tuple[LoggedFile, ...] = ()
+
+
 class Pointer(Record):
     format: int
     version: int
+    # The entry that moved the pointer stands here until it next moves, so that one write does both.
+    event: Event | None = None

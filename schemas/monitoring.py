@@ -3,7 +3,6 @@
 from typing import Literal
 
 from incdt_schemas.encoding import Record
-from incdt_schemas.settings import GateMetric
 
 # The customary reading of the population stability index.
 MODERATE_PSI = 0.1
@@ -82,7 +81,7 @@ class Verdict(Record):
     # One or more whole sentences.
     reason: str
     against_version: int
-    metric: GateMetric
+    metric: str
     # As a share of the current version's loss.
     tolerance: float
     judged_on: Literal["validation", "new rows"]
