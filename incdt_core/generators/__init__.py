@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 GENERATORS = {
     "random-tree": "incdt_core.generators.random_tree:RandomTree",
     "customers": "incdt_core.generators.customers:Customers",
+    "sea": "incdt_core.generators.drifting:Sea",
+    "hyperplane": "incdt_core.generators.drifting:Hyperplane",
+    "stagger": "incdt_core.generators.drifting:Stagger",
+    "agrawal": "incdt_core.generators.drifting:Agrawal",
+    "threshold": "incdt_core.generators.drifting:Threshold",
 }
 
 
