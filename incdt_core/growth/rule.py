@@ -3,8 +3,6 @@
 import enum
 from typing import Protocol
 
-import numpy as np
-
 from incdt_core.growth.splits import NO_SPLIT, ColumnGains, Splits, column_gains, fill_splits
 from incdt_core.threads import even_ranges, map_in_threads
 from incdt_schemas.arrays import Array

@@ -1,0 +1,18 @@
+import pytest
+
+from support.command import train
+from support.tables import generated, write
+
+
+@pytest.fixture(scope="session")
+def customers(tmp_path_factory):
+    """A Parquet file of 30,000 generated customers' months."""
+    return write(tmp_path_factory.mktemp("customers") / "customers.parquet", generated("customers", 30_000))
+
+
+@pytest.fixture(scope="session")
+def customers_model(tmp_path_factory, customers):
+    """A model of `customers`. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("customers-model")
+    train(customers, folder, "--id", "customer_id")
+    return folder

@@ -1,0 +1,4 @@
+"""Cases of the contract suite that a learner cannot meet by its nature. The learner's docs must say so too."""
+
+# By test, then by learner.
+EXEMPTIONS: dict[str, dict[str, str]] = {}
