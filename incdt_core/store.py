@@ -8,6 +8,7 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -22,7 +23,7 @@ from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Arrays
 from incdt_schemas.encoding import Encoding, Record
 from incdt_schemas.errors import InputError
-from incdt_schemas.manifest import FORMAT, Manifest, Pointer, Training
+from incdt_schemas.manifest import FORMAT, Event, Manifest, Pointer, Training
 
 POINTER = "current.json"
 MANIFEST = "manifest.json"
@@ -30,6 +31,8 @@ ENCODING = "encoding.json"
 TREE = "tree.npz"
 STATE = "state.npz.zst"
 CLAIM = "claim"
+LOG = "log"
+_LOG_THREADS = 16
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -60,8 +63,8 @@ class ModelStore:
         return [number for number, name in self._version_files() if name == MANIFEST]
 
     def current_version(self) -> int | None:
-        path = files.join(self.folder, POINTER)
-        return self._parse(Pointer, path).version if files.exists(path) else None
+        pointer = self._pointer()
+        return pointer.version if pointer else None
 
     def manifest(self, version: int | None = None) -> Manifest:
         """The manifest of a version, or of the current one."""
@@ -162,9 +165,31 @@ class ModelStore:
             self.promote(version)
         return manifest
 
-    def promote(self, version: int) -> None:
-        pointer = Pointer(format=FORMAT, version=version)
+    def promote(self, version: int, event: Event | None = None) -> None:
+        if (old := self._pointer()) and old.event:
+            self.log(old.event)
+        pointer = Pointer(format=FORMAT, version=version, event=event)
         files.write(files.join(self.folder, POINTER), pointer.model_dump_json().encode(), durable=True)
+
+    def log(self, event: Event) -> None:
+        """A file for each entry, since an object store cannot append. Writing one twice changes nothing."""
+        name = f"{event.time:%Y%m%dT%H%M%S.%f}-{event.action}.json"
+        files.write(files.join(self.folder, LOG, name), event.model_dump_json().encode(), durable=True)
+
+    def events(self) -> list[Event]:
+        """The log, oldest first."""
+
+        def read(path: str) -> Event:
+            try:
+                return Event.model_validate_json(files.read(path))
+            except ValidationError as error:
+                raise InputError(f"The log entry {path} is damaged. Restore it, or delete it.") from error
+
+        pointer = self._pointer()
+        paths = [file.path for file in files.list_files(files.join(self.folder, LOG)) if file.path.endswith(".json")]
+        with ThreadPoolExecutor(_LOG_THREADS) as pool:
+            events = {*pool.map(read, paths), *([pointer.event] if pointer and pointer.event else [])}
+        return sorted(events, key=lambda event: event.time)
 
     def remove_version(self, version: int) -> None:
         # The manifest goes first, so that a kill leaves no version that only looks whole.
@@ -180,6 +205,10 @@ class ModelStore:
         for number in removed:
             self.remove_version(number)
         return removed
+
+    def _pointer(self) -> Pointer | None:
+        path = files.join(self.folder, POINTER)
+        return self._parse(Pointer, path) if files.exists(path) else None
 
     def _claim(self) -> int:
         """The next number. That of a version which a killed job left half written is not used again."""

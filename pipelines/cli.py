@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from incdt_pipelines.commands import describe, evaluate, generate, predict, train
+from incdt_pipelines.commands import describe, evaluate, generate, predict, train, versions
 from incdt_pipelines.console import JobError, say
 from incdt_schemas.errors import InputError
 
@@ -22,6 +22,10 @@ app.command()(train.train)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(describe.describe)
+app.command()(versions.versions)
+app.command()(versions.promote)
+app.command()(versions.rollback)
+app.command()(versions.exclude)
 app.command()(generate.generate)
 
 

@@ -12,6 +12,7 @@ from incdt_core.training.encode import READING
 from incdt_core.training.job import Plan, Survey, TrainingJob, is_learnt_in_order
 from incdt_core.training.result import collect
 from incdt_core.training.survey import SURVEYING
+from incdt_pipelines import lifecycle
 from incdt_pipelines.console import say
 from incdt_pipelines.progress import Stage, showing_progress
 from incdt_pipelines.runner import Runner
@@ -50,7 +51,8 @@ def train_table(
             held_out = found_validation and _open_validation(job, found_validation, runner)
             _learn(job, runner)
             trained = collect(job)
-            manifest = store.publish(_validated(trained, held_out, job, runner) if held_out else trained)
+            manifest = store.publish(_validated(trained, held_out, job, runner) if held_out else trained, promote=False)
+            lifecycle.promote(store, manifest.version, "Trained from scratch.")
         except InputError:
             # Running again would meet the same fault, so there is nothing to resume.
             _remove(job)
