@@ -14,22 +14,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.growth.budget import Budget
+from incdt_core.hashing import row_hashes
 from incdt_core.learners import learner_type
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
+from incdt_core.learners.reservoir_learner import ReservoirLearner, reservoir_size
 from incdt_core.model import Model
 from incdt_core.publishing import population_probabilities, scoring_model, trained_from
+from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import Trained
+from incdt_schemas.arrays import Array
 from incdt_schemas.edges import balancing_weights
 from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.features import affordable_bins
 from incdt_schemas.manifest import Notice
-from incdt_schemas.profiling import Sample, check_classes, profile_column, revise_column, with_classes
+from incdt_schemas.profiling import (
+    Sample,
+    check_classes,
+    is_named_category,
+    label_of,
+    profile_column,
+    revise_column,
+    with_classes,
+)
 from incdt_schemas.settings import TrainSettings
 from incdt_schemas.values import plain, to_text
 
 RECENT_ROWS_FILE = "recent-rows.arrow"
 
+_WARM_UP_HASHES = "warm_up_hashes"
 _MOST_RECENT_ROWS = 8192
 _LEAST_RECENT_ROWS = 256
 _RECENT_CELLS = 4_000_000
@@ -56,6 +69,12 @@ class OnlineLearner:
         # In the warm-up these lag behind, until the model is asked for.
         self._learning: tuple[Learner, Setup] | None = None
         self._profiled_rows = self._learnt_rows = self._replayed_rows = 0
+        self._reservoir = Reservoir(reservoir_size(settings, learner_type(settings.learner), len(features)))
+        # Of rows that the reservoir has yet to be offered. Its columns are not settled until the warm-up ends.
+        self._waiting_hashes = np.zeros(0, np.uint64)
+        # For a learner of the reservoir: its last fit, the rows seen by then, and the fit that scores passing rows.
+        self._fit: tuple[ReservoirLearner, int] | None = None
+        self._scoring_fit: Model | None = None
 
     @classmethod
     def resume(cls, trained: Trained) -> Self:
@@ -74,6 +93,10 @@ class OnlineLearner:
         if online._is_warming_up:
             # The replay makes these again.
             online._notices = [notice for notice in training.notices if notice.column not in features]
+            stored_hashes = trained.state.get(_WARM_UP_HASHES, np.zeros(0))
+            is_stored = stored_hashes.shape == (online.rows,)
+            hashes = stored_hashes if is_stored else row_hashes(training.settings.seed, 0, range(online.rows))
+            online._waiting_hashes = hashes.astype(np.uint64)
             return online
         setup = Setup(encoding, training.settings, training.design_effect)
         try:
@@ -81,6 +104,7 @@ class OnlineLearner:
         except ValueError as error:
             raise InputError(f"The model's learning state is damaged ({error}). Train it again.") from error
         online._learning = learner, setup
+        online._reservoir = Reservoir.from_bytes(online._reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
         return online
 
     @property
@@ -88,8 +112,22 @@ class OnlineLearner:
         """What `learn` reads."""
         return [self.settings.label, *self.features]
 
-    def learn(self, batch: Batch) -> None:
+    def learn(self, batch: Batch, hashes: Array | None = None) -> None:
+        """`hashes` places the rows for the reservoir. Without them, all rows so far are taken as file 0."""
+        self._learn_labelled(self._admitted(batch, hashes))
+
+    def _admitted(self, batch: Batch, hashes: Array | None = None) -> pa.Table:
+        """The labelled rows, whose hashes now wait for `_count_learnt`."""
+        if hashes is None:
+            position = self.rows + self.skipped_rows
+            hashes = row_hashes(self.settings.seed, 0, range(position, position + batch.num_rows))
         table = self.labelled(batch)
+        if table.num_rows < batch.num_rows:
+            hashes = hashes[~np.asarray(pc.is_null(plain(cells_of(batch, self.settings.label)), nan_is_null=True))]
+        self._waiting_hashes = np.concatenate([self._waiting_hashes[: self.rows * self._is_warming_up], hashes])
+        return table
+
+    def _learn_labelled(self, table: pa.Table) -> None:
         while table.num_rows:
             table = table.slice(self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table))
 
@@ -100,7 +138,7 @@ class OnlineLearner:
         yet to meet gets 0, and the very first row gets equal shares. Where labels come late, `ahead` holds a later row
         for each labelled one, and is scored in its place.
         """
-        table = self.labelled(batch)
+        table = self._admitted(batch)
         scored = table if ahead is None else ahead
         if scored.num_rows != table.num_rows:
             raise ValueError("there must be one row ahead for each labelled row")
@@ -117,6 +155,10 @@ class OnlineLearner:
     def labelled(self, batch: Batch) -> pa.Table:
         """The `columns` of the rows that have a label. The others are counted as skipped."""
         table = pa.table([plain(cells_of(batch, name)) for name in self.columns], names=self.columns)
+        if self._is_warming_up or not self._reservoir.offered:
+            # Fields carry what a file declares, and joined tables keep those of the first.
+            declaring = (field.with_metadata(batch.schema.field(field.name).metadata or {}) for field in table.schema)
+            table = pa.Table.from_arrays(table.columns, schema=pa.schema(declaring))
         if self._learning and not self._is_warming_up:
             for column in self._learning[1].encoding.columns:
                 column.check_type(table[column.name].type)
@@ -127,22 +169,54 @@ class OnlineLearner:
         return table
 
     def model(self) -> Model:
-        return scoring_model(*self._up_to_date())
+        return scoring_model(*self._fitted())
 
     def trained(self) -> Trained:
-        learner, setup = self._up_to_date()
-        trained = trained_from(learner, setup, self.rows, self.skipped_rows, self._notices + self._profile_notices)
+        (learner, setup), reservoir = self._fitted(), self.reservoir()
+        notices = self._notices + self._profile_notices
+        if isinstance(learner, ReservoirLearner):
+            notices = learner.notices_after(notices, self.rows, reservoir)
+        trained = trained_from(learner, setup, self.rows, self.skipped_rows, notices)
+        if self._is_warming_up:
+            state = {**trained.state, _WARM_UP_HASHES: self._waiting_hashes[: self.rows]}
+            trained = dataclasses.replace(trained, state=state)
+        if not reservoir.size.is_off:
+            trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
         if not self._recent:
             return trained
         recent, sink = self._recent_table(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
             writer.write_table(recent.combine_chunks())
-        return dataclasses.replace(trained, raw_rows={RECENT_ROWS_FILE: sink.getvalue().to_pybytes()})
+        return dataclasses.replace(
+            trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: sink.getvalue().to_pybytes()}
+        )
+
+    def reservoir(self) -> Reservoir:
+        """The sample of the rows so far, in the label and the columns that the model uses."""
+        if not self._is_warming_up:
+            return self._reservoir
+        reservoir = Reservoir(self._reservoir.size)
+        reservoir.offer(self._used(self._recent_table()), self._waiting_hashes[: self.rows])
+        return reservoir
+
+    def _used(self, table: pa.Table) -> pa.Table:
+        columns = self._up_to_date()[1].encoding.columns
+        if len(columns) == len(self.features):
+            return table
+        return table.select([self.settings.label, *(column.name for column in columns)])
+
+    def _fitted(self) -> tuple[Learner, Setup]:
+        learner, setup = self._up_to_date()
+        if not isinstance(learner, ReservoirLearner):
+            return learner, setup
+        if not self._fit or self._fit[1] != self.rows:
+            self._fit = learner.fitted(setup, self.reservoir()), self.rows
+        return self._fit[0], self._fit[0].setup
 
     def _score_then_learn_some(self, scored: Batch, table: pa.Table) -> tuple[tuple[str, ...], Scores]:
         """Takes as many rows as share one encoding. Returns its classes, and the scores of those rows."""
         if not self.rows:
-            self.learn(table.slice(0, 1))
+            self._learn_labelled(table.slice(0, 1))
             return (), Scores.blank(1, 0)
         learner, (encoding, *_) = self._up_to_date()
         is_delayed = scored is not table
@@ -150,8 +224,15 @@ class OnlineLearner:
         if not table.num_rows:
             # A row of a new class is scored before the model hears of the class.
             probabilities = self.model().predict_proba(scored.slice(0, 1))
-            self.learn(first_row)
+            self._learn_labelled(first_row)
             return encoding.label.classes, Scores(probabilities, np.zeros(1, np.bool_))
+        if isinstance(learner, ReservoirLearner):
+            # Fitting is dear, so one fit scores until the next revision.
+            if not self._scoring_fit or self._scoring_fit.encoding.label != encoding.label:
+                self._scoring_fit = self.model()
+            probabilities = self._scoring_fit.predict_proba(scored.slice(0, table.num_rows))
+            self._count_learnt(table)
+            return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
         learnt = _rows(encoding, table)
         ahead = (
             Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
@@ -172,8 +253,13 @@ class OnlineLearner:
         is_revision_due = table.num_rows == self._rows_until_revision()
         self._remember(table)
         self.rows += table.num_rows
+        self._scoring_fit = None if is_revision_due else self._scoring_fit
+        if not self._is_warming_up:
+            hashes, self._waiting_hashes = np.split(self._waiting_hashes, [table.num_rows])
+            self._reservoir.offer(self._used(table), hashes)
         if self._is_warming_up and self.rows == self._most_recent:
             self._up_to_date()
+            self._reservoir, self._waiting_hashes = self.reservoir(), self._waiting_hashes[self.rows :]
             self._is_warming_up = False
         elif is_revision_due and not self._is_warming_up:
             encoding = self._up_to_date()[1].encoding
@@ -206,14 +292,15 @@ class OnlineLearner:
         recent = self._recent_table()
         classes = pc.unique(to_text(recent.column(0))).to_pylist()
         check_classes(self.settings.label, len(classes), self.rows)
-        label = Label.of(self.settings.label, recent.column(0).type, classes)
+        label = label_of(recent.field(0), classes)
         coarse_bits = max(self.rows.bit_length() - 3, 0)
         profiled_rows = self.rows if self.rows == self._most_recent else self.rows >> coarse_bits << coarse_bits
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
             profiles = [profile_column(sample) for sample in samples]
             encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
-            Budget.of(self.settings.memory, encoding).require_room_for_root()
+            if not issubclass(learner_type(self.settings.learner), ReservoirLearner):
+                Budget.of(self.settings.memory, encoding).require_room_for_root()
             setup = Setup(encoding, self.settings, self._design_effect)
             self._learning = learner_type(self.settings.learner)(setup), setup
             self._profile_notices = [profile.notice for profile in profiles if profile.notice]
@@ -236,7 +323,8 @@ class OnlineLearner:
     def _teach(self, table: pa.Table) -> None:
         assert self._learning
         learner, (encoding, *_) = self._learning
-        learner.learn(_rows(encoding, table))
+        if not isinstance(learner, ReservoirLearner):
+            learner.learn(_rows(encoding, table))
 
     def _revise(self, encoding: Encoding) -> None:
         learner, setup = self._up_to_date()
@@ -248,7 +336,8 @@ class OnlineLearner:
     def _samples(self, table: pa.Table, label: Label, names: Sequence[str]) -> list[Sample]:
         weights = balancing_weights(label.positions(table.column(0)))
         bins = affordable_bins(self.settings, len(self.features), len(label.classes))
-        return [Sample(name, table[name], weights, name in self.settings.categorical, bins) for name in names]
+        named = {field.name for field in table.schema if is_named_category(field, self.settings.categorical)}
+        return [Sample(name, table[name], weights, name in named, bins) for name in names]
 
     def _remember(self, table: pa.Table) -> None:
         self._recent.append(table)

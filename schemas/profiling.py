@@ -1,6 +1,6 @@
 """Settles a column's kind and its bins or categories from a sample, and revises them when later rows outgrow them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from incdt_schemas.encoding import MOST_CLASSES, Column, Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.features import left_out
 from incdt_schemas.manifest import Notice
+from incdt_schemas.reading.declared_columns import declared_in
 from incdt_schemas.values import Kind, kind_of, plain, to_numbers, to_text
 
 # The rest of the 254 codes stay free for values that come later.
@@ -47,6 +48,14 @@ def check_classes(label: str, class_count: int, rows: int) -> None:
         )
 
 
+def label_of(field: pa.Field, classes: Iterable[str]) -> Label:
+    """A class that the file declares counts even where no row has it."""
+    names = {*classes, *declared_in(field)}
+    if len(names) > MOST_CLASSES:
+        raise InputError(f"The label {quoted(field.name)} declares over {MOST_CLASSES:,} classes. Group its values.")
+    return Label.of(field.name, field.type, names)
+
+
 def profile_column(sample: Sample, *, is_whole_table: bool = True) -> Profile:
     source_kind = kind_of(sample.cells.type)
     assert source_kind is not None
@@ -73,6 +82,29 @@ def profile_column(sample: Sample, *, is_whole_table: bool = True) -> Profile:
         text = "has a different whole number in every row. If it is an identifier, pass it as --id or --ignore"
         return Profile(column, Notice(topic="warning", column=sample.name, text=text))
     return Profile(column)
+
+
+def profile_raw_column(sample: Sample, declared: Sequence[str] = ()) -> Profile:
+    """For a learner that needs no codes. Every category is kept, the declared ones first and in their order."""
+    source_kind = kind_of(sample.cells.type)
+    assert source_kind is not None
+    if source_kind is not Kind.CATEGORY and not sample.as_category:
+        return profile_column(sample)
+    names, present = _ranked_categories(sample)
+    column = Column(
+        name=sample.name,
+        kind=Kind.CATEGORY,
+        source_kind=source_kind,
+        categories=tuple(dict.fromkeys([*declared, *sorted(names.to_pylist())])),
+        has_missing=present < len(sample.cells),
+    )
+    is_useless = len(names) + column.has_missing <= 1
+    return Profile(column, left_out(sample.name, f"it is {'constant' if present else 'empty'}") if is_useless else None)
+
+
+def is_named_category(field: pa.Field, categorical: Collection[str]) -> bool:
+    """Whether the user or the file says so, which holds even for text that looks like an identifier."""
+    return field.name in categorical or bool(declared_in(field))
 
 
 def revise_column(column: Column, sample: Sample) -> Column:

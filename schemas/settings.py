@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
 
 from incdt_schemas.errors import InputError, quoted, suggestion
+from incdt_schemas.reservoir_size import ReservoirSetting
 
 MOST_BINS = 255
 
@@ -57,6 +58,7 @@ class TrainSettings(Settings):
     round_growth: float = Field(default=0.2, ge=0.01, le=10)
     max_rounds: int = Field(default=50, ge=1, le=250)
     bins: int = Field(default=MOST_BINS, ge=2, le=MOST_BINS)
+    reservoir: ReservoirSetting = "16MB"
     learner_settings: dict[str, Any] = {}
 
     @model_validator(mode="after")

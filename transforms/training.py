@@ -8,9 +8,10 @@ import apache_beam as beam
 
 from incdt_core.training.encode import EncodeStep, Piece
 from incdt_core.training.in_order import learn_in_order
-from incdt_core.training.job import TrainingJob, is_learnt_in_order
+from incdt_core.training.job import TrainingJob, is_learnt_from_sample, is_learnt_in_order
 from incdt_core.training.profile import ProfileStep
 from incdt_core.training.rounds import Counted, Merged, Round, grow_head
+from incdt_core.training.sample import SampleStep
 from incdt_core.training.survey import SurveyStep
 from incdt_schemas.reading.table import Slice
 from incdt_schemas.settings import TrainSettings
@@ -29,6 +30,10 @@ class LearnTable(beam.PTransform):
 
     def expand(self, chain: beam.PCollection) -> beam.PCollection:
         job, shards = self._job, self._shards
+        if is_learnt_from_sample(self._settings):
+            for sampling_step in (SurveyStep(job), ProfileStep(job), SampleStep(job)):
+                chain |= RunStep(sampling_step, shards)
+            return chain
         if is_learnt_in_order(self._settings):
             return chain | RunStep(SurveyStep(job), shards) | LearnInOrder(job)
         for number in self._rounds:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 LEARNERS = {
     "hoeffding": "incdt_core.learners.hoeffding:HoeffdingLearner",
     "vfdt": "incdt_core.learners.vfdt:VfdtLearner",
+    "c45": "incdt_core.learners.c45:C45Learner",
 }
 
 
@@ -28,7 +29,8 @@ def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:
     """Checks flat keys, the run's and its learner's together, and fills in every default."""
     general_keys = TrainSettings.model_fields.keys() - {"learner_settings"}
     settings = TrainSettings.parse({key: value for key, value in values.items() if key in general_keys})
-    settings_type = learner_type(settings.learner).settings_type
+    learner = learner_type(settings.learner)
+    settings, settings_type = learner.resolve(settings), learner.settings_type
     own = {key: value for key, value in values.items() if key not in general_keys}
     for key in own:
         if key not in settings_type.model_fields:

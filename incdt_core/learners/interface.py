@@ -103,6 +103,11 @@ class Learner(abc.ABC):
     def __init__(self, setup: Setup) -> None: ...
 
     @classmethod
+    def resolve(cls, settings: TrainSettings) -> TrainSettings:
+        """The run's settings, for a learner that needs other defaults or refuses some values."""
+        return settings
+
+    @classmethod
     @abc.abstractmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         """The learner that `state` came from. Raises ValueError for arrays that its kernels cannot trust."""

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.coding import encode_into
-from incdt_core.hashing import hash_limit, row_hashes
+from incdt_core.hashing import hash_limit
+from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.steps import Step
 from incdt_core.training.job import Chunk, Chunks, TrainingJob
+from incdt_core.training.sample import input_changed, merged_samples, sampled_batches
 from incdt_schemas import files
 from incdt_schemas.arrays import Array
-from incdt_schemas.encoding import NO_LABEL, UNKNOWN_CLASS
+from incdt_schemas.encoding import NO_LABEL
 from incdt_schemas.errors import InputError
 from incdt_schemas.reading.table import Slice
 
@@ -71,7 +73,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         number, slices = task
         if self.job.has(Chunks, f"-{number}"):
             return self.job.load(Chunks, f"-{number}")
-        chunks = (self._write(f"{number}-{at}", *encoded) for at, encoded in enumerate(self._encoded_chunks(slices)))
+        chunks = (self._write(f"{number}-{at}", *encoded) for at, encoded in enumerate(self._encoded_chunks(*task)))
         written = Chunks(chunks=tuple(chunks))
         self.job.progress.mark(READING, number, sum(len(piece.rows) for piece in slices))
         self.job.save(written, f"-{number}")
@@ -80,30 +82,29 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
     def finish(self, results: list[Chunks]) -> None:
         chunks = tuple(chunk for result in results for chunk in result.chunks)
         if sum(sum(chunk.rows_by_round) for chunk in chunks) != self.job.survey.rows:
-            raise _changed()
+            raise input_changed()
+        if not (reservoir := merged_samples(self.job, len(results))).size.is_off:
+            files.write(self.job.path(RESERVOIR_FILE), reservoir.to_bytes())
         self.job.save(Chunks(chunks=chunks))
 
-    def _encoded_chunks(self, slices: list[Slice]) -> Iterator[tuple[Array, Array]]:
+    def _encoded_chunks(self, task: int, slices: list[Slice]) -> Iterator[tuple[Array, Array]]:
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""
         plan, encoding, width = self.job.plan, self.job.encoding, row_bytes(self.job)
         limits = np.array([hash_limit(share) for share in plan.shares])
         capacity = min(sum(len(piece.rows) for piece in slices), max(_CHUNK_BYTES // (width + 8), 1))
         rows, rounds, filled = np.empty((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
-        for place, whole in plan.table.read(slices, [encoding.label.name, *(c.name for c in encoding.columns)]):
+        for whole, all_labels, all_hashes in sampled_batches(self.job, task, slices):
             for start in range(0, whole.num_rows, capacity):
                 batch = whole.slice(start, capacity)
                 if filled + batch.num_rows > capacity:
                     yield rows[:filled], rounds[:filled]
                     filled = 0
                 target = slice(filled, filled + batch.num_rows)
-                label_cells, *feature_cells = batch.columns
+                _, *feature_cells = batch.columns
                 values = (column.values(cells) for column, cells in zip(encoding.columns, feature_cells, strict=True))
                 encode_into(encoding, values, rows[target])
-                labels = encoding.label.positions(label_cells)
-                if (labels == UNKNOWN_CLASS).any():
-                    raise _changed()
+                labels, hashes = all_labels[start : start + capacity], all_hashes[start : start + capacity]
                 rows[target, -_CLASS.itemsize :].view(_CLASS)[:, 0] = labels
-                hashes = row_hashes(plan.settings.seed, place.file, place.rows[start : start + capacity])
                 rounds[target] = np.where(labels == NO_LABEL, len(limits), np.searchsorted(limits, hashes))
                 filled = target.stop
         yield rows[:filled], rounds[:filled]
@@ -114,7 +115,3 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         with files.writing(self.job.path("rows", name)) as file:
             file.write(rows.take(order, axis=0).reshape(-1).data)
         return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
-
-
-def _changed() -> InputError:
-    return InputError("An input file changed while it was being read. Run again once its writer has finished.")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from incdt_core.hashing import row_hashes
 from incdt_core.online import OnlineLearner
 from incdt_core.store import ModelStore
 from incdt_core.threads import read_ahead
@@ -31,8 +32,8 @@ def learn_in_order(job: TrainingJob, tasks: list[list[Slice]]) -> None:
         task_rows = sum(len(piece.rows) for piece in task)
         unread = list(_after(task, online.rows + online.skipped_rows - position))
         position += task_rows
-        for _, batch in read_ahead(plan.table.read(unread, online.columns)):
-            online.learn(batch)
+        for place, batch in read_ahead(plan.table.read(unread, online.columns)):
+            online.learn(batch, row_hashes(plan.settings.seed, place.file, place.rows))
             if online.rows and (started := time.monotonic()) > next_save:
                 _save(online, store)
                 took = time.monotonic() - started

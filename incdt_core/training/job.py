@@ -9,6 +9,7 @@ from incdt_core.growth.rule import SplitRule
 from incdt_core.learners import learner_type
 from incdt_core.learners.histogram_learner import HistogramLearner
 from incdt_core.learners.interface import Setup
+from incdt_core.learners.reservoir_learner import ReservoirLearner
 from incdt_core.steps import ProgressMarks
 from incdt_schemas import files
 from incdt_schemas.encoding import Encoding, Label, Record
@@ -86,6 +87,11 @@ class Chunks(Record):
 
 def is_learnt_in_order(settings: TrainSettings) -> bool:
     return settings.keep_order or not issubclass(learner_type(settings.learner), HistogramLearner)
+
+
+def is_learnt_from_sample(settings: TrainSettings) -> bool:
+    """Such a learner has no rounds, yet its reservoir can be drawn in parallel."""
+    return not settings.keep_order and issubclass(learner_type(settings.learner), ReservoirLearner)
 
 
 class TrainingJob:

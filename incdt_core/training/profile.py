@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from incdt_core.growth.budget import Budget
 from incdt_core.steps import Step
-from incdt_core.training.job import Plan, Profile, Survey, TrainingJob
+from incdt_core.training.job import Plan, Profile, Survey, TrainingJob, is_learnt_from_sample
 from incdt_schemas import profiling
 from incdt_schemas.edges import balancing_weights
 from incdt_schemas.encoding import NO_LABEL, Encoding
@@ -67,10 +67,10 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
             sample, labels = sample.filter(labels != NO_LABEL), labels[labels != NO_LABEL]
         weights = balancing_weights(labels.astype(np.int64))
         bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
+        named = {field.name for field in sample.schema if profiling.is_named_category(field, plan.settings.categorical)}
         return [
             profiling.profile_column(
-                profiling.Sample(name, sample[name], weights, name in plan.settings.categorical, bins),
-                is_whole_table=is_whole_table,
+                profiling.Sample(name, sample[name], weights, name in named, bins), is_whole_table=is_whole_table
             )
             for name in task
         ]
@@ -79,5 +79,6 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         profiles = list(itertools.chain.from_iterable(results))
         columns = tuple(profile.column for profile in profiles if profile.column)
         encoding = Encoding(label=self.job.survey.label, columns=columns)
-        Budget.of(self.job.plan.settings.memory, encoding).require_room_for_root()
+        if not is_learnt_from_sample(self.job.plan.settings):
+            Budget.of(self.job.plan.settings.memory, encoding).require_room_for_root()
         self.job.save(Profile(encoding=encoding, notices=tuple(p.notice for p in profiles if p.notice)))

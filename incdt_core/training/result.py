@@ -5,10 +5,12 @@ import dataclasses
 import numpy as np
 
 from incdt_core.publishing import trained_from
+from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.store import Trained
 from incdt_core.training.checkpoints import Carried, Checkpoint
 from incdt_core.training.in_order import saved_progress
 from incdt_core.training.job import TrainingJob, is_learnt_in_order
+from incdt_schemas import files
 from incdt_schemas.manifest import LedgerEntry
 
 
@@ -19,6 +21,8 @@ def collect(job: TrainingJob) -> Trained:
         trained = store.trained(store.manifest())
     else:
         trained = _after_rounds(job)
+        if files.exists(job.path(RESERVOIR_FILE)):
+            trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: files.read(job.path(RESERVOIR_FILE))})
     ledger = tuple(
         LedgerEntry(
             number=at, checksum=checksum, path=file.path, size=file.size, modified=file.modified, rows=file.rows

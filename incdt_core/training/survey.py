@@ -14,7 +14,7 @@ from incdt_schemas import files
 from incdt_schemas.encoding import MOST_CLASSES, Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.manifest import Notice
-from incdt_schemas.profiling import check_classes
+from incdt_schemas.profiling import check_classes, label_of
 from incdt_schemas.reading.table import Slice
 from incdt_schemas.values import to_text
 
@@ -78,17 +78,18 @@ class SurveyStep(Step[list[Slice], Findings]):
         if not rows_by_class:
             raise InputError(f"No row has a value in the label {quoted(settings.label)}. Check --label.")
         check_classes(settings.label, len(rows_by_class), rows_by_class.total())
-        label = Label.of(settings.label, table.fields[settings.label].type, rows_by_class)
+        label = label_of(table.fields[settings.label], rows_by_class)
         for name in [*settings.sampling_rates, *filter(None, [settings.positive])]:
             label.require(name)
         first_rows = dict(collections.ChainMap(*(findings.first_rows for findings in results)))
         checksums = collections.ChainMap(*(findings.checksums for findings in results))
         rows_an_id, effect = design_effect([sample for findings in results for sample in findings.sampled_ids], label)
         repeats = f"repeats, with {rows_an_id:.1f} rows an id; the split test counts {effect:.1f} rows as one"
+        by_rarity = sorted(filter(rows_by_class.get, label.classes), key=rows_by_class.__getitem__)
         survey = Survey(
             label=label,
             rows=rows_by_class.total(),
-            first_rows=tuple(first_rows[name] for name in sorted(label.classes, key=rows_by_class.__getitem__)),
+            first_rows=tuple(first_rows[name] for name in by_rarity),
             # A file with no rows is in no task.
             checksums=tuple(checksums.get(at) or files.checksum(file.path) for at, file in enumerate(table.files)),
             design_effect=effect,

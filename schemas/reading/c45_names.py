@@ -35,12 +35,35 @@ _SUFFIX = re.compile(r"\.(names|data|test)(\.gz)?$", re.IGNORECASE)
 
 def read_batches(path: str) -> Iterator[pa.RecordBatch]:
     """The rows of a .data or .test file; for a .names file, those of its .data. Ignored columns are left out."""
-    names_path = _beside(path, "names")
-    rows_path = _beside(path, "data") if names_path == path else path
-    with open_lines(names_path) as lines:
+    with open_lines(_beside(path, "names")) as lines:
         columns = _read_names(lines)
-    with open_lines(rows_path) as lines:
+    with open_lines(rows_path(path)) as lines:
         yield from read_rows(lines, columns, _as_csv, _split_row)
+
+
+def is_header(path: str) -> bool:
+    return _role(path) == "names"
+
+
+def is_held_out(path: str) -> bool:
+    return _role(path) == "test"
+
+
+def rows_path(path: str) -> str:
+    """The .data file of a .names file. Any other path as it is."""
+    return _beside(path, "data") if is_header(path) else path
+
+
+def holds_declared_rows(path: str) -> bool:
+    """Whether this is a .data or .test file with its .names beside it. Without one it may be any text."""
+    try:
+        return _role(path) in ("data", "test") and bool(_beside(path, "names"))
+    except InputError:
+        return False
+
+
+def _role(path: str) -> str | None:
+    return own[1].lower() if (own := _SUFFIX.search(path)) else None
 
 
 def _beside(path: str, suffix: str) -> str:

@@ -36,6 +36,11 @@ class LineError(Exception):
     """A fault whose reader will add the path and the line."""
 
 
+def declared_in(field: pa.Field) -> list[str]:
+    """The values that a file's header lists for a column, in its order. Empty for other formats."""
+    return json.loads((field.metadata or {}).get(DECLARED_KEY, "[]"))
+
+
 def fault_at(path: str, line: int, fault: object) -> InputError:
     return InputError(f"{path}, line {line}: {fault}")
 

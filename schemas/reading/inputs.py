@@ -7,10 +7,13 @@ from typing import NamedTuple
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.files import FileInfo
+from incdt_schemas.reading import c45_names
 from incdt_schemas.reading.partitions import parse_where, partition_of
 
 PARQUET = "parquet"
 CSV = "csv"
+ARFF = "arff"
+C45 = "c45"
 
 _FORMAT_BY_SUFFIX = {
     ".parquet": PARQUET,
@@ -18,6 +21,8 @@ _FORMAT_BY_SUFFIX = {
     ".pq": PARQUET,
     ".csv": CSV,
     ".tsv": CSV,
+    ".arff": ARFF,
+    ".arff.gz": ARFF,
 }
 _PARQUET_MAGIC = b"PAR1"
 _GLOB = re.compile(r"[*?\[]")
@@ -52,23 +57,27 @@ def find_inputs(inputs: Sequence[str], where: str | None = None) -> Inputs:
 def _expand(name: str) -> Inputs:
     path = files.absolute(name)
     try:
-        if file := files.info(path):
+        # A .names file stands for its rows.
+        if file := files.info(c45_names.rows_path(path) if files.exists(path) else path):
             return Inputs([InputFile(*file, _format_of(file) or CSV)], [])
         root, candidates = path, files.list_files(path)
         if not candidates and (wildcard := _GLOB.search(path)):
             root, candidates = path[: wildcard.start()].rpartition("/")[0], files.match(path)
         visible = [file for file in candidates if not _is_hidden(files.relative(file.path, root))]
-        formats = [_format_of(file) for file in visible]
+        # The rows of a .test file are held out, so they are read only where they are named.
+        formats = [None if root == path and c45_names.is_held_out(file.path) else _format_of(file) for file in visible]
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
     if not visible:
         raise InputError(f"No file was found at {name}. Check the path.")
     if not any(formats):
-        raise InputError(f"{name} holds no Parquet or CSV file. Check the path, or name a text file directly.")
+        raise InputError(
+            f"{name} holds no Parquet, CSV, ARFF or C4.5 file. Check the path, or name a text file directly."
+        )
     pairs = list(zip(visible, formats, strict=True))
     return Inputs(
         [InputFile(*file, file_format) for file, file_format in pairs if file_format],
-        [file.path for file, file_format in pairs if not file_format],
+        [file.path for file, file_format in pairs if not file_format and not c45_names.is_header(file.path)],
     )
 
 
@@ -81,6 +90,8 @@ def _format_of(file: FileInfo) -> str | None:
     for suffix, file_format in _FORMAT_BY_SUFFIX.items():
         if file.path.lower().endswith(suffix):
             return file_format
+    if c45_names.holds_declared_rows(file.path):
+        return C45
     # Hive names its Parquet files without a suffix.
     return PARQUET if file.size and files.read(file.path, 0, len(_PARQUET_MAGIC)) == _PARQUET_MAGIC else None
 

@@ -7,14 +7,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from incdt_schemas import files
-from incdt_schemas.reading import delimited, text_types
-from incdt_schemas.reading.inputs import InputFile
+from incdt_schemas.reading import arff, c45_names, delimited, text_types
+from incdt_schemas.reading.inputs import ARFF, C45, InputFile
+
+_DECLARING_READERS = {ARFF: arff.read_batches, C45: c45_names.read_batches}
 
 
 def stage(file: InputFile, target: str, verbatim: Collection[str]) -> None:
     """Writes a text file as Parquet. Each column takes the narrowest type of all its cells, unless it is verbatim."""
     types: dict[int, pa.DataType] = {}
     with files.writing(target) as sink:
+        if file.format in _DECLARING_READERS:
+            _write(_DECLARING_READERS[file.format](file.path), sink)
+            return
         # A late cell can widen a type. The first pass has then settled every type, so a second one is the last.
         while not _write(_typed_batches(file, types, verbatim), sink):
             sink.seek(0)

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -13,6 +14,7 @@ from pyarrow import types
 from incdt_schemas.encoding import Record
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.reading import parquet
+from incdt_schemas.reading.declared_columns import DECLARED_KEY, declared_in
 from incdt_schemas.reading.inputs import InputFile
 from incdt_schemas.reading.partitions import key_type, partition_of
 from incdt_schemas.values import Kind, kind_of, plain, plain_type
@@ -136,7 +138,8 @@ class Table(Record):
             else:
                 cells = plain(batch.column(name))
                 conformed.append(cells if cells.type == arrow_type else cells.cast(arrow_type, safe=False))
-        return pa.record_batch(conformed, names=columns)
+        # The fields carry what a file declares.
+        return pa.record_batch(conformed, schema=pa.schema(self.fields[name] for name in columns))
 
 
 def _unify(schemas: dict[str, pa.Schema]) -> tuple[dict[str, pa.Field], dict[str, str]]:
@@ -149,7 +152,7 @@ def _unify(schemas: dict[str, pa.Schema]) -> tuple[dict[str, pa.Field], dict[str
     for schema, path in distinct.items():
         for field in schema:
             name, arrow_type = field.name, plain_type(field.type)
-            known = fields.setdefault(name, field.with_type(pa.null()))
+            known = fields.setdefault(name, field.with_nullable(True).with_type(pa.null()))
             if (common := _common_type(known.type, arrow_type)) is None:
                 conflicts[name] = (
                     f"The files' schemas conflict: column {quoted(name)} is {known.type} in {typed_by[name]} "
@@ -157,6 +160,8 @@ def _unify(schemas: dict[str, pa.Schema]) -> tuple[dict[str, pa.Field], dict[str
                 )
             elif common != known.type:
                 fields[name], typed_by[name] = known.with_type(common), path
+    for name, values in _declared_by_any(schemas.values()).items():
+        fields[name] = fields[name].with_metadata({DECLARED_KEY: json.dumps(list(values))})
     for schema, path in distinct.items():
         occurrences = collections.Counter(schema.names)
         for name in fields:
@@ -168,6 +173,16 @@ def _unify(schemas: dict[str, pa.Schema]) -> tuple[dict[str, pa.Field], dict[str
                     "Add it there, or leave it out."
                 )
     return fields, conflicts
+
+
+def _declared_by_any(schemas: Iterable[pa.Schema]) -> dict[str, dict[str, None]]:
+    """By column, the values that any file declares, in order."""
+    declared: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for schema in schemas:
+        for field in schema:
+            if field.metadata and DECLARED_KEY in field.metadata:
+                declared[field.name] |= dict.fromkeys(declared_in(field))
+    return declared
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:

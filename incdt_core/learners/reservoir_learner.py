@@ -1,0 +1,103 @@
+"""A batch learner made incremental: it keeps nothing of passing rows, and learns from the reservoir when asked."""
+
+import abc
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+
+from incdt_core.learners.interface import Learner, Revision, Rows, Setup
+from incdt_core.sampling.reservoir import Reservoir
+from incdt_schemas.arrays import Arrays
+from incdt_schemas.encoding import Encoding
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.manifest import Notice
+from incdt_schemas.profiling import Sample, profile_raw_column
+from incdt_schemas.reading.declared_columns import declared_in
+from incdt_schemas.reservoir_size import OFF, ReservoirSize
+from incdt_schemas.settings import TrainSettings
+
+# Learning unpacks the sample, which must fit in this much beside one more budget.
+_WORKING_BYTES = 600_000_000
+_WORKING_BYTES_A_CELL = 16
+
+
+class ReservoirLearner(Learner):
+    """Whoever drives it offers the rows to a reservoir, and gets the tree from `fitted`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.notices: list[Notice] = []
+        self._sample_rows = self._sample_bytes = 0
+
+    @abc.abstractmethod
+    def fit(self, rows: Rows, class_order: list[int]) -> None:
+        """Learns afresh. `class_order` holds the classes' positions in the order that the input declares."""
+
+    @classmethod
+    def resolve(cls, settings: TrainSettings) -> TrainSettings:
+        if settings.reservoir == OFF:
+            raise InputError(f"The learner {settings.learner} learns from the reservoir. Do not switch it off.")
+        if "reservoir" in settings.model_fields_set:
+            return settings
+        return settings.model_copy(update={"reservoir": f"{int(settings.memory)}B"})
+
+    @classmethod
+    def fitted(cls, setup: Setup, reservoir: Reservoir) -> Self:
+        """A learner whose own `setup` has the same columns and classes, with every category of the sample."""
+        sample, label, settings = reservoir.table, setup.encoding.label, setup.settings
+        if not sample.num_rows:
+            raise InputError(f"The reservoir has no row for {settings.learner}. Raise --memory and `reservoir`.")
+        weights = np.ones(sample.num_rows)
+        profiles = [
+            profile_raw_column(
+                Sample(column.name, sample[column.name], weights, column.is_categorical, settings.bins),
+                declared_in(sample.schema.field(column.name)),
+            )
+            for column in setup.encoding.columns
+        ]
+        encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
+        learner = cls(setup._replace(encoding=encoding))
+        names = dict.fromkeys([*declared_in(sample.schema.field(label.name)), *label.classes])
+        rows = Rows(encoding, encoding.values(sample), label.positions(sample[label.name]))
+        learner.fit(rows, [label.classes.index(name) for name in names if name in label.classes])
+        learner.notices = [profile.notice for profile in profiles if profile.notice]
+        learner._sample_rows, learner._sample_bytes = sample.num_rows, reservoir.used_bytes
+        return learner
+
+    def notices_after(self, earlier: Iterable[Notice], rows: int, reservoir: Reservoir) -> list[Notice]:
+        """What the sample shows replaces what was said of its columns before."""
+        columns = {column.name for column in self.setup.encoding.columns}
+        lost = f"{quoted(self.setup.settings.learner)} has forgotten the rows of a deleted reservoir"
+        kept = [notice for notice in earlier if notice.column not in columns and notice.text != lost]
+        return [*kept, *self.notices, *([Notice(topic="warning", text=lost)] if reservoir.offered < rows else [])]
+
+    @classmethod
+    def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
+        return cls(setup)
+
+    def state(self) -> Arrays:
+        return {}
+
+    def learn(self, rows: Rows) -> None:
+        pass
+
+    def revise(self, revision: Revision) -> None:
+        pass
+
+    @property
+    def memory_bytes(self) -> int:
+        """The sample's, as the thesis counts it."""
+        return self._sample_bytes
+
+    def facts(self) -> dict[str, int | float | str]:
+        return {"rows in the sample": self._sample_rows}
+
+
+def reservoir_size(settings: TrainSettings, learner: type[Learner], column_count: int) -> ReservoirSize:
+    """The `reservoir` setting. A learner's only memory is its reservoir, so there --memory caps it too."""
+    size = ReservoirSize.parse(settings.reservoir)
+    if not issubclass(learner, ReservoirLearner):
+        return size
+    workable_rows = (_WORKING_BYTES + settings.memory) // (_WORKING_BYTES_A_CELL * (column_count + 1))
+    return ReservoirSize(min(size.rows, workable_rows), min(size.bytes, int(settings.memory)))

@@ -1,0 +1,1 @@
+"""Uniform samples of rows, in bounded memory."""
