@@ -1,0 +1,86 @@
+import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from incdt_schemas import InputError
+from incdt_schemas.reading.inputs import find_inputs
+from incdt_schemas.reading.staging import stage
+from incdt_schemas.reading.table import Slice, Table
+from support.tables import write
+
+
+def opened(*inputs, where=None):
+    found = find_inputs([str(path) for path in inputs], where).files
+    return Table.open(found, [file.path for file in found])
+
+
+def whole(table, columns):
+    return pa.Table.from_batches(batch for task in table.tasks(1) for _, batch in table.read(task, columns))
+
+
+@pytest.mark.parametrize("row_group_size", [7, 1000, 10**6])
+def test_any_ranges_of_rows_come_back_with_their_positions(tmp_path, row_group_size):
+    rows = 2000 if row_group_size == 7 else 130_000
+    table = opened(write(tmp_path / "t.parquet", {"position": np.arange(rows)}, row_group_size=row_group_size))
+    bounds = np.sort(np.random.default_rng(0).choice(rows + 1, 20, replace=False)).reshape(-1, 2)
+    read = list(table.read([Slice(0, range(*pair)) for pair in bounds], ["position"]))
+    assert all(batch["position"].to_pylist() == list(place.rows) for place, batch in read)
+    assert [row for place, _ in read for row in place.rows] == [row for pair in bounds for row in range(*pair)]
+
+
+def test_types_widen_between_files_and_markers_are_not_data(tmp_path):
+    write(
+        tmp_path / "a.parquet", {"x": pa.array([1], pa.int8()), "y": [None], "z": pa.array(["p"]).dictionary_encode()}
+    )
+    write(tmp_path / "b", {"z": pa.array(["q"], pa.large_string()), "y": [True], "x": [2.5]})
+    write(tmp_path / "_temporary" / "c.parquet", {"other": [1]})
+    (tmp_path / "_SUCCESS").touch()
+    assert whole(opened(tmp_path), ["x", "y", "z"]).to_pydict() == {"x": [1, 2.5], "y": [None, True], "z": ["p", "q"]}
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [("month>=2026-02", [2, 3]), ("shop > 9 and month != '2026-03'", [2]), ("shop=9,month<2027", [1])],
+)
+def test_where_selects_partitions_and_compares_numbers_as_numbers(tmp_path, where, expected):
+    for x, shop in [(1, 9), (2, 10), (3, 11)]:
+        write(tmp_path / f"month=2026-0{x}" / f"shop={shop}" / "part.parquet", {"x": [x]})
+    read = whole(opened(tmp_path, where=where), ["x", "month", "shop"]).to_pylist()
+    assert read == [{"x": x, "month": f"2026-0{x}", "shop": 8 + x} for x in expected]
+
+
+def test_a_file_named_twice_is_read_once(tmp_path):
+    path = write(tmp_path / "t[1].parquet", {"x": [1, 2]})
+    assert opened(path, tmp_path, tmp_path / "*.parquet").rows == 2
+
+
+def staged(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    stage(find_inputs([str(tmp_path / "t.csv")]).files[0], str(tmp_path / "staged.parquet"), ())
+    return pq.read_table(tmp_path / "staged.parquet")
+
+
+def test_csv_columns_take_the_type_of_their_cells(tmp_path):
+    text = 'n,flag,day,zip,country,none\n1,true,2026-01-02,01234,NA,\n ,FALSE,,99999,"a,\nb",\nNA,,2026-01-03,,,\n'
+    assert staged(tmp_path, text).to_pydict() == {
+        "n": [1, None, None],
+        "flag": [True, False, None],
+        "day": [datetime.date(2026, 1, 2), None, datetime.date(2026, 1, 3)],
+        "zip": ["01234", "99999", None],
+        "country": ["NA", "a,\nb", None],
+        "none": [None] * 3,
+    }
+
+
+def test_a_late_csv_cell_widens_its_whole_column(tmp_path):
+    table = staged(tmp_path, "a,b,c\n" + "1,1.50,\n" * 700_000 + "0.5,text,7\n")
+    assert table.num_rows == 700_001
+    assert table.take([0, 700_000]).to_pydict() == {"a": [1, 0.5], "b": ["1.50", "text"], "c": [None, 7]}
+
+
+def test_a_short_csv_row_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"Row 3 of .* has 1 cell"):
+        staged(tmp_path, "a,b\n1,2\n3\n")
