@@ -33,7 +33,7 @@ def encode_into(encoding: Encoding, values_by_column: Iterable[Array], rows: Arr
             _encode_categories(values, column.code_count, by_column[position])
         else:
             _encode_numbers(values, encoding.edges_by_code[position], len(column.edges), by_column[position])
-    _transpose(by_column, rows)
+    transpose(by_column, rows)
 
 
 @kernel
@@ -71,7 +71,7 @@ def _encode_numbers(values: Array, padded_edges: Array, edge_count: int, codes: 
 
 
 @kernel
-def _transpose(by_column: Array, rows: Array) -> None:
+def transpose(by_column: Array, rows: Array) -> None:
     for row in range(len(rows)):
         for column in range(len(by_column)):
             rows[row, column] = by_column[column, row]

@@ -11,6 +11,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import MISSING_CODE
 
 NO_LEAF = -1
+_BLOCK_ROWS = 16
 
 
 @inlined_kernel
@@ -77,15 +78,56 @@ def learn_until_test(
     class_count = np.uint64(histograms.shape[2])
     cells_a_leaf = np.uint64(histograms.shape[1]) * class_count
     cells = histograms.reshape(-1)
-    for row in range(start, stop):
-        leaf = leaf_of_row(values, codes, row, categorical, column, left_child, threshold, right_codes)
-        counts[leaf, labels[row]] += 1
-        if slot_of_node[leaf] == NO_SLOT:
-            continue
-        first_cell = np.uint64(slot_of_node[leaf]) * cells_a_leaf + np.uint64(labels[row])
-        for position in range(np.uint64(len(categorical))):
-            cells[first_cell + (np.uint64(offsets[position]) + codes[np.uint64(row), position]) * class_count] += 1
-        rows_until_test[leaf] -= 1
-        if rows_until_test[leaf] <= 0:
-            return row + 1, leaf
+    leaves, moving = np.empty(_BLOCK_ROWS, np.uint32), np.empty(_BLOCK_ROWS, np.uint32)
+    for first in range(start, stop, _BLOCK_ROWS):
+        block_rows = min(_BLOCK_ROWS, stop - first)
+        _route_block(values, codes, first, block_rows, categorical, column, left_child, threshold, right_codes, leaves, moving)
+        for at in range(block_rows):
+            row, leaf = np.uint64(first + at), leaves[at]
+            label = np.uint64(labels[row])
+            counts[leaf, label] += 1
+            if slot_of_node[leaf] == NO_SLOT:
+                continue
+            first_cell = np.uint64(slot_of_node[leaf]) * cells_a_leaf + label
+            for position in range(np.uint64(len(categorical))):
+                cells[first_cell + (np.uint64(offsets[position]) + codes[row, position]) * class_count] += 1
+            rows_until_test[leaf] -= 1
+            if rows_until_test[leaf] <= 0:
+                return first + at + 1, np.int64(leaf)
     return stop, NO_LEAF
+
+
+@kernel
+def _route_block(
+    values: Array,
+    codes: Array,
+    first: int,
+    block_rows: int,
+    categorical: Array,
+    column: Array,
+    left_child: Array,
+    threshold: Array,
+    right_codes: Array,
+    nodes: Array,
+    moving: Array,
+) -> None:
+    """Sets `nodes` to what `leaf_of_row` gives. The rows descend together, so that their loads overlap."""
+    # `moving` lists the rows with further to go. A row's depth cannot be predicted, so nothing branches on it.
+    for at in range(block_rows):
+        nodes[at], moving[at] = 0, at
+    moving_count = np.uint64(block_rows if column[0] != LEAF else 0)
+    while moving_count:
+        kept = np.uint64(0)
+        for place in range(moving_count):
+            at = moving[place]
+            node, row = nodes[at], np.uint64(first + at)
+            tested = np.uint32(column[node])
+            if categorical[tested] or math.isnan(values[tested, row]):
+                code = codes[row, tested]
+                side = (right_codes[node, code >> 3] >> (code & 7)) & 1
+            else:
+                side = int(values[tested, row] > threshold[node])
+            child = np.uint32(left_child[node] + side)
+            nodes[at], moving[kept] = child, at
+            kept += np.uint64(column[child] != LEAF)
+        moving_count = kept
