@@ -24,7 +24,7 @@ from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import Trained
 from incdt_schemas.arrays import Array
 from incdt_schemas.edges import balancing_weights
-from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
+from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Column, Encoding, Label, cells_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.features import affordable_bins
 from incdt_schemas.manifest import Notice
@@ -37,8 +37,9 @@ from incdt_schemas.profiling import (
     revise_column,
     with_classes,
 )
+from incdt_schemas.raw_categories import with_every_category
 from incdt_schemas.settings import TrainSettings
-from incdt_schemas.values import plain, to_text
+from incdt_schemas.values import Kind, plain, to_text
 
 RECENT_ROWS_FILE = "recent-rows.arrow"
 
@@ -66,6 +67,7 @@ class OnlineLearner:
         self._recent: collections.deque[pa.Table] = collections.deque()
         self._recent_rows = 0
         self._is_warming_up = True
+        self._uses_raw_values = learner_type(settings.learner).uses_raw_values
         # In the warm-up these lag behind, until the model is asked for.
         self._learning: tuple[Learner, Setup] | None = None
         self._profiled_rows = self._learnt_rows = self._replayed_rows = 0
@@ -233,7 +235,8 @@ class OnlineLearner:
             probabilities = self._scoring_fit.predict_proba(scored.slice(0, table.num_rows))
             self._count_learnt(table)
             return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
-        learnt = _rows(encoding, table)
+        learnt = self._rows(table)
+        encoding = learnt.encoding
         ahead = (
             Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
         )
@@ -262,9 +265,11 @@ class OnlineLearner:
             self._reservoir, self._waiting_hashes = self.reservoir(), self._waiting_hashes[self.rows :]
             self._is_warming_up = False
         elif is_revision_due and not self._is_warming_up:
-            encoding = self._up_to_date()[1].encoding
+            learner, (encoding, *_) = self._up_to_date()
             samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
-            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+            # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
+            if not learner.stop_reason:
+                self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
 
     def _rows_until_revision(self) -> int:
         if self._is_warming_up:
@@ -299,15 +304,30 @@ class OnlineLearner:
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
             profiles = [profile_column(sample) for sample in samples]
             encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
-            if not issubclass(learner_type(self.settings.learner), ReservoirLearner):
-                Budget.of(self.settings.memory, encoding).require_room_for_root()
-            setup = Setup(encoding, self.settings, self._design_effect)
-            self._learning = learner_type(self.settings.learner)(setup), setup
-            self._profile_notices = [profile.notice for profile in profiles if profile.notice]
-            self._profiled_rows, self._learnt_rows = profiled_rows, 0
+            self._start(with_every_category(encoding, recent) if self._uses_raw_values else encoding)
+            self._profile_notices = [notice for column, notice in profiles if notice and self._applies(notice, column)]
+            self._profiled_rows = profiled_rows
         if self._learnt_rows < self.rows:
             self._teach(recent.slice(self._learnt_rows))
         self._learnt_rows = self._replayed_rows = self.rows
+
+    def _start(self, encoding: Encoding) -> None:
+        """Begins the replay anew, unless the learner has no use for the bins that have changed."""
+
+        def layout(of: Encoding) -> tuple[Label, list[tuple[str, Kind]]]:
+            return of.label, [(column.name, column.kind) for column in of.columns]
+
+        if self._uses_raw_values and self._learning and layout(self._learning[1].encoding) == layout(encoding):
+            self._revise(encoding)
+            return
+        chosen, setup = learner_type(self.settings.learner), Setup(encoding, self.settings, self._design_effect)
+        if not self._uses_raw_values and not issubclass(chosen, ReservoirLearner):
+            Budget.of(self.settings.memory, encoding).require_room_for_root()
+        self._learning, self._learnt_rows = (chosen(setup), setup), 0
+
+    def _applies(self, notice: Notice, column: Column | None) -> bool:
+        is_about_pooled_categories = notice.topic == "warning" and column is not None and column.is_categorical
+        return not (self._uses_raw_values and is_about_pooled_categories)
 
     def _learn_until_revision(self, table: pa.Table) -> int:
         encoding = self._up_to_date()[1].encoding
@@ -322,12 +342,20 @@ class OnlineLearner:
 
     def _teach(self, table: pa.Table) -> None:
         assert self._learning
+        if not isinstance(learner := self._learning[0], ReservoirLearner):
+            learner.learn(self._rows(table))
+
+    def _rows(self, table: pa.Table) -> Rows:
+        assert self._learning
         learner, (encoding, *_) = self._learning
-        if not isinstance(learner, ReservoirLearner):
-            learner.learn(_rows(encoding, table))
+        is_open = self._uses_raw_values and not learner.stop_reason
+        if is_open and (widened := with_every_category(encoding, table)) is not encoding:
+            self._revise(encoding := widened)
+        return Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0))))
 
     def _revise(self, encoding: Encoding) -> None:
-        learner, setup = self._up_to_date()
+        assert self._learning
+        learner, setup = self._learning
         revision = Revision(setup.encoding, encoding)
         if revision.changes_codes:
             learner.revise(revision)
@@ -353,7 +381,3 @@ class OnlineLearner:
         recent = joined.slice(max(joined.num_rows - self._most_recent, 0)).combine_chunks()
         self._recent, self._recent_rows = collections.deque([recent]), recent.num_rows
         return recent
-
-
-def _rows(encoding: Encoding, table: pa.Table) -> Rows:
-    return Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0))))

@@ -16,6 +16,7 @@ from incdt_schemas.manifest import Notice, Training
 from incdt_schemas.settings import TrainSettings
 
 _ONE_LEAF = "The tree is one leaf, because"
+STOPPED = "Learning has stopped."
 
 
 def scoring_model(learner: Learner, setup: Setup) -> Model:
@@ -29,8 +30,11 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
     kept = [
         notice
         for notice in notices
-        if not (notice.topic == "left_out" and notice.column in tested) and not notice.text.startswith(_ONE_LEAF)
+        if not (notice.topic == "left_out" and notice.column in tested)
+        and not notice.text.startswith((_ONE_LEAF, STOPPED))
     ]
+    if learner.stop_reason:
+        kept.append(Notice(topic="warning", text=f"{STOPPED} {learner.stop_reason}"))
     training = Training(
         settings=setup.settings,
         rows=rows,

@@ -52,6 +52,10 @@ def _balanced_cuts(weight: Array, bins: int) -> Array:
 
 
 def readable_edges(lower: Array, upper: Array) -> Array:
+    return finite_edges(readable_thresholds(lower, upper))
+
+
+def readable_thresholds(lower: Array, upper: Array) -> Array:
     """For each pair, a short finite decimal near the middle, with lower <= edge < upper."""
     with np.errstate(all="ignore"):
         middle, half_gap = lower / 2 + upper / 2, upper / 2 - lower / 2
@@ -60,7 +64,7 @@ def readable_edges(lower: Array, upper: Array) -> Array:
         rounded = np.where(power < 0, np.round(middle * scale) / scale, np.round(middle / scale) * scale)
         # Between whole numbers, `age <= 27` reads better than `age <= 27.5`.
         rounded = np.where((lower == np.floor(lower)) & (upper == np.floor(upper)), np.floor(rounded), rounded)
-        return finite_edges(np.where((lower <= rounded) & (rounded < upper), rounded, lower))
+        return np.clip(np.where((lower <= rounded) & (rounded < upper), rounded, lower), -_LARGEST, _LARGEST)
 
 
 def finite_edges(edges: Array) -> Array:

@@ -15,6 +15,8 @@ LEARNERS = {
     "hoeffding": "incdt_core.learners.hoeffding:HoeffdingLearner",
     "vfdt": "incdt_core.learners.vfdt:VfdtLearner",
     "c45": "incdt_core.learners.c45:C45Learner",
+    "iti": "incdt_core.learners.iti:ItiLearner",
+    "iadem": "incdt_core.learners.iadem:IademLearner",
 }
 
 

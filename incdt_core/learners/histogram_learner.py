@@ -14,6 +14,7 @@ from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
 from incdt_core.growth.row_scoring import RowScoring, score_and_learn_until_test, subtree_counts
 from incdt_core.growth.rule import Phase, SplitRule, propose_splits
+from incdt_core.growth.splits import Splits
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.tree import LEAF, Tree, require
 from incdt_schemas.arrays import Array, Arrays, narrowed
@@ -118,6 +119,8 @@ class HistogramLearner(Learner):
         tree, position, row_count = self.growing, 0, len(rows.labels)
         while position < row_count:
             if tree.rows_seen >= self._next_review:
+                if self.stop_reason:
+                    return
                 self._review()
             start = position
             position, leaf = until_test(
@@ -146,8 +149,11 @@ class HistogramLearner(Learner):
         tree, slots = self.growing, self._slot_of_node[leaves]
         splits = propose_splits(self._rule, phase, self._encoding, self._histograms, self._dropped, slots, leaves)
         tree.rows_until_test[leaves] = self._rule.rows_until_test(tree.counts[leaves].sum(axis=1), phase)
-        if not len(splits.leaf):
-            return
+        if len(splits.leaf):
+            self._grow(splits)
+
+    def _grow(self, splits: Splits) -> None:
+        tree = self.growing
         first_child = tree.node_count
         counted_since = np.maximum(tree.active_since[splits.leaf], self._revised_at[splits.column])
         made = tree.grow(splits, self._encoding, self._budget.spare_splits(tree.node_count), counted_since)

@@ -72,7 +72,23 @@ class Revision:
     def changes_codes(self) -> bool:
         old, new = self.old, self.new
         has_grown = old.class_count != new.class_count or old.code_offsets[-1] != new.code_offsets[-1]
-        return bool(has_grown or self.cleared.any())
+        return bool(has_grown or self.cleared.any() or self.category_positions)
+
+    @cached_property
+    def category_positions(self) -> dict[int, Array]:
+        """For each column that has gained categories: the new position of each old one. Their order is kept."""
+        positions = {}
+        for column, (was, now) in enumerate(zip(self.old.columns, self.new.columns, strict=True)):
+            if len(was.categories) != len(now.categories):
+                known = set(was.categories)
+                positions[column] = np.flatnonzero([name in known for name in now.categories])
+        return positions
+
+    def renumber(self, values: Array) -> None:
+        """Brings kept values, float64 [columns, rows], up to date in place."""
+        for column, positions in self.category_positions.items():
+            is_known = values[column] >= 0
+            values[column, is_known] = positions[values[column, is_known].astype(np.int64)]
 
     def by_class(self, array: Array) -> Array:
         """For an array whose last axis is the classes."""
@@ -96,6 +112,9 @@ class Learner(abc.ABC):
     settings_type: ClassVar[type[Settings]]
     # Raise it when `state` changes, and let `restore` read the older ones.
     state_format: ClassVar[int] = 1
+    # Such a learner reads `Rows.values` and never codes or edges. Its encoding names every category by its first row
+    # at the latest, in sorted order, so a revision moves positions. A category that no row has yet must decide nothing.
+    uses_raw_values: ClassVar[bool] = False
     # For the default `score_then_learn`: the last exported tree, its encoding, and how many more rows it scores.
     _export: tuple[Tree, Encoding, int] | None = None
 
@@ -147,6 +166,11 @@ class Learner(abc.ABC):
     @property
     @abc.abstractmethod
     def memory_bytes(self) -> int: ...
+
+    @property
+    def stop_reason(self) -> str | None:
+        """A sentence for the user, once the learner passes over all further rows."""
+        return None
 
     def facts(self) -> dict[str, int | float | str]:
         """What only this learner can say of its tree, by a name in plain words. `describe` prints them."""

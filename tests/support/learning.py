@@ -1,0 +1,15 @@
+"""Learning in order, with no command and no store."""
+
+from incdt_core.learners import resolve_settings
+from incdt_core.online import OnlineLearner
+
+
+def online_for(table, learner, **settings):
+    features = [name for name in table.schema.names if name != "label"]
+    return OnlineLearner(resolve_settings({"label": "label", "learner": learner, **settings}), features)
+
+
+def learnt(table, learner, **settings):
+    online = online_for(table, learner, **settings)
+    online.learn(table)
+    return online
