@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import re
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from incdt_schemas.errors import InputError
 # The DirectRunner first tries to download Prism. This is its own Python engine, which needs no network.
 _LOCAL_RUNNER = "FnApiRunner"
 _CLUSTER_SHARDS = 16
+_ENDING_SECONDS = 30
 # The job server defines these, so the Python SDK cannot check them.
 _FLINK_FLAGS = """
     allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
@@ -42,6 +44,7 @@ class Runner:
         self._flags = [*flags, f"--runner={_LOCAL_RUNNER}"] if self.is_local else list(flags)
         if not self.is_local:
             _check_runner(self._values.runner)
+        self.is_dataflow = "dataflow" in (self._values.runner or "").lower()
         self.shards = shards or self._default_shards()
         # For this process's own reads and writes. Workers get the options from the runner.
         FileSystems.set_options(PipelineOptions(self._flags))
@@ -77,6 +80,50 @@ class Runner:
                 build(pipeline)
         except Exception as error:
             raise _explained(error) from error
+
+    def start(self, build: Callable[[beam.Pipeline], Any], defaults: Sequence[str] = ()) -> "RunningPipeline":
+        """For a pipeline that does not end by itself. The user's flags override the defaults."""
+        return RunningPipeline(build, self.options(defaults), self.is_local)
+
+    def options(self, defaults: Sequence[str] = ()) -> PipelineOptions:
+        return PipelineOptions([*defaults, *self._flags])
+
+
+class RunningPipeline:
+    """Runs on a thread of its own, since the local runner does all of its work inside `run`."""
+
+    def __init__(self, build: Callable[[beam.Pipeline], Any], options: PipelineOptions, is_local: bool) -> None:
+        self._is_local = is_local
+        self._result: Any = None
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, args=(build, options), daemon=True)
+        self._thread.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended."""
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def raise_failure(self) -> None:
+        if self._error:
+            raise _explained(self._error) from self._error
+
+    def cancel(self) -> None:
+        """Ends a job on a cluster. A local pipeline cannot be cancelled, and is only waited for."""
+        if self._result is not None and not self._is_local and self._thread.is_alive():
+            # It may have ended in the meantime.
+            with contextlib.suppress(Exception):
+                self._result.cancel()
+        self._thread.join(_ENDING_SECONDS)
+
+    def _run(self, build: Callable[[beam.Pipeline], Any], options: PipelineOptions) -> None:
+        try:
+            pipeline = beam.Pipeline(options=options)
+            build(pipeline)
+            self._result = pipeline.run()
+            self._result.wait_until_finish()
+        except Exception as error:
+            self._error = error
 
 
 def _explained(error: Exception) -> Exception:

@@ -57,6 +57,12 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"  {printable(name)}: {f'{value:.4g}' if isinstance(value, float) else printable(str(value))}"
     if validation := facts["metrics"].get("validation"):
         yield f"  on {counted(validation['rows'], 'validation row')}: {headline(validation)}"
+    if (window := facts["metrics"].get("stream")) and window["rows"]:
+        yield f"  streamed, {window_text(window)}"
+
+
+def window_text(window: dict[str, Any]) -> str:
+    return f"last {counted(window['rows'], 'row')}: {headline(window)}"
 
 
 def importance_lines(facts: dict[str, Any], most: int) -> Iterator[str]:

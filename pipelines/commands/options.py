@@ -47,13 +47,26 @@ def assigned(assignments: Sequence[str] | None, option: str = "--set", *, at_las
 
 
 def training_settings(
-    config: str | None, assignments: Sequence[str] | None, sampling_rate: Sequence[str] | None, **options: Any
+    config: str | None,
+    assignments: Sequence[str] | None,
+    sampling_rate: Sequence[str] | None,
+    stored: TrainSettings | None = None,
+    **options: Any,
 ) -> TrainSettings:
-    """Named options override --set, which overrides the file."""
+    """Named options override --set, which overrides the file, which overrides a model's stored settings."""
     given = {key: value for key, value in options.items() if value is not None and value is not False}
     if sampling_rate:
         given["sampling_rates"] = assigned(sampling_rate, "--sampling-rate", at_last_sign=True)
-    return resolve_settings({**(_read_config(config) if config else {}), **assigned(assignments), **given})
+    asked = {**(_read_config(config) if config else {}), **assigned(assignments), **given}
+    # Another learner would refuse the stored learner's own settings.
+    is_same_learner = stored and asked.get("learner", stored.learner) == stored.learner
+    kept = {} if stored is None else flat_settings(stored) if is_same_learner else {"label": stored.label}
+    return resolve_settings(kept | asked)
+
+
+def flat_settings(settings: TrainSettings) -> dict[str, Any]:
+    """By the keys that --set takes."""
+    return settings.model_dump(mode="json", exclude={"learner_settings"}) | settings.learner_settings
 
 
 def _read_config(path: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,14 +14,20 @@ _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 1 << 22
 
 
-def read_batches(path: str) -> Iterator[pa.RecordBatch]:
-    """Every cell as text, null where it is blank. Yields at least one batch."""
+def read_batches(
+    path: str, set_aside: Callable[[pyarrow.csv.InvalidRow], None] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Every cell as text, null where it is blank. The first batch is empty.
+
+    With `set_aside`, no row is refused: it takes those with the wrong number of cells, and cells stay bytes.
+    """
     delimiter, names = _header(path)
+    cell_type = pa.binary() if set_aside else pa.string()
     bad_rows: list[pyarrow.csv.InvalidRow] = []
 
     def refuse(row: pyarrow.csv.InvalidRow) -> str:
-        bad_rows.append(row)
-        return "error"
+        (set_aside or bad_rows.append)(row)
+        return "skip" if set_aside else "error"
 
     try:
         with files.reading(path) as source:
@@ -31,7 +37,7 @@ def read_batches(path: str) -> Iterator[pa.RecordBatch]:
                 pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
                 pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=refuse),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                    column_types=dict.fromkeys(names, cell_type), null_values=[""], strings_can_be_null=True
                 ),
             )
             yield pa.RecordBatch.from_pylist([], schema=reader.schema)

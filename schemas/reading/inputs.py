@@ -59,13 +59,13 @@ def _expand(name: str) -> Inputs:
     try:
         # A .names file stands for its rows.
         if file := files.info(c45_names.rows_path(path) if files.exists(path) else path):
-            return Inputs([InputFile(*file, _format_of(file) or CSV)], [])
+            return Inputs([InputFile(*file, format_of(file) or CSV)], [])
         root, candidates = path, files.list_files(path)
         if not candidates and (wildcard := _GLOB.search(path)):
             root, candidates = path[: wildcard.start()].rpartition("/")[0], files.match(path)
-        visible = [file for file in candidates if not _is_hidden(files.relative(file.path, root))]
+        visible = [file for file in candidates if not is_hidden(files.relative(file.path, root))]
         # The rows of a .test file are held out, so they are read only where they are named.
-        formats = [None if root == path and c45_names.is_held_out(file.path) else _format_of(file) for file in visible]
+        formats = [None if root == path and c45_names.is_held_out(file.path) else format_of(file) for file in visible]
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
     if not visible:
@@ -81,12 +81,12 @@ def _expand(name: str) -> Inputs:
     )
 
 
-def _is_hidden(relative_path: str) -> bool:
+def is_hidden(relative_path: str) -> bool:
     """Writers keep markers and unfinished files under names that start with `.` or `_`."""
     return any(name.startswith((".", "_")) and "=" not in name for name in relative_path.split("/"))
 
 
-def _format_of(file: FileInfo) -> str | None:
+def format_of(file: FileInfo) -> str | None:
     for suffix, file_format in _FORMAT_BY_SUFFIX.items():
         if file.path.lower().endswith(suffix):
             return file_format
