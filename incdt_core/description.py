@@ -96,9 +96,7 @@ def outline(model: Model, positive: str, most_nodes: int | None = None) -> Itera
     """The tree as lines of text. With `most_nodes`, the branches that hold the most rows are opened first."""
     tree = model.tree
     opened = _opened_nodes(model, most_nodes or tree.node_count)
-    below = np.zeros(tree.node_count, np.int64)
-    for level in reversed(tree.levels[1:]):
-        np.add.at(below, tree.parent[level], below[level] + 1)
+    below = tree.subtree_size - 1
     # A stack, since a tree can be deeper than Python's recursion.
     pending = [(0, 0, "", True)]
     while pending:
@@ -106,7 +104,7 @@ def outline(model: Model, positive: str, most_nodes: int | None = None) -> Itera
         text = f"{indent}{'└─' if is_last else '├─'} {condition(model, node)}" if node else "all rows"
         level_note = f", level {depth}" if depth > _MOST_INDENTS else ""
         hidden = "" if node in opened or not below[node] else f" … {below[node]:,} more nodes"
-        yield f"{text}: {_outcome(model, node, positive)} ({percent(tree.reach[node])} of rows{level_note}){hidden}"
+        yield f"{text}: {outcome(model, node, positive)} ({percent(tree.reach[node])} of rows{level_note}){hidden}"
         if node in opened:
             inner = indent + ("   " if is_last else "│  ") if 0 < depth < _MOST_INDENTS else indent
             children = tree.children(node)
@@ -127,7 +125,7 @@ def _opened_nodes(model: Model, most_nodes: int) -> set[int]:
     return opened
 
 
-def _outcome(model: Model, node: int, positive: str) -> str:
+def outcome(model: Model, node: int, positive: str) -> str:
     """For two classes, the positive one's probability. For more, the likeliest one's."""
     classes, probabilities = model.encoding.label.classes, model.tree.probabilities[node]
     shown = classes.index(positive) if len(classes) == 2 else int(probabilities.argmax())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.tree import EVERY_BRANCH, Tree
+from incdt_core.tree import Tree
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Encoding, cells_of
 from incdt_schemas.errors import InputError, quoted
@@ -78,14 +78,13 @@ class Model:
             names = encoding.columns[tree.column[node]].categories
             listed, branches = tree.listed_categories(node)
             named.append([node, sorted(zip((names[at] for at in listed), branches.tolist(), strict=True))])
-        spreads = inner & ((tree.missing_branch == EVERY_BRANCH) | (tree.unseen_branch == EVERY_BRANCH))
         numbers = [
             tree.child_count,
             rank_by_name[np.searchsorted(self.used_columns, tree.column[inner])],
             tree.threshold[inner],
             tree.missing_branch[inner],
             tree.unseen_branch[inner],
-            tree.share[spreads[tree.parent]],
+            tree.share[tree.spreads[tree.parent]],
             tree.probabilities[tree.is_leaf],
         ]
         if tree.bayes:

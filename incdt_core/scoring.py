@@ -1,14 +1,23 @@
 """Class probabilities of rows, from a finished tree."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from incdt_core.coding import encode_rows
 from incdt_core.compilation import inlined_kernel, kernel
-from incdt_core.tree import EVERY_BRANCH, LEAF, NO_TABLE, Tree
+from incdt_core.tree import EVERY_BRANCH, LEAF, NO_TABLE, TIE, Tree
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Encoding
+
+
+class Credit(NamedTuple):
+    """Asks a walk to credit each step's change in a class's probability to the column that was tested."""
+
+    parent: Array  # int64 [nodes]
+    classes: Array  # int64 [rows]
+    by_column: Array  # float64 [used columns, rows], added to
 
 
 def score(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch) -> Array:
@@ -18,8 +27,22 @@ def score(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch) -> 
 
 def score_values(tree: Tree, encoding: Encoding, used_columns: Array, values: Array) -> Array:
     """The same from float64 [used columns, rows]."""
+    probabilities, stops = walk(tree, encoding, used_columns, values)
+    if bayes := tree.bayes:
+        tables = np.where(tree.is_leaf[stops], bayes.table_of_node[stops], NO_TABLE)
+        codes = encode_rows(encoding, values)
+        _apply_bayes(codes, tables, encoding.code_offsets, bayes.cell_of_code, bayes.log_likelihood, probabilities)
+    if not tree.has_fixed_scores:
+        _level_ties(probabilities)
+    return probabilities
+
+
+def walk(
+    tree: Tree, encoding: Encoding, used_columns: Array, values: Array, credit: Credit | None = None
+) -> tuple[Array, Array]:
+    """The probabilities before naive Bayes, and where each row stops: its leaf, or the node where it first spreads."""
     probabilities = np.zeros((values.shape[1], encoding.class_count))
-    leaves = np.empty(values.shape[1], dtype=np.int64)
+    stops = np.empty(values.shape[1], dtype=np.int64)
     _score_rows(
         values,
         np.where(tree.is_leaf, LEAF, np.searchsorted(used_columns, tree.column)),
@@ -36,13 +59,10 @@ def score_values(tree: Tree, encoding: Encoding, used_columns: Array, values: Ar
         tree.share,
         tree.probabilities,
         probabilities,
-        leaves,
+        stops,
+        credit,
     )
-    if bayes := tree.bayes:
-        tables = np.where(leaves >= 0, bayes.table_of_node[leaves], NO_TABLE)
-        codes = encode_rows(encoding, values)
-        _apply_bayes(codes, tables, encoding.code_offsets, bayes.cell_of_code, bayes.log_likelihood, probabilities)
-    return probabilities
+    return probabilities, stops
 
 
 @inlined_kernel
@@ -74,14 +94,19 @@ def _score_rows(
     share: Array,
     node_probabilities: Array,
     probabilities: Array,
-    leaves: Array,
+    stops: Array,
+    credit: Credit | None,
 ) -> None:
-    """Adds to `probabilities`, and sets each row's leaf in `leaves`: -1 where the row spread over several."""
+    """Adds to `probabilities` and fills `stops`. numba compiles the use of `credit` away where it is None."""
     pending_nodes = np.empty(len(column), np.int64)
     pending_weights = np.empty(len(column))
-    for row in range(len(leaves)):
-        node, weight, pending, has_spread = 0, 1.0, 0, False
+    for row in range(len(stops)):
+        node, weight, pending, first_spread = 0, 1.0, 0, -1
         while True:
+            if credit is not None and node:
+                above, explained = credit.parent[node], credit.classes[row]
+                change = node_probabilities[node, explained] - node_probabilities[above, explained]
+                credit.by_column[column[above], row] += weight * change
             tested = column[node]
             if tested == LEAF:
                 for label in range(probabilities.shape[1]):
@@ -98,7 +123,7 @@ def _score_rows(
                 if branch != EVERY_BRANCH:
                     node = first_child[node] + branch
                     continue
-                has_spread = True
+                first_spread = node if first_spread < 0 else first_spread
                 for child in range(first_child[node], first_child[node] + child_count[node]):
                     pending_nodes[pending] = child
                     pending_weights[pending] = weight * share[child]
@@ -107,7 +132,18 @@ def _score_rows(
                 break
             pending -= 1
             node, weight = pending_nodes[pending], pending_weights[pending]
-        leaves[row] = -1 if has_spread else node
+        stops[row] = node if first_spread < 0 else first_spread
+
+
+@kernel
+def _level_ties(probabilities: Array) -> None:
+    for row in range(len(probabilities)):
+        highest = 0.0
+        for label in range(probabilities.shape[1]):
+            highest = max(highest, probabilities[row, label])
+        for label in range(probabilities.shape[1]):
+            if probabilities[row, label] >= highest - TIE:
+                probabilities[row, label] = highest
 
 
 @kernel

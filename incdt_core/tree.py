@@ -15,6 +15,8 @@ LEAF = -1
 # As a branch: the row goes down every branch, weighted by the branches' shares.
 EVERY_BRANCH = -1
 NO_TABLE = -1
+# Computed probabilities this close differ by rounding alone. They count as equal, so every scorer predicts alike.
+TIE = 2.0**-46
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,24 @@ class Tree:
         for level in self.levels[1:]:
             reach[level] = reach[self.parent[level]] * self.share[level]
         return reach
+
+    @cached_property
+    def subtree_size(self) -> Array:
+        """int64 [nodes]: each node and those below it."""
+        sizes = np.ones(self.node_count, np.int64)
+        for level in reversed(self.levels[1:]):
+            np.add.at(sizes, self.parent[level], sizes[level])
+        return sizes
+
+    @cached_property
+    def spreads(self) -> Array:
+        """bool [nodes]: whether the node's test sends some rows down every branch."""
+        return ~self.is_leaf & ((self.missing_branch == EVERY_BRANCH) | (self.unseen_branch == EVERY_BRANCH))
+
+    @cached_property
+    def has_fixed_scores(self) -> bool:
+        """Whether each row's probabilities are those stored with one leaf."""
+        return not self.bayes and not self.spreads.any()
 
     def children(self, node: int) -> range:
         return range(self.first_child[node], self.first_child[node] + self.child_count[node])

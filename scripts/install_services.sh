@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the servers that scripts/services starts, into .services/ or $INCDT_SERVICES.
-# Usage: scripts/install_services.sh [flink] [kafka] [s3]    (all three when none is named)
+# Usage: scripts/install_services.sh [flink] [kafka] [postgresql] [s3]    (all when none is named)
 set -euo pipefail
 
 # In 4.09, several writers can win one conditional write.
@@ -40,12 +40,25 @@ install_s3() {
         "seaweedfs=$SEAWEEDFS_VERSION" >&2
 }
 
-(($#)) || set -- flink kafka s3
+install_postgresql() {
+    local folder=$home/postgresql
+    command -v initdb >/dev/null && return
+    compgen -G "/usr/lib/postgresql/*/bin/initdb" >/dev/null && return
+    [[ -x $folder/bin/initdb ]] && return
+    need micromamba "Installing the postgresql server needs micromamba. Install it, or your system's postgresql package."
+    echo "Installing the postgresql server into $folder" >&2
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge postgresql >&2
+}
+
+(($#)) || set -- flink kafka postgresql s3
 for name; do
-    [[ $name =~ ^(flink|kafka|s3)$ ]] || fail "There is no service '$name'. Name any of: flink, kafka, s3."
+    [[ $name =~ ^(flink|kafka|postgresql|s3)$ ]] || fail "There is no service '$name'. Name any of: flink, kafka, postgresql, s3."
 done
 mkdir -p "$home"
 home=$(cd "$home" && pwd)
 for name; do
-    if [[ $name == s3 ]]; then install_s3; else install_jars "$name"; fi
+    case $name in
+        postgresql | s3) "install_$name" ;;
+        *) install_jars "$name" ;;
+    esac
 done

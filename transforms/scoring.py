@@ -8,6 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from incdt_core.evaluation import Evaluation, Tallies
+from incdt_core.explaining import Predictor
 from incdt_core.store import ModelVersion
 from incdt_schemas.encoding import Batch
 from incdt_schemas.errors import InputError
@@ -25,20 +26,29 @@ def require_batch(element: Any) -> Batch:
 class Predict(beam.PTransform):
     """Turns each batch into an Arrow table of the kept columns, `prediction` and `probability_<class>`.
 
-    The version is fixed when the transform is made, so every worker uses the same one.
+    `explain` adds the columns of `incdt predict --explain`. The version is fixed when the transform is made,
+    so every worker uses the same one.
     """
 
-    def __init__(self, model: str | os.PathLike[str], *, keep: Sequence[str] = (), version: int | None = None) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        keep: Sequence[str] = (),
+        explain: bool = False,
+        version: int | None = None,
+    ) -> None:
         super().__init__()
-        self._stored, self._keep = ModelVersion(model, version), [keep] if isinstance(keep, str) else list(keep)
-        self._stored.model.check_kept(self._keep)
+        kept = [keep] if isinstance(keep, str) else keep
+        self._predictor = Predictor(ModelVersion(model, version), kept, explain=explain)
+        self._predictor.check()
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        return batches | beam.Map(_predict, self._stored, self._keep)
+        return batches | beam.Map(_predict, self._predictor)
 
 
-def _predict(batch: Any, stored: ModelVersion, keep: list[str]) -> pa.Table:
-    return stored.model.predict(require_batch(batch), keep)
+def _predict(batch: Any, predictor: Predictor) -> pa.Table:
+    return predictor.predict(require_batch(batch))
 
 
 class Evaluate(beam.PTransform):

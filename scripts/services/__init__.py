@@ -1,7 +1,8 @@
-"""Real Flink, Kafka and S3 servers on loopback, for scripts and tests. scripts/install_services.sh installs them."""
+"""Real Flink, Kafka, PostgreSQL and S3 servers on loopback. scripts/install_services.sh installs them."""
 
 from services.flink import flink_job_server
 from services.kafka import KafkaBroker, kafka_broker
+from services.postgresql import postgresql_server
 from services.processes import NotInstalledError, ServiceError
 from services.s3 import S3Server, s3_server
 
@@ -12,5 +13,6 @@ __all__ = [
     "ServiceError",
     "flink_job_server",
     "kafka_broker",
+    "postgresql_server",
     "s3_server",
 ]

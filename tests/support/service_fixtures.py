@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import uuid
 
 import pytest
@@ -22,6 +23,11 @@ def installed(server):
 
 def _missing(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name):
+    """The path of a program that the system's packages provide."""
+    return shutil.which(name) or _missing(f"{name} is not on PATH")
 
 
 def _require_extra(module, extra):
@@ -66,6 +72,13 @@ def kafka():
     _require_extra("confluent_kafka", "kafka")
     with installed(services.kafka_broker(secure=True)) as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """The connection string of an empty database."""
+    with installed(services.postgresql_server()) as connection:
+        yield connection
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,128 @@
+"""How each family of SQL engines writes names, text and numbers."""
+
+import math
+from fractions import Fraction
+from typing import ClassVar
+
+from incdt_schemas.errors import InputError, quoted
+
+
+def refusal(reason: str) -> InputError:
+    return InputError(f"This model cannot be written as SQL: {reason}. Use --format onnx or `incdt predict`.")
+
+
+class Ansi:
+    """Standard SQL, within what DuckDB, SQLite and PostgreSQL all run."""
+
+    name: ClassVar[str] = "ansi"
+    double: ClassVar[str] = "DOUBLE PRECISION"
+    most_characters: ClassVar[int] = 100_000_000
+    note: ClassVar[str] = "-x < -3 stands for x > 3, which some engines hold true of NaN."
+
+    def identifier(self, name: str) -> str:
+        if not name:
+            raise refusal("a column's name is empty")
+        return '"' + _without_nul(name).replace('"', '""') + '"'
+
+    def name_as_compared(self, name: str) -> str:
+        """Names for which this is equal are one name to the engine."""
+        return name.lower()
+
+    def text(self, text: str) -> str:
+        return "'" + _without_nul(text).replace("'", "''") + "'"
+
+    def real(self, number: float) -> str:
+        """A finite number, with the exponent that makes engines read it as a float64."""
+        text = repr(float(number) + 0.0).removesuffix(".0")
+        return text.upper() if "e" in text else f"{text}E0"
+
+    def threshold(self, number: float) -> str:
+        """SQLite can misread a decimal that lies almost midway between two floats, so that one gets more digits."""
+        is_near_midway = abs(Fraction(repr(number)) - Fraction(number)) > 0.49 * math.ulp(number)
+        return f"{number:.18E}" if is_near_midway else self.real(number)
+
+    def number(self, column: str) -> str:
+        """The column as a float64 that `<` and `<=` hold false or unknown where it is NaN."""
+        return f"CAST({column} AS {self.double})"
+
+    def above(self, column: str, bound: float, *, or_equal: bool = False) -> str:
+        return f"-{self.number(column)} {'<=' if or_equal else '<'} {self.threshold(-bound)}"
+
+    def moment(self, column: str) -> str:
+        """The column as a timestamp that compares with text."""
+        return column
+
+
+class _WithoutNan(Ansi):
+    """For a dialect whose `number` is never greater than a bound where the column is NaN."""
+
+    note = ""
+
+    def above(self, column: str, bound: float, *, or_equal: bool = False) -> str:
+        return f"{self.number(column)} {'>=' if or_equal else '>'} {self.threshold(bound)}"
+
+    def threshold(self, number: float) -> str:
+        return self.real(number)
+
+
+class PostgreSql(_WithoutNan):
+    name = "postgresql"
+
+    def name_as_compared(self, name: str) -> str:
+        return name.encode()[:63].decode(errors="ignore")
+
+    def text(self, text: str) -> str:
+        # An E string means the same under either setting of standard_conforming_strings.
+        return "E" + super().text(text.replace("\\", "\\\\")) if "\\" in text else super().text(text)
+
+    def number(self, column: str) -> str:
+        return f"NULLIF({column}::float8, 'NaN')"
+
+
+class Spark(_WithoutNan):
+    name = "spark"
+    double = "DOUBLE"
+
+    def identifier(self, name: str) -> str:
+        if not name or "${" in name:
+            raise refusal(f"Spark cannot take {quoted(name)} as a name")
+        return "`" + name.replace("`", "``") + "`"
+
+    def text(self, text: str) -> str:
+        # Spark substitutes ${variables} before it parses, even inside quotes.
+        return _with_backslashes(text, "'").replace("${", "\\u0024{")
+
+    def number(self, column: str) -> str:
+        return f"nanvl(double({column}), NULL)"
+
+
+class BigQuery(_WithoutNan):
+    name = "bigquery"
+    double = "FLOAT64"
+    most_characters = 1_024_000
+
+    def identifier(self, name: str) -> str:
+        if not name or set(name) & set('!"$()*,./;?@[\\]^`{}~'):
+            raise refusal(f"BigQuery does not allow the name {quoted(name)}")
+        return _with_backslashes(name, "`")
+
+    def text(self, text: str) -> str:
+        return _with_backslashes(text, "'")
+
+    def moment(self, column: str) -> str:
+        # A DATETIME does not compare with text that has a time zone.
+        return f"TIMESTAMP({column})"
+
+
+DIALECTS: dict[str, Ansi] = {dialect.name: dialect for dialect in (Ansi(), BigQuery(), PostgreSql(), Spark())}
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise refusal(f"{quoted(text)} holds a NUL character")
+    return text
+
+
+def _with_backslashes(text: str, quote: str) -> str:
+    escapes = {code: f"\\u{code:04x}" for code in range(32)} | {ord("\\"): "\\\\", ord(quote): f"\\{quote}"}
+    return quote + text.translate(escapes) + quote

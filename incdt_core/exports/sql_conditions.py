@@ -1,0 +1,140 @@
+"""Conditions on one column, and classes, in SQL."""
+
+import contextlib
+import math
+from collections.abc import Collection, Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+
+from incdt_core.exports.dialects import Ansi, refusal
+from incdt_schemas.encoding import Column
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.values import Kind
+
+ROWS = "t"
+ALWAYS, NEVER = "TRUE", "FALSE"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# Engines parse a chain of operators into a tree as deep as it is long, and allow a depth of about 1,000.
+_LONGEST_CHAIN = 40
+
+
+def chained(operator: str, terms: Sequence[str]) -> str:
+    while len(terms) > _LONGEST_CHAIN:
+        starts = range(0, len(terms), _LONGEST_CHAIN)
+        terms = [f"({operator.join(terms[start : start + _LONGEST_CHAIN])})" for start in starts]
+    return operator.join(terms)
+
+
+def any_of(conditions: Sequence[str]) -> str:
+    possible = [condition for condition in conditions if condition != NEVER] or [NEVER]
+    return possible[0] if len(possible) == 1 else f"({chained(' OR ', possible)})"
+
+
+def unless(condition: str) -> str:
+    """True where the condition is false or unknown."""
+    return ALWAYS if condition == NEVER else f"({condition}) IS NOT TRUE"
+
+
+class ColumnSql:
+    """Conditions that only a present value can meet, so that `unless` one of them takes the missing values."""
+
+    def __init__(self, column: Column, dialect: Ansi) -> None:
+        self._column, self._dialect = column, dialect
+        self._cell = f"{ROWS}.{dialect.identifier(column.name)}"
+
+    def present(self) -> str:
+        # Only a number can be NaN.
+        if self._column.source_kind is Kind.NUMBER:
+            return any_of([self._number_test(0.0, is_above=False), self._number_test(0.0, is_above=True)])
+        return f"{self._cell} IS NOT NULL"
+
+    def compared(self, threshold: float, *, is_above: bool) -> str:
+        """Where the value is above the threshold, or where it is at most that."""
+        kind = self._column.source_kind
+        if kind is Kind.EMPTY:
+            return NEVER
+        if kind is Kind.BOOLEAN and 0 <= threshold < 1:
+            return self._cell if is_above else f"NOT {self._cell}"
+        if kind is Kind.NUMBER and threshold != math.inf:
+            return self._number_test(threshold, is_above)
+        if kind.family is Kind.TIMESTAMP:
+            with contextlib.suppress(OverflowError):
+                return self._time_test(_EPOCH + math.floor(threshold) * _MICROSECOND, is_above)
+        # The threshold lies beyond every value that the column can hold.
+        return self.present() if is_above == (threshold < 0) else NEVER
+
+    def among(self, positions: Collection[int]) -> str:
+        names = [self._column.categories[position] for position in sorted(positions)]
+        if not names:
+            return NEVER
+        try:
+            return self._among(names)
+        except InputError:
+            raise
+        except (ValueError, KeyError, OverflowError):
+            column = self._column
+            raise refusal(
+                f"a category of the {column.source_kind} column {quoted(column.name)} has no literal in SQL"
+            ) from None
+
+    def _among(self, names: list[str]) -> str:
+        kind, cell = self._column.source_kind, self._cell
+        if kind is Kind.TIMESTAMP:
+            moments = (datetime.fromisoformat(name) for name in names)
+            return any_of([self._at(moment if moment.tzinfo else moment.replace(tzinfo=UTC)) for moment in moments])
+        if kind is Kind.BOOLEAN:
+            literals = [{"true": "TRUE", "false": "FALSE"}[name] for name in names]
+        elif kind is not Kind.NUMBER:
+            literals = [self._dialect.text(name) for name in names]
+        elif all(name.removeprefix("-").isdecimal() for name in names):
+            literals = [str(int(name)) for name in names]
+        else:
+            cell = self._dialect.number(cell)
+            literals = [self._dialect.threshold(number) for name in names for number in _numbers_named(name)]
+        return f"{cell} = {literals[0]}" if len(literals) == 1 else f"{cell} IN ({', '.join(literals)})"
+
+    def _number_test(self, threshold: float, is_above: bool) -> str:
+        # "Just under 0" and minus infinity have no literal that every engine reads, but the next float has.
+        following = math.nextafter(threshold, math.inf)
+        uses_following = threshold == -math.inf or following == 0
+        bound = following if uses_following else threshold
+        if is_above:
+            return self._dialect.above(self._cell, bound, or_equal=uses_following)
+        return f"{self._dialect.number(self._cell)} {'<' if uses_following else '<='} {self._dialect.threshold(bound)}"
+
+    def _time_test(self, moment: datetime, is_above: bool) -> str:
+        sign = ">" if is_above else "<="
+        if self._column.source_kind is Kind.DATE:
+            return f"{self._cell} {sign} '{moment.date().isoformat()}'"
+        # With all six digits, the text also sorts rightly in SQLite, which keeps times as text.
+        return f"{self._dialect.moment(self._cell)} {sign} '{moment.astimezone(UTC).isoformat(' ', 'microseconds')}'"
+
+    def _at(self, moment: datetime) -> str:
+        return (
+            f"({self._time_test(moment - _MICROSECOND, is_above=True)} AND {self._time_test(moment, is_above=False)})"
+        )
+
+
+def _numbers_named(name: str) -> list[float]:
+    """A float64 and a float32 can both have a name such as 0.1, and they differ."""
+    number = float(name)
+    if not math.isfinite(number):
+        raise ValueError(name)
+    with np.errstate(over="ignore"):
+        narrow = np.float32(number)
+    return sorted({number, float(narrow)}) if float(str(narrow)) == number else [number]
+
+
+def class_literal(value: object, dialect: Ansi) -> str:
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, int | Decimal):
+        return f"{Decimal(value):f}"
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise refusal(f"the class {value} has no literal in SQL")
+        return f"CAST({dialect.threshold(value)} AS {dialect.double})"
+    return dialect.text(value.isoformat() if type(value) is date else str(value))
