@@ -20,8 +20,10 @@ from incdt_schemas.errors import InputError
 
 # The DirectRunner first tries to download Prism. This is its own Python engine, which needs no network.
 _LOCAL_RUNNER = "FnApiRunner"
-_CLUSTER_SHARDS = 16
 _ENDING_SECONDS = 30
+_ASSUMED_WORKERS = 8
+# Runners place keys by hash, so one shard a worker would leave some workers idle and others with three.
+_SHARDS_A_WORKER = 4
 # The job server defines these, so the Python SDK cannot check them.
 _FLINK_FLAGS = """
     allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
@@ -53,7 +55,14 @@ class Runner:
         if self.is_local:
             return 1
         given = (self._values.parallelism, self._values.max_num_workers, self._values.num_workers)
-        return next((int(workers) for workers in given if workers and int(workers) > 0), _CLUSTER_SHARDS)
+        return _SHARDS_A_WORKER * next((workers for workers in given if workers and workers > 0), _ASSUMED_WORKERS)
+
+    def require_reachable(self, *paths: str) -> None:
+        """Flink's workers may share a mounted disk with this machine. Dataflow's never do."""
+        if not self.is_local and "dataflow" in self._values.runner.lower():
+            for path in paths:
+                if not files.is_remote(path):
+                    raise InputError(f"Dataflow's workers cannot reach {path}. Use a path such as gs://bucket/folder.")
 
     @property
     def temp_location(self) -> str | None:
