@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HELPER_MARK = "is_kernel_helper"
 
 
 def kernel(function: Function) -> Function:
@@ -26,12 +28,33 @@ def inlined_kernel(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
-def _compile(function: Function, inline: str) -> Function:
+def hot_kernel(function: Function) -> Function:
+    """For a loop that passes many arrays about. It counts no references to them, and so cannot allocate one."""
+    return _compile(function, inline="never", allocates=False)
+
+
+def hot_helper(function: Function) -> Function:
+    """A part of a hot kernel, compiled into it and cached with it. Called from Python, it runs as Python."""
+    setattr(function, _HELPER_MARK, True)
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
+
+
+def cold_helper(function: Function) -> Function:
+    """The same for a part that runs seldom, and may allocate arrays for its own use."""
+    setattr(function, _HELPER_MARK, True)
+    return cast(Function, register_jitable(_nrt=True, forceinline=False, error_model="numpy")(function))
+
+
+def _compile(function: Function, inline: str, allocates: bool = True) -> Function:
+    # Stated, since numba would otherwise take these two from whichever caller compiles the function first.
+    options = {"_nrt": allocates, "forceinline": False}
     # numba reads the folder while it decorates, so other code in the process keeps its own cache.
     users_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_root() / _source_digest(function.__module__))
     try:
-        return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy", inline=inline)(function))
+        return cast(
+            Function, numba.njit(nogil=True, cache=True, error_model="numpy", inline=inline, **options)(function)
+        )
     finally:
         numba.config.CACHE_DIR = users_folder
 
@@ -40,11 +63,16 @@ def _compile(function: Function, inline: str) -> Function:
 def _source_digest(module_name: str) -> str:
     """Covers the modules whose kernels this one imports, since numba's own check misses edits to those."""
     module = sys.modules[module_name]
-    imported = {value.__module__ for value in vars(module).values() if is_jitted(value)} - {module_name}
+    compiled = (value for value in vars(module).values() if is_jitted(value) or _is_helper(value))
+    imported = {value.__module__ for value in compiled} - {module_name}
     digest = hashlib.sha256(f"{numba.config.BOUNDSCHECK}{inspect.getsource(module)}".encode())
     for name in sorted(imported):
         digest.update(_source_digest(name).encode())
     return digest.hexdigest()[:16]
+
+
+def _is_helper(value: object) -> bool:
+    return inspect.isfunction(value) and hasattr(value, _HELPER_MARK)
 
 
 @functools.cache

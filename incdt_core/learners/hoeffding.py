@@ -37,7 +37,7 @@ class EvidenceRule:
 
     def choose(self, gains: ColumnGains, leaves: Array, dropped: Array, phase: Phase) -> tuple[Array, Array]:
         below_root = self.settings.head_evidence if phase is Phase.HEAD else self.settings.evidence
-        return _choose(gains, leaves, self.design_effect, self.settings.root_evidence, below_root)
+        return choose_by_evidence(gains, leaves, self.design_effect, self.settings.root_evidence, below_root)
 
 
 class HoeffdingLearner(HistogramLearner):
@@ -69,7 +69,7 @@ def log_gamma_tail(degrees: int, x: float) -> float:
 
 
 @kernel
-def _choose(
+def choose_by_evidence(
     gains: ColumnGains, leaves: Array, design_effect: float, at_root: float, below_root: float
 ) -> tuple[Array, Array]:
     gain, log_candidates, _, classes = gains

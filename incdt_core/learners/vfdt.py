@@ -27,6 +27,11 @@ class VfdtSettings(Settings):
     leaves: Literal["majority", "naive-bayes"] = "majority"
 
 
+def squared_bound_at_one_row(delta: float, class_count: int, design_effect: float) -> float:
+    """Of Hoeffding's bound on information gain, which is in bits and ranges over log2(classes)."""
+    return math.log2(max(class_count, 2)) ** 2 * -math.log(delta) / 2 * design_effect
+
+
 class HoeffdingBoundRule:
     # One row's weight breaks ties by the parent, and never overturns a leaf's majority.
     smoothing = 1.0
@@ -35,17 +40,17 @@ class HoeffdingBoundRule:
         self.settings = settings
         self.has_bayes_leaves = settings.leaves == "naive-bayes"
         self.criterion = ENTROPY if settings.criterion == "gain" else GINI
-        # Information gain is in bits, and ranges over log2(classes).
         self._unit = math.log(2) if self.criterion == ENTROPY else 1.0
-        gain_range = math.log2(max(class_count, 2)) if self.criterion == ENTROPY else 1.0
-        self._squared_bound_at_one_row = gain_range**2 * -math.log(settings.delta) / 2 * design_effect
+        # Gini's range is 1, as is that of information gain between two classes.
+        range_classes = class_count if self.criterion == ENTROPY else 2
+        self._squared_bound_at_one_row = squared_bound_at_one_row(settings.delta, range_classes, design_effect)
 
     def rows_until_test(self, rows: Array, phase: Phase) -> int:
         return self.settings.n_min
 
     def choose(self, gains: ColumnGains, leaves: Array, dropped: Array, phase: Phase) -> tuple[Array, Array]:
         may_drop = self.settings.drop_poor_attributes
-        return _choose(
+        return choose_by_bound(
             gains.gain, gains.rows, self._unit, self._squared_bound_at_one_row, self.settings.tau, may_drop, dropped
         )
 
@@ -60,8 +65,8 @@ class VfdtLearner(HistogramLearner):
 
 
 @kernel
-def _choose(
-    gain: Array, rows: Array, unit: float, squared_bound_at_one_row: float, tau: float, may_drop: bool, dropped: Array
+def choose_by_bound(
+    gain: Array, rows: Array, unit: float, squared_bound: float, tau: float, may_drop: bool, dropped: Array
 ) -> tuple[Array, Array]:
     columns, merits = np.full(len(gain), NO_SPLIT), np.zeros(len(gain))
     for leaf in range(len(gain)):
@@ -77,7 +82,7 @@ def _choose(
                 second, second_gain = column, mean_gain
         if best == NO_SPLIT:
             continue
-        bound = math.sqrt(squared_bound_at_one_row / rows[leaf, best])
+        bound = math.sqrt(squared_bound / rows[leaf, best])
         if best_gain - second_gain > bound or bound < tau:
             columns[leaf], merits[leaf] = best, gain[leaf, best]
         elif may_drop:
@@ -87,6 +92,6 @@ def _choose(
                 # A revised column has seen fewer rows, and gets the wider bound of those.
                 seen = min(rows[leaf, column], rows[leaf, best])
                 shortfall = best_gain - max(gain[leaf, column], 0.0) / rows[leaf, column] / unit
-                if shortfall > math.sqrt(squared_bound_at_one_row / seen):
+                if shortfall > math.sqrt(squared_bound / seen):
                     dropped[leaf, column] = True
     return columns, merits
