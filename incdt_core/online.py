@@ -265,19 +265,24 @@ class OnlineLearner:
             self._reservoir, self._waiting_hashes = self.reservoir(), self._waiting_hashes[self.rows :]
             self._is_warming_up = False
         elif is_revision_due and not self._is_warming_up:
-            learner, (encoding, *_) = self._up_to_date()
-            samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
-            # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
-            if not learner.stop_reason:
-                self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+            self._revise_columns()
+
+    def _revise_columns(self) -> None:
+        learner, (encoding, *_) = self._up_to_date()
+        samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
+        # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
+        if not learner.stop_reason:
+            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
 
     def _rows_until_revision(self) -> int:
         if self._is_warming_up:
             # A replay starts afresh four times in each doubling of the rows, not at each row.
             gap = max(1 << self.rows.bit_length() >> 3, 1)
             return min(gap - self.rows % gap, self._most_recent - self.rows)
-        gap = min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
-        return gap - self.rows % gap
+        return self._revision_gap() - self.rows % self._revision_gap()
+
+    def _revision_gap(self) -> int:
+        return min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
 
     def _until_new_encoding(self, table: pa.Table, label: Label) -> pa.Table:
         """The first rows, up to the next revision or a new class."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from incdt_core.growth.bayes import bayes_leaves, pooled_cells
 from incdt_core.growth.budget import Budget
-from incdt_core.growth.counting import NO_SLOT
+from incdt_core.growth.counted import Counted
+from incdt_core.growth.counting import NO_SLOT, count_by_leaf
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
 from incdt_core.growth.row_scoring import RowScoring, score_and_learn_until_test, subtree_counts
@@ -143,6 +144,20 @@ class HistogramLearner(Learner):
             tree.rows_seen += position - start
             if leaf != NO_LEAF:
                 self.test_leaves(np.array([leaf]), Phase.ROW_BY_ROW)
+
+    def merge(self, counted: Counted) -> None:
+        """Adds what a shard counted on an earlier copy of the tree. A node that has split since gains only totals."""
+        tree, slots = self.growing, self._slot_of_node[counted.dense_leaves]
+        tree.add_counts(counted.leaves, counted.counts)
+        self._histograms[slots[slots != NO_SLOT]] += counted.histograms[slots != NO_SLOT]
+        layout = (self._slot_of_node, self._encoding.code_offsets)
+        totals = np.zeros_like(tree.counts)
+        count_by_leaf(counted.codes, counted.labels, counted.row_leaves, *layout, self._histograms, totals)
+        active = counted.leaves[self._slot_of_node[counted.leaves] != NO_SLOT]
+        if len(due := active[tree.rows_until_test[active] <= 0]):
+            self.test_leaves(due, Phase.ROW_BY_ROW)
+        if tree.rows_seen >= self._next_review:
+            self._review()
 
     def test_leaves(self, leaves: Array, phase: Phase) -> None:
         """Splits those of the active leaves that pass the rule, and sets the others' next test."""

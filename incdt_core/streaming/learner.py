@@ -1,0 +1,78 @@
+"""The online learner, for rows whose columns are not known in advance and for counts that shards made."""
+
+import collections
+from collections.abc import Iterable
+from functools import cached_property
+
+import pyarrow as pa
+
+from incdt_core.learners.histogram_learner import HistogramLearner
+from incdt_core.learners.interface import Revision
+from incdt_core.online import OnlineLearner
+from incdt_core.streaming.counting import Routing, Share
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import Encoding
+from incdt_schemas.manifest import Notice
+from incdt_schemas.reading.conforming import joinable
+
+
+class StreamLearner(OnlineLearner):
+    @property
+    def is_warming_up(self) -> bool:
+        return self._is_warming_up
+
+    def take(self, table: pa.Table, hashes: Array, notices: Iterable[Notice]) -> None:
+        """Learns labelled rows in order. During the warm-up, a new column becomes a feature."""
+        if self._is_warming_up:
+            self._notices += [notice for notice in notices if notice not in self._notices]
+            if new := [name for name in table.schema.names[1:] if name not in self.features]:
+                self._add_features(new)
+        self.learn(self._joinable(table), hashes)
+
+    def routing(self, incarnation: str, epoch: int) -> Routing | None:
+        """None while rows must be learnt one by one."""
+        if self._is_warming_up or self.settings.keep_order:
+            return None
+        learner, setup = self._up_to_date()
+        if not isinstance(learner, HistogramLearner) or learner.stop_reason:
+            return None
+        stride = max(self._revision_gap() // self._most_recent, 1)
+        return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._reservoir._ceiling)
+
+    def merge(self, share: Share, counted_in: Encoding) -> None:
+        learner, setup = self._up_to_date()
+        assert isinstance(learner, HistogramLearner)
+        rows = int(share.counted.counts.sum())
+        is_current = counted_in is setup.encoding
+        learner.merge(share.counted if is_current else share.counted.revised(Revision(counted_in, setup.encoding)))
+        is_revision_due = rows >= self._rows_until_revision()
+        self.rows += rows
+        self._reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
+        self._reservoir.offered += rows - len(share.hashes)
+        if share.sample.num_rows:
+            self._remember(self._joinable(share.sample))
+        if is_revision_due and self._recent:
+            self._revise_columns()
+
+    @cached_property
+    def _types(self) -> dict[str, pa.DataType]:
+        """The first type that each column has shown."""
+        return {field.name: field.type for field in (self._recent_table().schema if self._recent else ())}
+
+    def _joinable(self, table: pa.Table) -> pa.Table:
+        """Shards that meet a column's first values at the same time may read them differently."""
+        columns, present = [], set(table.schema.names)
+        for name in self.columns:
+            earlier = self._types.get(name, pa.null())
+            columns.append(joinable(table[name], earlier) if name in present else pa.nulls(table.num_rows))
+            self._types[name] = columns[-1].type if earlier == pa.null() else earlier
+        return pa.table(columns, names=self.columns)
+
+    def _add_features(self, names: list[str]) -> None:
+        self.features += names
+        if self._recent:
+            recent = self._recent_table()
+            for name in names:
+                recent = recent.append_column(name, pa.nulls(recent.num_rows))
+            self._recent = collections.deque([recent])
+        self._learning, self._replayed_rows = None, 0

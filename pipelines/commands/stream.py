@@ -1,0 +1,124 @@
+import uuid
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from incdt_pipelines import summaries
+from incdt_pipelines.commands import options
+from incdt_pipelines.console import counted, show
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+from incdt_schemas.settings import TrainSettings, split_names
+
+_SOURCES = "A folder, kafka://HOST:PORT/TOPIC or pubsub://projects/P/subscriptions/S."
+
+
+def stream(
+    context: typer.Context,
+    source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCES, show_default=False)],
+    model: options.ModelFolder,
+    label: Annotated[str | None, Option(metavar="COL", help="The column to predict. Required for a new model.")] = None,
+    output: Annotated[str | None, Option(metavar="DIR", help="The folder for the predictions.")] = None,
+    keep: Annotated[str | None, Option(metavar="A,B", help="Columns to copy to the output; the id by default.")] = None,
+    stop_after_idle: Annotated[
+        float | None, Option(metavar="SECONDS", min=0, help="Publish and stop when nothing has come for this long.")
+    ] = None,
+    no_promote: Annotated[bool, Option("--no-promote", help="Publish without moving the current version.")] = False,
+    publish_every: Annotated[float, Option(metavar="SECONDS", min=0, help="The time between versions.")] = 10,
+    keep_versions: Annotated[int, Option(metavar="N", min=1, help="How many of the stream's versions stay.")] = 10,
+    poll_every: Annotated[float, Option(metavar="SECONDS", min=0.01, help="The time between looks for rows.")] = 0.2,
+    window: Annotated[int, Option(metavar="ROWS", min=1, help="The latest rows, which the metrics cover.")] = 10_000,
+    dead_letters: Annotated[
+        str | None, Option(metavar="DIR", help="For records that cannot be read; in the model's folder by default.")
+    ] = None,
+    kafka_config: Annotated[str | None, Option(metavar="FILE", help="Kafka client settings, KEY=VALUE a line.")] = None,
+    shards: Annotated[
+        int, Option(metavar="N", min=1, max=1000, help="Parallel parts. With one, rows are learnt one by one.")
+    ] = 1,
+    learner: options.LearnerName = None,
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    columns: options.Columns = None,
+    ignore: options.Ignore = None,
+    categorical: options.Categorical = None,
+    id_column: options.IdName = None,
+    sampling_rate: options.SamplingRates = None,
+    where: options.Where = None,
+    memory: options.Memory = None,
+    seed: options.Seed = None,
+    keep_order: options.KeepOrder = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score rows as they arrive, learn from them, and publish versions as it goes."""
+    from incdt_core.store import ModelStore
+    from incdt_core.streaming.job import StreamJob, read_commit
+    from incdt_core.streaming.starting import starting_version
+    from incdt_pipelines.lifecycle import excluded_files
+    from incdt_pipelines.runner import Runner
+    from incdt_pipelines.streaming import run_stream, stream_facts
+
+    runner, store = Runner(context.obj, shards), ModelStore(model)
+    start = starting_version(store, read_commit(store.folder))
+    stored = None if start is None else store.manifest(start).training.settings
+    settings = options.training_settings(
+        config,
+        assignments,
+        sampling_rate,
+        stored,
+        label=label,
+        learner=learner,
+        columns=columns,
+        ignore=ignore,
+        categorical=categorical,
+        id=id_column,
+        memory=memory,
+        seed=seed,
+        keep_order=keep_order,
+    )
+    if stored:
+        _require_same(stored, settings, store.folder)
+    if keep and not output:
+        raise InputError("--keep was given without --output. Pass a folder for the predictions.")
+    kept = filter(None, [settings.id]) if keep is None else split_names(keep)
+    job = StreamJob(
+        run=uuid.uuid4().hex,
+        source=files.absolute(source),
+        model=store.folder,
+        settings=settings,
+        where=where,
+        excluded=frozenset(excluded_files(store.events())),
+        output=output and files.absolute(output),
+        keep=tuple(kept) if output else (),
+        dead_letters=files.absolute(dead_letters or files.join(store.folder, "dead-letters")),
+        kafka_config=kafka_config and files.absolute(kafka_config),
+        shards=shards,
+        promotes=not no_promote,
+        publish_seconds=publish_every,
+        poll_seconds=poll_every,
+        keep_versions=keep_versions,
+        window_rows=window,
+        idle_seconds=stop_after_idle,
+    )
+    status = run_stream(job, runner)
+    facts, lines = {"version": None, "rows": 0}, ["No row has come, so there is no model yet."]
+    if status.version is not None:
+        manifest = store.manifest(status.version)
+        facts = summaries.version_facts(manifest, store.model(manifest))
+        lines = [*summaries.overview_lines(facts), *summaries.notice_lines(facts)]
+        lines.append(
+            f"Stored in {model}" + (", and not made current" if store.current_version() != status.version else "")
+        )
+    if status.dead_letters:
+        lines.append(f"{counted(status.dead_letters, 'dead letter')} in {job.dead_letters}")
+    show(facts | stream_facts(status), lines, as_json=as_json)
+
+
+def _require_same(stored: TrainSettings, asked: TrainSettings, folder: str) -> None:
+    before, now = (options.flat_settings(settings) for settings in (stored, asked))
+    for key, value in now.items():
+        if key in before and value != before[key]:
+            raise InputError(
+                f"The model in {folder} has {key} = {before[key]!r}, and a stream cannot change that to {value!r}. "
+                "Leave the setting out, or pass a new --model."
+            )

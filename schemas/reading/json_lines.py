@@ -1,0 +1,130 @@
+"""JSON objects, one a line or a message, as a table. An absent key is a missing cell."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from incdt_schemas import files
+from incdt_schemas.arrays import Array
+
+SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+_BLOCK_BYTES = 1 << 22
+# Arrow's parser recurses, and would overflow the stack.
+_MOST_BRACKETS = 500
+_MOST_KEYS = 20_000
+
+
+class Parsed(NamedTuple):
+    """Strings stay text, and so does every cell of a column whose values differ in type."""
+
+    table: pa.Table
+    # int64 [rows]: the record that each row came from. Blank records give neither a row nor a fault.
+    records: Array
+    faults: dict[int, str]
+
+
+def read_lines(path: str) -> Iterator[pa.Array]:
+    """A file's lines as bytes, blank ones included, so that they can be numbered."""
+    with files.reading(path) as file:
+        block, rest = file.read(_BLOCK_BYTES).removeprefix(b"\xef\xbb\xbf"), b""
+        while block:
+            *lines, rest = (rest + block).split(b"\n")
+            yield pa.array(lines, pa.binary())
+            block = file.read(_BLOCK_BYTES)
+    if rest:
+        yield pa.array([rest], pa.binary())
+
+
+def parse(records: pa.Array) -> Parsed:
+    """`records` holds bytes. Null, which is what Kafka's tombstones hold, counts as blank."""
+    records = records.fill_null(b"")
+    if (table := _parse_together(records)) is not None:
+        return Parsed(table, np.arange(len(records)), {})
+    objects, faults = {}, {}
+    keys: set[str] = set()
+    for position, record in enumerate(records.to_pylist()):
+        if record.strip():
+            try:
+                objects[position] = _parse_one(record, keys)
+            except ValueError as error:
+                faults[position] = str(error)
+    positions = np.array(list(objects), np.int64)
+    table = _parse_together(records.take(positions)) if len(objects) < len(records) else None
+    return Parsed(_as_text(list(objects.values())) if table is None else table, positions, faults)
+
+
+def _parse_together(records: pa.Array) -> pa.Table | None:
+    """None unless Arrow reads each record as exactly one row."""
+    if not len(records):
+        return None
+    try:
+        text = pc.ascii_trim_whitespace(records.cast(pa.string()))
+        # With these ends no object can span two records, so an equal count means one object in each.
+        if pc.and_(pc.starts_with(text, "{"), pc.ends_with(text, "}")).false_count or _may_be_deep(text):
+            return None
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_buffer()
+        table = _read(joined, [])
+        # Arrow turns text that looks like a time into one, which would rename categories.
+        if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
+            table = _read(joined, times).select(table.schema.names)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    return table if table.num_rows == len(records) and table.num_columns else None
+
+
+def _may_be_deep(text: pa.Array) -> bool:
+    long = text.filter(pc.greater(pc.binary_length(text), _MOST_BRACKETS))
+    brackets = pc.add(pc.count_substring(long, "["), pc.count_substring(long, "{"))
+    return bool(pc.greater(brackets, _MOST_BRACKETS).true_count)
+
+
+def _read(content: pa.Buffer, text_columns: list[str]) -> pa.Table:
+    return pyarrow.json.read_json(
+        pa.BufferReader(content),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=content.size + 1),
+        pyarrow.json.ParseOptions(explicit_schema=pa.schema((name, pa.string()) for name in text_columns)),
+    )
+
+
+def _parse_one(record: bytes, keys: set[str]) -> dict[str, Any]:
+    """Raises ValueError with the reason. Adds to `keys`."""
+    try:
+        parsed = json.loads(record.decode("utf-8-sig"))
+        if b"\\u" in record:
+            json.dumps(parsed, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise ValueError("it is not text in UTF-8") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    if not isinstance(parsed, dict):
+        raise ValueError("it is JSON, but not an object")
+    if len(keys) + len(parsed) > _MOST_KEYS and len(keys | parsed.keys()) > _MOST_KEYS:
+        raise ValueError(f"with it, the records have more than {_MOST_KEYS:,} different keys")
+    keys.update(parsed)
+    return parsed
+
+
+def _as_text(objects: list[dict[str, Any]]) -> pa.Table:
+    columns = {}
+    for name in dict.fromkeys(key for parsed in objects for key in parsed):
+        values = [parsed.get(name) for parsed in objects]
+        try:
+            if len(set(map(type, values)) - {type(None)}) > 1 or any(isinstance(v, list | dict) for v in values):
+                raise TypeError
+            columns[name] = pa.array(values)
+        except (TypeError, OverflowError):
+            cells = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+            nested = sum(isinstance(value, list | dict) for value in values)
+            # As bytes, a column of lists or objects is left out, as it is when Arrow reads it.
+            columns[name] = pa.array(cells, pa.binary() if 2 * nested > len(cells) - cells.count(None) else pa.string())
+    # A table without columns cannot say how many rows it has, unless it once had some.
+    return pa.table(columns) if columns else pa.table([pa.nulls(len(objects))], names=["_"]).select([])

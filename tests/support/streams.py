@@ -1,0 +1,261 @@
+"""Feeds streams, kills them, and checks what they leave. The tests run small cases, and benchmarks/ the full ones."""
+
+import contextlib
+import io
+import json
+import os
+import random
+import subprocess
+import threading
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from incdt_core.store import ModelStore
+from incdt_schemas import files
+from support.command import command_line
+
+PATIENCE_SECONDS = 240
+
+
+def rows(first, count, numbers=3, names=1):
+    """Rows with rising ids, whose label follows two numbers and a name under some noise."""
+    chance = np.random.default_rng(first)
+    columns = {f"x{at}": chance.normal(size=count).round(3) for at in range(numbers)}
+    levels = {f"c{at}": chance.integers(0, 6, count) for at in range(names)}
+    risk = 2 * columns["x0"] - 2 * np.abs(columns["x1"]) + 2 * (levels["c0"] % 3 == 0) + chance.logistic(size=count)
+    words = pa.array(["north", "south", "east", "west", "islands", "abroad"])
+    texts = {name: words.take(level) for name, level in levels.items()}
+    label = pa.array(["no", "yes"]).take((risk > 0).astype(np.int8))
+    return pa.table({"id": np.arange(first, first + count), **columns, **texts, "label": label})
+
+
+def messages(table):
+    return table.to_pandas().to_json(orient="records", lines=True, double_precision=6).encode().splitlines()
+
+
+def content(table, suffix):
+    if suffix == "jsonl":
+        return b"\n".join(messages(table)) + b"\n"
+    sink = io.BytesIO()
+    (pq.write_table if suffix == "parquet" else pyarrow.csv.write_csv)(table, sink)
+    return sink.getvalue()
+
+
+def put(path, data):
+    """A file that is whole and has long been, so that no test waits for it to settle."""
+    path = os.fspath(path)
+    files.write(path, data if isinstance(data, bytes) else content(data, path.rpartition(".")[2]))
+    if not files.is_remote(path):
+        os.utime(path, (time.time() - 3600,) * 2)
+
+
+def predictions(folder):
+    parts = [file.path for file in files.list_files(str(folder)) if file.path.endswith(".parquet")]
+    return pa.concat_tables(
+        [pq.read_table(pa.BufferReader(files.read(path))) for path in parts], promote_options="default"
+    )
+
+
+def dead_letters(model):
+    parts = [file.path for file in files.list_files(f"{model}/dead-letters") if file.path.endswith(".jsonl")]
+    return [json.loads(line) for path in parts for line in files.read(path).splitlines()]
+
+
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert process is None or process.poll() is None, f"the stream ended with status {process.returncode}"
+        assert time.monotonic() < deadline, "the stream did not get there"
+        time.sleep(0.05)
+    return found
+
+
+def live_status(model):
+    """What the merger of the model's latest run has last reported."""
+    try:
+        run = files.read(f"{model}/stream/owner").decode()
+        return {"run": run, **json.loads(files.read(f"{model}/stream/runs/{run}/status.json"))}
+    except FileNotFoundError:
+        return {}
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    """`incdt stream` in a process of its own, which is killed afterwards."""
+    process = subprocess.Popen(command_line("stream", *arguments), **{"stdout": subprocess.DEVNULL, **options})
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+
+
+class Folder:
+    def __init__(self, path, suffixes=("parquet", "csv", "jsonl")):
+        self.source, self._suffixes, self._count = str(path), suffixes, 0
+
+    def send(self, table, with_bad_record=False):
+        """Returns how many bad records it sent."""
+        suffix = self._suffixes[self._count % len(self._suffixes)]
+        bad = b"cut off\n" if with_bad_record and suffix != "parquet" else b""
+        files.write(f"{self.source}/{self._count:06d}.{suffix}", content(table, suffix) + bad)
+        self._count += 1
+        return int(bool(bad))
+
+    def grow(self):
+        pass
+
+
+class Topic:
+    def __init__(self, broker, partitions=4):
+        from confluent_kafka import Producer
+        from confluent_kafka.admin import AdminClient, NewTopic
+
+        self.name, self.partitions, self._next = uuid.uuid4().hex, partitions, 0
+        self.source = f"kafka://{broker.bootstrap}/{self.name}"
+        settings = {"bootstrap.servers": broker.bootstrap, "log_level": 0}
+        self._admin = AdminClient(settings)
+        self._admin.create_topics([NewTopic(self.name, partitions)])[self.name].result(60)
+        self._producer = Producer(settings | {"enable.idempotence": True})
+
+    def send(self, table, with_bad_record=False):
+        self.send_messages([*messages(table), *[b"cut off"] * with_bad_record])
+        return int(with_bad_record)
+
+    def send_messages(self, values):
+        failures = []
+        for start in range(0, len(values), 50_000):
+            for value in values[start : start + 50_000]:
+                self._next = (self._next + 1) % self.partitions
+                self._producer.produce(
+                    self.name, value, partition=self._next, on_delivery=lambda e, _: e and failures.append(e)
+                )
+            assert not self._producer.flush(PATIENCE_SECONDS) and not failures, failures[:1]
+
+    def grow(self):
+        from confluent_kafka.admin import NewPartitions
+
+        self.partitions += 2
+        self._admin.create_partitions([NewPartitions(self.name, self.partitions)])[self.name].result(60)
+        wait_for(lambda: len(self._producer.list_topics(self.name, 10).topics[self.name].partitions) == self.partitions)
+
+
+@dataclass
+class Feeder:
+    """Sends rows at a steady rate on a thread. Every tenth has no label, and some records are broken."""
+
+    target: Folder | Topic
+    rows_a_batch: int = 500
+    seconds_a_batch: float = 0.25
+    sent: int = 0
+    bad_records: int = 0
+    should_grow: bool = False
+    _stopping: threading.Event = field(default_factory=threading.Event)
+
+    @contextlib.contextmanager
+    def running(self):
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as pool:
+            feeding = pool.submit(self._feed)
+            try:
+                yield
+            finally:
+                self._stopping.set()
+            feeding.result()
+
+    def _feed(self):
+        while not self._stopping.wait(self.seconds_a_batch):
+            if self.should_grow:
+                self.should_grow = False
+                self.target.grow()
+            table = rows(self.sent, self.rows_a_batch)
+            label = pa.array(table["label"].to_pylist(), mask=table["id"].to_numpy() % 10 == 9)
+            table = table.set_column(table.num_columns - 1, "label", label)
+            self.bad_records += self.target.send(table, self.sent // self.rows_a_batch % 4 == 1)
+            self.sent += self.rows_a_batch
+
+    def check(self, model, output):
+        """Every row was learnt once and predicted once, and every bad record set aside once."""
+        store = ModelStore(model)
+        manifest, labelled = store.manifest(), self.sent - self.sent // 10
+        assert (manifest.training.rows, manifest.training.skipped_rows) == (labelled, self.sent // 10)
+        assert store.model(manifest).tree.counts[0].sum() == labelled
+        assert np.array_equal(np.sort(predictions(output)["id"]), np.arange(self.sent))
+        assert len(dead_letters(model)) == self.bad_records
+        return {
+            "rows sent": self.sent,
+            "labelled": labelled,
+            "learnt": manifest.training.rows,
+            "predictions": predictions(output).num_rows,
+            "bad records": self.bad_records,
+            "dead letters": len(dead_letters(model)),
+        }
+
+
+def stream_arguments(target, folder, shards):
+    names = ["--label", "label", "--id", "id", "--model", f"{folder}/model", "--output", f"{folder}/output"]
+    return [target.source, *names, "--publish-every", "0.5", "--shards", shards]
+
+
+def survive_kills(target, folder, kills, shards=1, seed=0):
+    """SIGKILLs a local stream at random moments while rows arrive, and then lets it finish."""
+    chance, feeder = random.Random(seed), Feeder(target)
+    arguments, model = stream_arguments(target, folder, shards), f"{folder}/model"
+    with feeder.running():
+        for kill in range(kills):
+            feeder.should_grow |= kill == kills // 2
+            earlier = live_status(model).get("run")
+            with started(*arguments) as process:
+                # Timed from its first unit, or most kills would land among the imports.
+                wait_for(
+                    lambda: (now := live_status(model)).get("run", earlier) != earlier and now["record_bytes"], process
+                )
+                time.sleep(chance.uniform(0, 2.5))
+    with started(*arguments, "--stop-after-idle", 1) as process:
+        assert process.wait(PATIENCE_SECONDS) == 0
+    return feeder.check(model, f"{folder}/output")
+
+
+def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
+    """SIGKILLs a Python worker of a stream on Flink, which must recover by itself."""
+    feeder, model = Feeder(target), f"{folder}/model"
+    flags = [*beam_flags, "--checkpointing_interval=2000", "--sdk_worker_parallelism=2"]
+
+    def learn_more():
+        goal = max(feeder.sent, 10_000)
+        return wait_for(lambda: (now := live_status(model)).get("scored_rows", 0) >= goal and now, process)
+
+    with started(*stream_arguments(target, folder, shards), "--", *flags) as process:
+        with feeder.running():
+            for kill in range(kills):
+                incarnation = learn_more()["incarnation"]
+                feeder.should_grow = kill == 0
+                os.kill(random.Random(kill).choice(_own_flink_workers()), 9)
+                wait_for(lambda: live_status(model)["incarnation"] != incarnation, process)  # noqa: B023
+            learn_more()
+        learn_more()
+        process.terminate()
+        assert process.wait(PATIENCE_SECONDS) == 0
+    return feeder.check(model, f"{folder}/output")
+
+
+def _own_flink_workers():
+    """Workers below this process, which started the job server."""
+    parents, workers = {}, []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parents[int(entry.name)] = int((entry / "stat").read_text().rpartition(")")[2].split()[1])
+            workers += [int(entry.name)] * (b"boot_worker.py" in (entry / "cmdline").read_bytes())
+
+    def is_below(pid):
+        return pid == os.getpid() or (pid in parents and is_below(parents[pid]))
+
+    return sorted(filter(is_below, workers))
