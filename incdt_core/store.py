@@ -93,12 +93,15 @@ class ModelStore:
     def trained(self, manifest: Manifest) -> Trained:
         """A whole version, to go on learning from."""
         optional = sorted(manifest.checksums.keys() - {ENCODING, TREE, STATE})
-        present = [name for name in optional if files.exists(self.path(manifest.version, name))]
+        raw_rows = {name: content for name in optional if (content := self.read_optional(manifest, name)) is not None}
         with self._refusing_damage(manifest):
             state = arrays.unpack(arrays.decompress(self.read(manifest, STATE)))
-        return Trained(
-            self.model(manifest), manifest.training, state, {name: self.read(manifest, name) for name in present}
-        )
+        return Trained(self.model(manifest), manifest.training, state, raw_rows)
+
+    def read_optional(self, manifest: Manifest, name: str) -> bytes | None:
+        """A file of raw rows. None where the version never had it, or a user has deleted it."""
+        is_there = name in manifest.checksums and files.exists(self.path(manifest.version, name))
+        return self.read(manifest, name) if is_there else None
 
     def read(self, manifest: Manifest, name: str) -> bytes:
         path = self.path(manifest.version, name)

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from incdt_pipelines.commands import describe, evaluate, generate, predict, train, versions
+from incdt_pipelines.commands import describe, evaluate, generate, predict, retrain, train, versions
 from incdt_pipelines.console import JobError, say
 from incdt_schemas.errors import InputError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, name="incdt"
 )
 app.command()(train.train)
+app.command()(retrain.retrain)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(describe.describe)

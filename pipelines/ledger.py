@@ -10,7 +10,7 @@ from incdt_pipelines.console import counted, say
 from incdt_pipelines.runner import Runner
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing
-from incdt_schemas.manifest import LedgerEntry
+from incdt_schemas.manifest import LedgerEntry, Manifest
 from incdt_schemas.reading.inputs import InputFile
 from incdt_transforms.steps import RunStep, start
 
@@ -40,6 +40,14 @@ def checksums_of(found: Sequence[InputFile], ledger: Sequence[LedgerEntry], runn
             runner.run(lambda pipeline: start(pipeline) | RunStep(ChecksumStep(scratch), runner.shards))
             cached |= zip(unknown, json.loads(files.read(files.join(scratch, "checksums.json"))), strict=True)
     return {file: cached[file[:3]] for file in found}
+
+
+def learnt_among(found: Sequence[InputFile], manifest: Manifest, runner: Runner) -> list[str]:
+    """The paths of the files that a version has learnt. A file whose size none of those has is not read."""
+    ledger = manifest.training.ledger
+    sizes, learnt = {entry.size for entry in ledger}, {entry.checksum for entry in ledger if entry.rows}
+    checksums = checksums_of([file for file in found if file.size in sizes], ledger, runner)
+    return [file.path for file, checksum in checksums.items() if checksum in learnt]
 
 
 class Sorted(NamedTuple):

@@ -11,11 +11,13 @@ from incdt_core.model import Model
 from incdt_core.steps import ProgressMarks, Step
 from incdt_core.store import ModelVersion
 from incdt_core.table_scoring import SCORING, EvaluateStep, PredictStep, ScoringJob
+from incdt_pipelines.console import say
+from incdt_pipelines.ledger import learnt_among
 from incdt_pipelines.progress import Stage, showing_progress
 from incdt_pipelines.runner import Runner
 from incdt_pipelines.tables import open_table
 from incdt_schemas import files
-from incdt_schemas.errors import InputError
+from incdt_schemas.errors import InputError, listing
 from incdt_schemas.reading.inputs import Inputs, find_inputs
 from incdt_schemas.reading.table import Table
 from incdt_schemas.values import Kind
@@ -72,7 +74,13 @@ def evaluate(inputs: Sequence[str], evaluation: Evaluation, runner: Runner, wher
     label = model.encoding.label
     with runner.scratch() as scratch:
         verbatim = [*_text_columns(model), *([label.name] if label.type == "string" else [])]
-        return evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner)
+        report = evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner)
+    if learnt := learnt_among(found.files, evaluation.stored.manifest, runner):
+        say(
+            f"Warning: version {evaluation.stored.version} has learnt from {listing(learnt, 3)}, so these figures "
+            "flatter it. Evaluate on rows that it has not seen."
+        )
+    return report | {"learnt_files": learnt}
 
 
 def evaluate_table(table: Table, evaluation: Evaluation, scratch: str, runner: Runner) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The whole job of `incdt train`: plan, run pipelines until the rounds are done, publish."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from incdt_core.evaluation import Evaluation
 from incdt_core.store import ModelStore, ModelVersion, Trained, software_version
@@ -44,38 +45,53 @@ def train_table(
 ) -> Manifest:
     found = find_inputs(inputs, settings.where)
     found_validation = find_inputs(validation) if validation else None
-    with store.writing():
-        job = _job(found, store, settings, work_dir or (None if runner.is_local else runner.temp_location))
-        try:
-            _plan(job, found, settings, runner)
-            held_out = found_validation and _open_validation(job, found_validation, runner)
-            _learn(job, runner)
-            trained = collect(job)
-            manifest = store.publish(_validated(trained, held_out, job, runner) if held_out else trained, promote=False)
-            lifecycle.promote(store, manifest.version, "Trained from scratch.")
-        except InputError:
-            # Running again would meet the same fault, so there is nothing to resume.
-            _remove(job)
-            raise
-        _remove(job)
+    identity = found.files, settings.model_dump_json()
+    with store.writing(), resumable_job(work_folder(store, work_dir, runner), identity) as job:
+        if not job.has(Plan):
+            job.save(Plan.of(settings, open_table(found, job.folder, runner)))
+        held_out = found_validation and open_validation(job, found_validation, runner)
+        learn(job, runner)
+        trained = collect(job)
+        manifest = store.publish(validated(trained, held_out, job, runner) if held_out else trained, promote=False)
+        lifecycle.promote(store, manifest.version, "Trained from scratch.")
     return manifest
 
 
-def _job(found: Inputs, store: ModelStore, settings: TrainSettings, work_dir: str | None) -> TrainingJob:
+def work_folder(store: ModelStore, work_dir: str | None, runner: Runner) -> str:
+    """Where the runs of one model keep their work."""
+    chosen = work_dir or (None if runner.is_local else runner.temp_location)
+    if not chosen:
+        return files.join(store.folder, _WORK)
+    return files.join(files.absolute(chosen), f"incdt-{_digest(store.folder)}")
+
+
+@contextlib.contextmanager
+def resumable_job(parent: str, identity: object) -> Iterator[TrainingJob]:
     """The same files and settings lead to the same folder, which is how a killed job finds its work."""
+    job = TrainingJob(files.join(parent, f"run-{_digest(identity, software_version())}"))
+    remove_old_work(parent, job)
+    if job.has(Plan):
+        say("Resuming an interrupted run.")
+    else:
+        job.remove()
+    try:
+        yield job
+    except InputError:
+        # Running again would meet the same fault, so there is nothing to resume.
+        _remove(job)
+        raise
+    _remove(job)
 
-    def digest(*parts: object) -> str:
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
-    parent = files.join(store.folder, _WORK)
-    if work_dir:
-        parent = files.join(files.absolute(work_dir), f"incdt-{digest(store.folder)}")
-    job = TrainingJob(files.join(parent, f"run-{digest(found.files, settings.model_dump_json(), software_version())}"))
-    # What killed runs with other files or settings left for this model.
+def remove_old_work(parent: str, kept: TrainingJob | None = None) -> None:
+    """What killed runs with other files or settings left."""
     for name in {files.relative(file.path, parent).partition("/")[0] for file in files.list_files(parent)}:
-        if name.startswith("run-") and files.join(parent, name) != job.folder:
-            TrainingJob(files.join(parent, name)).remove()
-    return job
+        if name.startswith("run-") and (kept is None or files.join(parent, name) != kept.folder):
+            _remove(TrainingJob(files.join(parent, name)))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _remove(job: TrainingJob) -> None:
@@ -85,15 +101,7 @@ def _remove(job: TrainingJob) -> None:
         os.rmdir(parent)
 
 
-def _plan(job: TrainingJob, found: Inputs, settings: TrainSettings, runner: Runner) -> None:
-    if job.has(Plan):
-        say("Resuming an interrupted run.")
-        return
-    job.remove()
-    job.save(Plan.of(settings, open_table(found, job.folder, runner)))
-
-
-def _open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
+def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
     """Before the training, so that a wrong file does not cost a run."""
     fields = job.plan.table.fields
     text_columns = [name for name, field in fields.items() if kind_of(field.type) is Kind.CATEGORY]
@@ -103,7 +111,7 @@ def _open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
     return table
 
 
-def _learn(job: TrainingJob, runner: Runner) -> None:
+def learn(job: TrainingJob, runner: Runner) -> None:
     plan = job.plan
     in_order = is_learnt_in_order(plan.settings)
     names = [SURVEYING, LEARNING] if in_order else [SURVEYING, READING, LEARNING]
@@ -118,12 +126,12 @@ def _learn(job: TrainingJob, runner: Runner) -> None:
     stages = [Stage(name, plan.table.rows) for name in names]
     with showing_progress(stages, rows_done, poll_seconds=5 if files.is_remote(job.folder) else 0.2):
         for first in range(rounds_done(job), plan.rounds + 1, step):
-            learn = LearnTable(job, plan.settings, runner.shards, range(first, min(first + step, plan.rounds + 1)))
-            runner.run(lambda pipeline, learn=learn: start(pipeline) | learn)  # type: ignore[misc]
+            chain = LearnTable(job, plan.settings, runner.shards, range(first, min(first + step, plan.rounds + 1)))
+            runner.run(lambda pipeline, chain=chain: start(pipeline) | chain)  # type: ignore[misc]
             remove_spent_files(job)
 
 
-def _validated(trained: Trained, held_out: Table, job: TrainingJob, runner: Runner) -> Trained:
+def validated(trained: Trained, held_out: Table, job: TrainingJob, runner: Runner) -> Trained:
     # Workers load a model from a store, and this one is not yet in the user's.
     candidate = ModelStore(job.path("candidate"))
     version = candidate.publish(Trained(trained.model, trained.training, state={})).version

@@ -1,7 +1,7 @@
 """Everything that decides what a training run learns. All of it is stored with the model."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
 
@@ -59,6 +59,9 @@ class TrainSettings(Settings):
     max_rounds: int = Field(default=50, ge=1, le=250)
     bins: int = Field(default=MOST_BINS, ge=2, le=MOST_BINS)
     reservoir: ReservoirSetting = "16MB"
+    gate_metric: Literal["log_loss", "brier", "error", "none"] = "log_loss"
+    gate_tolerance: float = Field(default=0.01, ge=0)
+    keep_versions: int = Field(default=30, ge=1)
     learner_settings: dict[str, Any] = {}
 
     @model_validator(mode="after")

@@ -7,11 +7,13 @@ from typing import Any
 import apache_beam as beam
 
 from incdt_core.training.encode import EncodeStep, Piece
+from incdt_core.training.head_start import grow_head
 from incdt_core.training.in_order import learn_in_order
 from incdt_core.training.job import TrainingJob, is_learnt_from_sample, is_learnt_in_order
 from incdt_core.training.profile import ProfileStep
-from incdt_core.training.rounds import Counted, Merged, Round, grow_head
+from incdt_core.training.rounds import Counted, Merged, Round
 from incdt_core.training.sample import SampleStep
+from incdt_core.training.start import carry_version_over
 from incdt_core.training.survey import SurveyStep
 from incdt_schemas.reading.table import Slice
 from incdt_schemas.settings import TrainSettings
@@ -38,8 +40,9 @@ class LearnTable(beam.PTransform):
             return chain | RunStep(SurveyStep(job), shards) | LearnInOrder(job)
         for number in self._rounds:
             if number == 0:
-                for step in (SurveyStep(job), ProfileStep(job), EncodeStep(job)):
-                    chain |= RunStep(step, shards)
+                chain = chain | RunStep(SurveyStep(job), shards) | RunStep(ProfileStep(job), shards)
+                chain |= "CarryOver" >> beam.Map(lambda _: carry_version_over(job, shards))
+                chain |= RunStep(EncodeStep(job), shards)
                 chain |= "Head" >> beam.Map(lambda _: grow_head(job, shards))
             else:
                 chain |= f"Round{number}" >> LearnRound(Round(job, number), shards)

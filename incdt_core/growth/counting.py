@@ -19,9 +19,9 @@ def goes_right(right_codes: Array, node: int | np.integer, code: int) -> int:
     return (right_codes[node, code >> 3] >> (code & 7)) & 1
 
 
-def route(rows: Array, column: Array, left_child: Array, right_codes: Array) -> Array:
-    """int32: each row's leaf. Codes route rows only while the encoding is the one that made the tests."""
-    leaves = np.zeros(len(rows), np.int32)
+def route(rows: Array, column: Array, left_child: Array, right_codes: Array, starts: Array | None = None) -> Array:
+    """int32: each row's leaf, from the root or from `starts`. Codes pass only tests that their own encoding made."""
+    leaves = np.zeros(len(rows), np.int32) if starts is None else starts.astype(np.int32)
     map_in_threads(
         lambda part: _route(rows[part], column, left_child, right_codes, leaves[part]),
         even_ranges(len(rows), _WORK_TO_ROUTE_A_ROW),

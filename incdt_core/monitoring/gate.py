@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from incdt_core.monitoring.losses import PairedLoss
+import numpy as np
+
+from incdt_core.monitoring.losses import PairedLoss, class_shares
+from incdt_core.tree import Tree
 from incdt_schemas.monitoring import Check, CurvePoint, Verdict
 
 STANDARD_ERRORS = 3
@@ -42,13 +45,27 @@ def usual_lead(curve: Sequence[CurvePoint]) -> tuple[float, int] | None:
     return (lead / rows, rows) if rows else None
 
 
+def apparent_lead(tree: Tree, rows: int) -> tuple[float, int] | None:
+    """For a version with no curve: half of the lead that its leaves show on the rows that they learnt.
+
+    None for a tree that is certain of anything, since its leaves then say nothing of how it does on other rows.
+    """
+    counts = tree.counts[tree.is_leaf]
+    if tree.bayes or not tree.probabilities.all() or not counts.any():
+        return None
+    shares = class_shares(tree)
+    # From the counts, since the stored probabilities may be corrected for downsampling.
+    smoothed = (counts + shares) / (counts.sum(axis=1, keepdims=True) + 1)
+    return float((counts * np.log(smoothed / shares)).sum() / counts.sum()) / 2, rows
+
+
 @dataclass(frozen=True)
 class Gate:
     version: int
     metric: str
     tolerance: float
     judged_on: Literal["validation", "new rows"]
-    # From `usual_lead`.
+    # From `usual_lead` or `apparent_lead`.
     lead: tuple[float, int] | None
 
     def verdict(self, paired: PairedLoss, scores: Mapping[str, FileScore], suspects: Collection[str]) -> Verdict:

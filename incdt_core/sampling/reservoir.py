@@ -141,14 +141,14 @@ class Reservoir:
             self._settle()
         elif self._loose_batches >= _MOST_LOOSE_BATCHES:
             loose = slice(-self._loose_batches, None)
-            self._tables[loose] = [_joined(self._tables[loose]).combine_chunks()]
+            self._tables[loose] = [joined_tables(self._tables[loose]).combine_chunks()]
             self._hashes[loose] = [np.concatenate(self._hashes[loose])]
             self._loose_batches = 0
 
     def _settle(self) -> None:
         if self._is_settled:
             return
-        table, hashes = _joined(self._tables), np.concatenate(self._hashes)
+        table, hashes = joined_tables(self._tables), np.concatenate(self._hashes)
         (order,) = (hashes <= np.uint64(self._ceiling)).nonzero()
         order = order[np.argsort(hashes[order], kind="stable")]
         fitting = min(int(np.searchsorted(row_bytes(table)[order].cumsum(), self.size.bytes, "right")), self.size.rows)
@@ -181,7 +181,7 @@ def _least_row_bytes(types: Iterable[pa.DataType]) -> int:
     return _HASH_BYTES + sum(map(width, types))
 
 
-def _joined(tables: list[pa.Table]) -> pa.Table:
+def joined_tables(tables: list[pa.Table]) -> pa.Table:
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError):

@@ -5,11 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.learners.histogram_learner import REVIEW_ROWS, HistogramLearner
 from incdt_core.training.job import TrainingJob
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array
 
 LEARNING = "learning"
+# As a round's number: the stored tree that a retraining goes on from, which encoding needs before the head is done.
+START = -1
 _BLOCK_BYTES = 32_000_000
 
 
@@ -38,20 +41,43 @@ class Checkpoint(NamedTuple):
     tree: GrowingTree
     # Leaf i belongs to block i % block_count. The count never changes the result.
     block_count: int
+    # int64 [columns]: the row from which each column's histograms count, since a revision clears them.
+    revised_at: Array
 
     def save(self, job: TrainingJob, number: int) -> None:
         """Written last in a round, so it marks the round as done."""
-        content = arrays.pack({**self.tree.to_arrays(), "block_count": np.array(self.block_count)})
-        files.write(job.path("trees", number), content)
+        beside = {"block_count": np.array(self.block_count), "revised_at": self.revised_at}
+        files.write(_checkpoint_path(job, number), arrays.pack(self.tree.to_arrays() | beside))
 
     @classmethod
     def load(cls, job: TrainingJob, number: int) -> Self:
-        stored = arrays.unpack(files.read(job.path("trees", number)))
-        return cls(GrowingTree(stored), int(stored["block_count"]))
+        stored = arrays.unpack(files.read(_checkpoint_path(job, number)))
+        return cls(GrowingTree(stored), int(stored["block_count"]), stored["revised_at"])
 
     def active_leaves(self, block: int) -> Array:
         active = self.tree.active_leaves()
         return active[active % self.block_count == block]
+
+    def learner(self, job: TrainingJob, number: int) -> HistogramLearner:
+        """The tree, with the statistics that round `number` left."""
+        encoding, active = job.encoding, self.tree.active_leaves()
+        blocks = [Carried.load(job, number, block) for block in range(self.block_count)]
+        widest = np.result_type(*(block.histograms for block in blocks))
+        histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), widest)
+        dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
+        while blocks:
+            blocks.pop().copy_into(active, histograms, dropped)
+        statistics = {
+            "histograms": histograms,
+            "dropped": dropped,
+            "revised_at": self.revised_at,
+            "next_review": np.array(self.tree.rows_seen + REVIEW_ROWS),
+        }
+        return job.learner_type.restore(job.setup, self.tree.to_arrays() | statistics, job.learner_type.state_format)
+
+
+def _checkpoint_path(job: TrainingJob, number: int) -> str:
+    return job.path("start") if number == START else job.path("trees", number)
 
 
 def block_count(job: TrainingJob, tree: GrowingTree, shards: int) -> int:
@@ -61,7 +87,7 @@ def block_count(job: TrainingJob, tree: GrowingTree, shards: int) -> int:
 
 
 def is_round_done(job: TrainingJob, number: int) -> bool:
-    return files.exists(job.path("trees", number))
+    return files.exists(_checkpoint_path(job, number))
 
 
 def rounds_done(job: TrainingJob) -> int:

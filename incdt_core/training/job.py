@@ -1,26 +1,60 @@
 """A training run's work folder, and the records that its steps leave there for each other."""
 
+import itertools
 import math
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from incdt_core.growth.budget import Budget
 from incdt_core.growth.rule import SplitRule
+from incdt_core.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.learners import learner_type
 from incdt_core.learners.histogram_learner import HistogramLearner
 from incdt_core.learners.interface import Setup
 from incdt_core.learners.reservoir_learner import ReservoirLearner
+from incdt_core.model import Model
+from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.steps import ProgressMarks
-from incdt_schemas import files
+from incdt_core.store import ModelVersion
+from incdt_core.tree import Tree
+from incdt_schemas import arrays, files
+from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Encoding, Label, Record
+from incdt_schemas.errors import InputError
 from incdt_schemas.features import choose_features
 from incdt_schemas.manifest import Notice
-from incdt_schemas.reading.table import Table
+from incdt_schemas.monitoring import CurvePoint
+from incdt_schemas.reading.table import Slice, Table
+from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_schemas.settings import TrainSettings
 
 Stored = TypeVar("Stored", bound=Record)
 
 HEAD_BYTES = 256_000_000
+_HOLDOUT_SALT = 0x686F6C646F7574
+
+
+class Retraining(Record):
+    """What sets a run that follows a stored version apart from a first one."""
+
+    store: str
+    # The version that was current when the run began.
+    version: int
+    # "regrow" starts from the version's reservoir, which holds all its rows, and "continue" from its tree.
+    start: Literal["afresh", "regrow", "continue"]
+    # What the run builds on. Afresh, these are 0.
+    rows_before: int = 0
+    skipped_before: int = 0
+    first_file_number: int = 0
+    # The positions in the table of the files that the version has not learnt.
+    new_files: tuple[int, ...]
+    # The share of their rows that the gate judges on, and that is learnt last.
+    judged_share: float
+    # The checksums of files that were held back or rolled back.
+    suspects: tuple[str, ...]
 
 
 class Plan(Record):
@@ -28,6 +62,7 @@ class Plan(Record):
     table: Table
     features: tuple[str, ...]
     notices: tuple[Notice, ...]
+    retraining: Retraining | None = None
 
     @classmethod
     def of(cls, settings: TrainSettings, table: Table, notices: tuple[Notice, ...] = ()) -> Self:
@@ -42,19 +77,84 @@ class Plan(Record):
     def head_rows(self) -> int:
         return min(self.settings.head_rows, HEAD_BYTES // (len(self.features) + 2))
 
+    @property
+    def builds_on_version(self) -> bool:
+        return self.retraining is not None and self.retraining.start != "afresh"
+
+    @property
+    def continues(self) -> bool:
+        return self.retraining is not None and self.retraining.start == "continue"
+
+    @property
+    def rows_before(self) -> int:
+        return self.retraining.rows_before if self.retraining else 0
+
+    @property
+    def skipped_before(self) -> int:
+        return self.retraining.skipped_before if self.retraining else 0
+
+    @property
+    def judged_share(self) -> float:
+        return self.retraining.judged_share if self.retraining else 0.0
+
     @cached_property
     def shares(self) -> list[float]:
-        """The share of all rows that has been seen after the head, and after each round."""
-        first = self.head_rows / self.table.rows
+        """The share of the table's rows that has been seen after the head, and after each round."""
+        before, rows = self.rows_before, self.table.rows
+        first = (before if self.continues else self.head_rows) / (before + rows)
         if first >= 1:
             return [1.0]
         rounds = min(math.ceil(-math.log(first) / math.log1p(self.settings.round_growth)), self.settings.max_rounds)
+        seen = (first ** (1 - done / rounds) * (1 + before / rows) - before / rows for done in range(rounds))
         # Rounded, so that the last digit of a logarithm cannot move a row to another round.
-        return [float(f"{first ** (1 - done / rounds):.9e}") for done in range(rounds + 1)]
+        return [*(float(f"{max(share, 0):.9e}") for share in seen), 1.0]
+
+    @property
+    def judged_round(self) -> int:
+        """The round of the rows that the gate judges on. Where the head takes all other rows, it takes these too."""
+        return len(self.shares)
 
     @property
     def rounds(self) -> int:
-        return 0 if is_learnt_in_order(self.settings) else len(self.shares) - 1
+        if is_learnt_in_order(self.settings) or len(self.shares) == 1:
+            return 0
+        return self.judged_round if self.judged_share else len(self.shares) - 1
+
+    def file_number(self, position: int) -> int:
+        return position + (self.retraining.first_file_number if self.retraining else 0)
+
+    def row_hashes(self, place: Slice) -> Array:
+        return row_hashes(self.settings.seed, self.file_number(place.file), place.rows)
+
+    def holdout_hashes(self, place: Slice, batch: pa.RecordBatch) -> Array:
+        """uint64 [rows]: the same for all rows of an id, and unrelated to the rounds."""
+        hashes = row_hashes(self.settings.seed ^ _HOLDOUT_SALT, self.file_number(place.file), place.rows)
+        if self.settings.id not in batch.schema.names:
+            return hashes
+        ids = batch.column(self.settings.id)
+        return np.where(ids.is_valid().to_numpy(zero_copy_only=False), id_hashes(self.settings.seed, ids), hashes)
+
+    def is_judged(self, place: Slice, batch: pa.RecordBatch) -> Array:
+        """bool [rows]. Where the order of rows matters it is kept, so the last rows are the ones judged."""
+        if not self.retraining or not self.judged_share or place.file not in self.retraining.new_files:
+            return np.zeros(batch.num_rows, np.bool_)
+        if is_learnt_in_order(self.settings) and not is_learnt_from_sample(self.settings):
+            return np.arange(place.rows.start, place.rows.stop) + self.file_starts[place.file] >= self.judged_from
+        return self.holdout_hashes(place, batch) <= hash_limit(self.judged_share)
+
+    @cached_property
+    def judged_from(self) -> int:
+        """For learning in order: the table's row at which the judged rows start."""
+        return self.table.rows - round(self.judged_share * self.new_rows)
+
+    @cached_property
+    def new_rows(self) -> int:
+        return sum(self.table.files[at].rows for at in self.retraining.new_files) if self.retraining else 0
+
+    @cached_property
+    def file_starts(self) -> list[int]:
+        """The table's row at which each file starts, and then the table's end."""
+        return list(itertools.accumulate((file.rows for file in self.table.files), initial=0))
 
 
 class Survey(Record):
@@ -83,6 +183,12 @@ class Chunk(Record):
 
 class Chunks(Record):
     chunks: tuple[Chunk, ...]
+
+
+class Curve(Record):
+    """The points that one round adds to the learning curve."""
+
+    points: tuple[CurvePoint, ...]
 
 
 def is_learnt_in_order(settings: TrainSettings) -> bool:
@@ -123,6 +229,35 @@ class TrainingJob:
     def _record_path(self, record_type: type[Record], name: str) -> str:
         return self.path("records", f"{record_type.__name__.lower()}{name}.json")
 
+    def save_candidate(self, model: Model) -> None:
+        """The model that the gate judges."""
+        files.write(self.path("candidate.npz"), arrays.pack(model.tree.to_arrays()))
+        self.save(model.encoding, "-candidate")
+
+    def load_candidate(self) -> Model:
+        encoding = self.load(Encoding, "-candidate")
+        return Model(encoding, Tree.from_arrays(arrays.unpack(files.read(self.path("candidate.npz"))), encoding))
+
+    @cached_property
+    def current(self) -> ModelVersion:
+        """In a retraining, the version that was current when the run began."""
+        assert self.plan.retraining
+        return ModelVersion(self.plan.retraining.store, self.plan.retraining.version)
+
+    def earlier_raw_rows(self, name: str) -> bytes | None:
+        """An optional file of the version that the run builds on."""
+        return self.current.store.read_optional(self.current.manifest, name) if self.plan.builds_on_version else None
+
+    @cached_property
+    def regrown_rows(self) -> pa.Table | None:
+        """The rows that were learnt before, where the tree is grown again."""
+        if self.plan.continues or not self.plan.builds_on_version:
+            return None
+        reservoir = Reservoir.from_bytes(ReservoirSize(), self.earlier_raw_rows(RESERVOIR_FILE))
+        if not reservoir.holds_all(self.plan.rows_before):
+            raise InputError(f"The model's {RESERVOIR_FILE} was deleted during the run. Run again.")
+        return reservoir.table
+
     @property
     def progress(self) -> ProgressMarks:
         return ProgressMarks(self.folder)
@@ -142,6 +277,10 @@ class TrainingJob:
     @property
     def encoding(self) -> Encoding:
         return self.profile.encoding
+
+    @property
+    def skipped_rows(self) -> int:
+        return self.plan.skipped_before + self.plan.table.rows - self.survey.rows
 
     @property
     def setup(self) -> Setup:

@@ -8,24 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.growth.budget import Budget
+from incdt_core.sampling.reservoir import joined_tables
 from incdt_core.steps import Step
 from incdt_core.training.job import Plan, Profile, Survey, TrainingJob, is_learnt_from_sample
 from incdt_schemas import profiling
 from incdt_schemas.edges import balancing_weights
-from incdt_schemas.encoding import NO_LABEL, Encoding
+from incdt_schemas.encoding import NO_LABEL, Column, Encoding
 from incdt_schemas.features import affordable_bins
+from incdt_schemas.manifest import Notice
 from incdt_schemas.reading.table import Slice
 
 _WINDOWS = 64
 _WINDOW_ROWS = 2048
 _CELLS_A_TASK = 4_000_000
+_LEAST_ROWS_TO_MOVE_EDGES = 256
 
 
 def sample_windows(plan: Plan, survey: Survey) -> list[Slice]:
     """Evenly spaced windows, and one where each rare class starts. Row groups play no part."""
-    table = plan.table
-    file_starts = list(itertools.accumulate((file.rows for file in table.files), initial=0))
-    if table.rows <= max(plan.head_rows, _WINDOWS * _WINDOW_ROWS):
+    table, file_starts = plan.table, plan.file_starts
+    if table.rows <= max(0 if plan.continues else plan.head_rows, _WINDOWS * _WINDOW_ROWS):
         windows = [range(table.rows)]
     else:
         even = (window * (table.rows - _WINDOW_ROWS) // (_WINDOWS - 1) for window in range(_WINDOWS))
@@ -62,18 +64,21 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         batches = (batch for _, batch in plan.table.read(windows, [label.name, *task]))
         sample = pa.Table.from_batches(pa.concat_batches([batch]) for batch in batches)
         is_whole_table = sample.num_rows == plan.table.rows
+        if (regrown := self.job.regrown_rows) is not None:
+            sample = joined_tables([regrown.select(sample.schema.names), sample])
         labels = label.positions(sample[label.name])
         if (labels == NO_LABEL).any():
             sample, labels = sample.filter(labels != NO_LABEL), labels[labels != NO_LABEL]
         weights = balancing_weights(labels.astype(np.int64))
         bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
         named = {field.name for field in sample.schema if profiling.is_named_category(field, plan.settings.categorical)}
-        return [
-            profiling.profile_column(
-                profiling.Sample(name, sample[name], weights, name in named, bins), is_whole_table=is_whole_table
-            )
-            for name in task
-        ]
+        earlier = {c.name: c for c in self.job.current.model.encoding.columns} if plan.builds_on_version else {}
+        # A column that the version learnt as categories stays one, however many values it has come to hold.
+        named |= {name for name, column in earlier.items() if column.is_categorical}
+        samples = [profiling.Sample(name, sample[name], weights, name in named, bins) for name in task]
+        if plan.continues:
+            return [profiling.Profile(_revised(earlier[sample.name], sample)) for sample in samples]
+        return [profiling.profile_column(sample, is_whole_table=is_whole_table) for sample in samples]
 
     def finish(self, results: list[list[profiling.Profile]]) -> None:
         profiles = list(itertools.chain.from_iterable(results))
@@ -81,4 +86,22 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         encoding = Encoding(label=self.job.survey.label, columns=columns)
         if not is_learnt_from_sample(self.job.plan.settings):
             Budget.of(self.job.plan.settings.memory, encoding).require_room_for_root()
-        self.job.save(Profile(encoding=encoding, notices=tuple(p.notice for p in profiles if p.notice)))
+        notices = (*self._standing_notices(encoding), *(profile.notice for profile in profiles if profile.notice))
+        self.job.save(Profile(encoding=encoding, notices=notices))
+
+    def _standing_notices(self, encoding: Encoding) -> list[Notice]:
+        """What was said of the version that the run builds on, and still holds."""
+        if not self.job.plan.builds_on_version:
+            return []
+        stored = self.job.current
+        pairs = zip(stored.model.encoding.columns, encoding.columns, strict=False)
+        same = {now.name for was, now in pairs if was.code_count == now.code_count and self.job.plan.continues}
+        profiled = set(self.job.plan.features) - same
+        return [notice for notice in stored.manifest.training.notices if notice.column not in profiled]
+
+
+def _revised(column: Column, sample: profiling.Sample) -> Column:
+    # New edges clear a column's histograms, which a handful of rows must not bring about.
+    if column.edges and len(sample.cells) < _LEAST_ROWS_TO_MOVE_EDGES:
+        return column
+    return profiling.revise_column(column, sample)

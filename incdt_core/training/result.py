@@ -2,47 +2,81 @@
 
 import dataclasses
 
-import numpy as np
+import pyarrow as pa
 
+from incdt_core.monitoring.curve import thinned
+from incdt_core.monitoring.drift import reference_of
+from incdt_core.online import RECENT_ROWS_FILE
 from incdt_core.publishing import trained_from
 from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.store import Trained
-from incdt_core.training.checkpoints import Carried, Checkpoint
+from incdt_core.training.checkpoints import Checkpoint
 from incdt_core.training.in_order import saved_progress
-from incdt_core.training.job import TrainingJob, is_learnt_in_order
+from incdt_core.training.job import Curve, TrainingJob, is_learnt_in_order
+from incdt_core.training.survey import ID_SAMPLE_FILE
 from incdt_schemas import files
 from incdt_schemas.manifest import LedgerEntry
+from incdt_schemas.monitoring import Reference
+from incdt_schemas.reservoir_size import ReservoirSize
 
 
 def collect(job: TrainingJob) -> Trained:
+    """The ledger holds this run's files only."""
     plan, survey = job.plan, job.survey
     if is_learnt_in_order(plan.settings):
         store = saved_progress(job)
         trained = store.trained(store.manifest())
     else:
         trained = _after_rounds(job)
-        if files.exists(job.path(RESERVOIR_FILE)):
-            trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: files.read(job.path(RESERVOIR_FILE))})
     ledger = tuple(
         LedgerEntry(
-            number=at, checksum=checksum, path=file.path, size=file.size, modified=file.modified, rows=file.rows
+            number=plan.file_number(at),
+            checksum=checksum,
+            **file.model_dump(include={"path", "size", "modified"}),
+            rows=file.rows,
         )
         for at, (file, checksum) in enumerate(zip(plan.table.files, survey.checksums, strict=True))
     )
-    notices = (*plan.notices, *survey.notices, *trained.training.notices)
-    training = trained.training.replace(ledger=ledger, rounds=plan.rounds, notices=notices)
-    return dataclasses.replace(trained, training=training)
+    # The survey speaks of the id over all rows so far.
+    own = (
+        n for n in trained.training.notices if not (n.topic == "warning" and n.column and n.column == plan.settings.id)
+    )
+    training = trained.training.replace(
+        ledger=ledger,
+        rounds=plan.rounds,
+        notices=tuple(dict.fromkeys((*plan.notices, *survey.notices, *own))),
+        curve=thinned(trained.training.curve),
+        positive=_positive_class(job, trained),
+    )
+    trained = dataclasses.replace(trained, training=training)
+    raw_rows = dict(trained.raw_rows)
+    if ReservoirSize.parse(plan.settings.reservoir).is_off:
+        raw_rows.pop(RESERVOIR_FILE, None)
+    elif files.exists(job.path(ID_SAMPLE_FILE)):
+        raw_rows[ID_SAMPLE_FILE] = files.read(job.path(ID_SAMPLE_FILE))
+    return dataclasses.replace(trained, training=training.replace(reference=reference_for(trained)), raw_rows=raw_rows)
+
+
+def reference_for(trained: Trained) -> Reference | None:
+    """From the reservoir, or else from the latest rows. None where both are gone."""
+    for name, open_rows in ((RESERVOIR_FILE, pa.ipc.open_file), (RECENT_ROWS_FILE, pa.ipc.open_stream)):
+        if name in trained.raw_rows and (sample := open_rows(trained.raw_rows[name]).read_all()).num_rows:
+            return reference_of(trained.model, trained.training.positive, sample)
+    return None
+
+
+def _positive_class(job: TrainingJob, trained: Trained) -> str:
+    """With classes of nearly equal size, the rarer one must not change from night to night."""
+    if job.plan.retraining and job.current.model.encoding.label.classes == trained.model.encoding.label.classes:
+        return job.current.manifest.training.positive
+    return trained.training.positive
 
 
 def _after_rounds(job: TrainingJob) -> Trained:
-    encoding = job.encoding
-    tree, block_count = Checkpoint.load(job, job.plan.rounds)
-    blocks = [Carried.load(job, job.plan.rounds, block) for block in range(block_count)]
-    active = tree.active_leaves()
-    widest = np.result_type(*(block.histograms for block in blocks))
-    histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), widest)
-    dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
-    while blocks:
-        blocks.pop().copy_into(active, histograms, dropped)
-    learner = job.learner_type.from_leaves(job.setup, tree, histograms, dropped)
-    return trained_from(learner, job.setup, tree.rows_seen, job.plan.table.rows - tree.rows_seen, job.profile.notices)
+    plan = job.plan
+    learner = Checkpoint.load(job, plan.rounds).learner(job, plan.rounds)
+    rows = plan.rows_before + job.survey.rows
+    trained = trained_from(learner, job.setup, rows, job.skipped_rows, job.profile.notices)
+    curve = tuple(point for number in range(plan.rounds + 1) for point in job.load(Curve, f"-{number}").points)
+    raw_rows = {RESERVOIR_FILE: files.read(job.path(RESERVOIR_FILE))}
+    return dataclasses.replace(trained, training=trained.training.replace(curve=curve), raw_rows=raw_rows)

@@ -1,8 +1,9 @@
-"""The head start, and the rounds after it.
+"""The rounds after the head start.
 
 The tree is frozen within a round and counts are integers, so shards and blocks can be merged in any order.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,13 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf, route
-from incdt_core.growth.head import Head
+from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.rule import Phase, propose_splits
 from incdt_core.growth.splits import Splits
+from incdt_core.model import Model
+from incdt_core.monitoring.curve import point_of
+from incdt_core.publishing import population_probabilities, scoring_model
 from incdt_core.threads import read_ahead
-from incdt_core.training.checkpoints import LEARNING, Carried, Checkpoint, block_count, is_round_done
-from incdt_core.training.encode import Piece, pieces_of_round, read_pieces, row_bytes
-from incdt_core.training.job import TrainingJob
+from incdt_core.training.checkpoints import LEARNING, Carried, Checkpoint, is_round_done
+from incdt_core.training.encode import Piece, first_nodes, pieces_of_round, read_pieces, row_bytes
+from incdt_core.training.job import Curve, TrainingJob
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array
 
@@ -41,19 +45,6 @@ class Merged(NamedTuple):
     counts: Array
     tested: Array
     splits: Splits
-
-
-def grow_head(job: TrainingJob, shards: int) -> None:
-    if is_round_done(job, 0):
-        return
-    head = Head(*read_pieces(job, pieces_of_round(job, 0)), job.encoding, job.rule, job.budget)
-    checkpoint = Checkpoint(head.tree, block_count(job, head.tree, shards))
-    for block in range(checkpoint.block_count):
-        leaves = checkpoint.active_leaves(block)
-        dropped = np.zeros((len(leaves), len(job.encoding.columns)), np.bool_)
-        Carried(leaves, head.histograms(leaves), dropped).save(job, 0, block)
-    job.progress.mark(LEARNING, 0, head.tree.rows_seen)
-    checkpoint.save(job, 0)
 
 
 @dataclass
@@ -86,7 +77,7 @@ class Round:
         counts = np.zeros_like(tree.counts)
         batches = _dealt(pieces, 1 + sum(len(p.rows) for p in pieces) * row_bytes(self.job) // _COUNTED_BYTES_AT_ONCE)
         for rows, labels in read_ahead((read_pieces(self.job, batch) for batch in batches), depth=1):
-            leaves = route(rows, tree.column, tree.left_child, tree.right_codes)
+            leaves = route(rows, tree.column, tree.left_child, tree.right_codes, first_nodes(self.job, rows))
             count_by_leaf(rows, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
 
         touched = np.flatnonzero(counts.any(axis=1))
@@ -127,18 +118,45 @@ class Round:
         start, rule, budget = self._start(), self.job.rule, self.job.budget
         tree = start.tree
         rows_before = tree.rows_seen
+        self._score(tree, blocks)
         for block in blocks:
             tree.add_counts(block.leaves, block.counts)
-            tree.rows_until_test[block.tested] = rule.rows_until_test(
-                tree.counts[block.tested].sum(axis=1), Phase.ROUNDS
-            )
+            tree.rows_until_test[block.tested] = rule.rows_until_test(tree.counts[block.tested].sum(axis=1), self._pace)
         if tree.rows_seen - rows_before != sum(len(piece.rows) for piece in pieces_of_round(self.job, self.number)):
             raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
         splits = Splits.joined([block.splits for block in blocks])
-        tree.grow(splits, self.job.encoding, budget.spare_splits(tree.node_count), tree.active_since[splits.leaf])
+        counted_since = np.maximum(tree.active_since[splits.leaf], start.revised_at[splits.column])
+        tree.grow(splits, self.job.encoding, budget.spare_splits(tree.node_count), counted_since)
         tree.activate(tree.leaves(), budget, rule.rows_until_test(np.zeros(1, np.int64), Phase.ROUNDS))
         self.job.progress.mark(LEARNING, self.number, tree.rows_seen - rows_before)
+        if self.job.plan.judged_share and self.number + 1 == self.job.plan.judged_round:
+            self._save_candidate(start)
         start.save(self.job, self.number)
+
+    def _score(self, tree: GrowingTree, blocks: list[Merged]) -> None:
+        """The leaves' new counts say how the frozen tree did on the round's rows."""
+        counts = np.zeros_like(tree.counts)
+        for block in blocks:
+            counts[block.leaves] = block.counts
+        points = [point_of(tree, counts, self.job.encoding, self.job.rule.smoothing)] if counts.any() else []
+        self.job.save(Curve(points=tuple(points)), f"-{self.number}")
+
+    def _save_candidate(self, checkpoint: Checkpoint) -> None:
+        job = self.job
+        if job.rule.has_bayes_leaves:
+            job.save_candidate(scoring_model(checkpoint.learner(job, self.number), job.setup))
+            return
+        # Without the histograms, which take far longer to gather.
+        tree = checkpoint.tree.finished(job.encoding, job.rule.smoothing)
+        probabilities = population_probabilities(tree.probabilities, job.encoding.label, job.plan.settings)
+        job.save_candidate(Model(job.encoding, dataclasses.replace(tree, probabilities=probabilities)))
+
+    @property
+    def _pace(self) -> Phase:
+        """Each test is a chance of a false split, so a run of small days tests leaves no more often than a stream."""
+        plan = self.job.plan
+        is_small = 2 * plan.table.rows < plan.settings.round_growth * plan.rows_before
+        return Phase.ROW_BY_ROW if is_small else Phase.ROUNDS
 
     def _start(self) -> Checkpoint:
         return Checkpoint.load(self.job, self.number - 1)

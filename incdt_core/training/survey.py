@@ -1,6 +1,7 @@
 """Reads the label and id columns in full, and takes each file's checksum for the ledger."""
 
 import collections
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,11 +15,13 @@ from incdt_schemas import files
 from incdt_schemas.encoding import MOST_CLASSES, Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.manifest import Notice
-from incdt_schemas.profiling import check_classes, label_of
+from incdt_schemas.profiling import check_classes, label_of, with_classes
 from incdt_schemas.reading.table import Slice
 from incdt_schemas.values import to_text
 
 SURVEYING = "surveying"
+# Hashed ids with their classes. A retraining needs them to see that an id repeats from one day to the next.
+ID_SAMPLE_FILE = "id-sample.arrow"
 # Ids are sampled whole, so that this many rows or so show how alike an id's rows are.
 _ID_SAMPLE_ROWS = 200_000
 
@@ -66,9 +69,47 @@ class SurveyStep(Step[list[Slice], Findings]):
 
     def _sample_ids(self, ids: pa.Array, labels: pa.Array) -> pa.Table:
         hashes = id_hashes(self.job.plan.settings.seed, ids)
-        is_sampled = pc.and_(hashes <= hash_limit(_ID_SAMPLE_ROWS / self.job.plan.table.rows), ids.is_valid())
+        is_sampled = pc.and_(hashes <= self._id_limit, ids.is_valid())
         sample = pa.table({"id": pa.array(hashes).filter(is_sampled), "class": to_text(labels.filter(is_sampled))})
         return sample.drop_null().group_by(["id", "class"], use_threads=False).aggregate([([], "count_all")])
+
+    @property
+    def _id_limit(self) -> np.uint64:
+        plan = self.job.plan
+        return hash_limit(_ID_SAMPLE_ROWS / (plan.rows_before + plan.skipped_before + plan.table.rows))
+
+    def _label(self, names: Iterable[str]) -> Label:
+        plan = self.job.plan
+        label = label_of(plan.table.fields[plan.settings.label], names)
+        if not plan.builds_on_version:
+            return label
+        known = self.job.current.model.encoding.label
+        check_classes(label.name, len({*known.classes, *label.classes}), plan.rows_before + plan.table.rows)
+        try:
+            return with_classes(known, label.classes)
+        except pa.ArrowInvalid:
+            # A new class needs the wider type that the new files have.
+            return with_classes(label, known.classes)
+
+    def _design_effect(self, samples: list[pa.Table], label: Label) -> tuple[float, float]:
+        """Over all rows so far. Leaves their sample in the work folder."""
+        job = self.job
+        if not samples:
+            return 1.0, 1.0
+        if earlier := job.earlier_raw_rows(ID_SAMPLE_FILE):
+            sample = pa.ipc.open_file(earlier).read_all()
+            samples = [*samples, sample.filter(sample["id"].to_numpy() <= self._id_limit)]
+        joined = pa.concat_tables(samples).combine_chunks()
+        options = pa.ipc.IpcWriteOptions(compression="zstd")
+        with (
+            files.writing(job.path(ID_SAMPLE_FILE)) as file,
+            pa.ipc.new_file(file, joined.schema, options=options) as ipc,
+        ):
+            ipc.write_table(joined)
+        rows_an_id, effect = design_effect([joined], label)
+        if job.plan.builds_on_version and not earlier:
+            effect = max(effect, job.current.manifest.training.design_effect)
+        return rows_an_id, effect
 
     def finish(self, results: list[Findings]) -> None:
         settings, table = self.job.plan.settings, self.job.plan.table
@@ -78,12 +119,12 @@ class SurveyStep(Step[list[Slice], Findings]):
         if not rows_by_class:
             raise InputError(f"No row has a value in the label {quoted(settings.label)}. Check --label.")
         check_classes(settings.label, len(rows_by_class), rows_by_class.total())
-        label = label_of(table.fields[settings.label], rows_by_class)
+        label = self._label(rows_by_class)
         for name in [*settings.sampling_rates, *filter(None, [settings.positive])]:
             label.require(name)
         first_rows = dict(collections.ChainMap(*(findings.first_rows for findings in results)))
         checksums = collections.ChainMap(*(findings.checksums for findings in results))
-        rows_an_id, effect = design_effect([sample for findings in results for sample in findings.sampled_ids], label)
+        rows_an_id, effect = self._design_effect([part for found in results for part in found.sampled_ids], label)
         repeats = f"repeats, with {rows_an_id:.1f} rows an id; the split test counts {effect:.1f} rows as one"
         by_rarity = sorted(filter(rows_by_class.get, label.classes), key=rows_by_class.__getitem__)
         survey = Survey(
