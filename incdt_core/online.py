@@ -173,6 +173,10 @@ class OnlineLearner:
     def model(self) -> Model:
         return scoring_model(*self._fitted())
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._fitted()[0].memory_bytes
+
     def trained(self) -> Trained:
         (learner, setup), reservoir = self._fitted(), self.reservoir()
         notices = self._notices + self._profile_notices

@@ -8,7 +8,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from incdt_pipelines.commands import describe, evaluate, generate, predict, retrain, train, versions
+from incdt_pipelines.commands import (
+    compare,
+    describe,
+    evaluate,
+    experiment,
+    generate,
+    predict,
+    retrain,
+    train,
+    versions,
+)
 from incdt_pipelines.console import JobError, say
 from incdt_schemas.errors import InputError
 
@@ -27,6 +37,8 @@ app.command()(versions.versions)
 app.command()(versions.promote)
 app.command()(versions.rollback)
 app.command()(versions.exclude)
+app.command()(compare.compare)
+app.command()(experiment.experiment)
 app.command()(generate.generate)
 
 

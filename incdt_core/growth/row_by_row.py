@@ -81,7 +81,9 @@ def learn_until_test(
     leaves, moving = np.empty(_BLOCK_ROWS, np.uint32), np.empty(_BLOCK_ROWS, np.uint32)
     for first in range(start, stop, _BLOCK_ROWS):
         block_rows = min(_BLOCK_ROWS, stop - first)
-        _route_block(values, codes, first, block_rows, categorical, column, left_child, threshold, right_codes, leaves, moving)
+        _route_block(
+            values, codes, first, block_rows, categorical, column, left_child, threshold, right_codes, leaves, moving
+        )
         for at in range(block_rows):
             row, leaf = np.uint64(first + at), leaves[at]
             label = np.uint64(labels[row])

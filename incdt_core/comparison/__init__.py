@@ -1,0 +1,1 @@
+"""Several learners on the same rows, judged on the same held-out rows."""

@@ -1,0 +1,153 @@
+"""The job of `incdt compare`: one read of a table in file order, for several learners."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from incdt_core.comparison.entrants import TableEntrant
+from incdt_core.comparison.judging import judge
+from incdt_core.comparison.race import Race
+from incdt_core.hashing import hash_limit, id_hashes, row_hashes
+from incdt_core.learners import learner_type
+from incdt_core.learners.reservoir_learner import ReservoirLearner
+from incdt_core.sampling.reservoir import Reservoir
+from incdt_core.training.job import Plan, TrainingJob
+from incdt_core.training.survey import SurveyStep
+from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.runner import Runner
+from incdt_pipelines.tables import open_table
+from incdt_schemas import files
+from incdt_schemas.arrays import Array
+from incdt_schemas.encoding import Label
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.reading.inputs import find_inputs
+from incdt_schemas.reading.table import Slice, Table
+from incdt_schemas.reservoir_size import OFF, ReservoirSize
+from incdt_schemas.settings import TrainSettings
+from incdt_schemas.values import Kind, kind_of
+from incdt_transforms.steps import RunStep, start
+
+HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT_ROWS = 200_000
+_MOST_HELD_OUT_CELLS = 25_000_000
+# Doubling from here passes through the thesis's 10,000.
+_FIRST_CHECKPOINT = 1250
+_MOST_DOUBLINGS = 11
+# So that being held out has nothing to do with a row's place in the reservoir.
+_HOLDING_OUT_SEED = 0x5EED
+
+
+def compare_on_table(
+    inputs: Sequence[str],
+    settings_by_name: Mapping[str, TrainSettings],
+    runner: Runner,
+    validation: Sequence[str] = (),
+    share_read: float = 1.0,
+) -> dict[str, Any]:
+    """What `judge` gives. The first settings say how the table is read."""
+    settings = next(iter(settings_by_name.values()))
+    found, found_validation = find_inputs(inputs, settings.where), find_inputs(validation) if validation else None
+    with runner.scratch() as scratch:
+        plan = Plan.of(settings, open_table(found, scratch, runner))
+        reading = _Reading(plan, max(round(plan.table.rows * share_read), 1))
+        if found_validation:
+            text = [name for name in reading.columns if kind_of(plan.table.fields[name].type) is Kind.CATEGORY]
+            reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, text))
+        effect = 1.0 if settings.id is None else _design_effect(plan, scratch, runner)
+        entrants = [TableEntrant(name, _lean(own), plan.features, effect) for name, own in settings_by_name.items()]
+        with showing_progress([Stage("learning", reading.rows)], lambda _: reading.rows_read, poll_seconds=0.2):
+            checkpoints = Race(entrants, _first_checkpoint(reading.rows)).run(reading.training_batches())
+    if not checkpoints:
+        raise InputError(f"No row is left to learn from with a value in {quoted(settings.label)}. Check --label.")
+    if reading.held_out.table.num_rows < 2:
+        raise InputError("Fewer than two labelled rows are held out to judge on. Pass more rows, or --validation.")
+    positive = _positive(plan, checkpoints[-1].rows_by_class)
+    return {
+        "settings": {entrant.name: entrant.settings.model_dump(mode="json") for entrant in entrants},
+        "skipped_rows": reading.skipped_rows,
+        **judge(checkpoints, reading.held_out.table, positive, settings.id if reading.holds_ids else None),
+    }
+
+
+class _Reading:
+    """Sets the held-out rows aside as the others pass."""
+
+    def __init__(self, plan: Plan, rows: int) -> None:
+        self._plan, self._settings, self.rows = plan, plan.settings, min(rows, plan.table.rows)
+        self.columns = [plan.settings.label, *plan.features]
+        self.rows_read = self.skipped_rows = 0
+        self.holds_ids = plan.settings.id is not None
+        most = min(_MOST_HELD_OUT_ROWS, _MOST_HELD_OUT_CELLS // len(self.columns))
+        self.held_out = Reservoir(ReservoirSize(rows=most))
+        self._share = min(HELD_OUT_SHARE, most / self.rows)
+
+    def hold_out_table(self, table: Table) -> None:
+        """In place of a share of the rows."""
+        table.require(self.columns, "to validate on")
+        self._share, self.holds_ids = 0.0, self._settings.id in table.fields
+        whole = (Slice(number, range(file.rows)) for number, file in enumerate(table.files) if file.rows)
+        for place, batch in table.read(whole, self._read_columns()):
+            self.held_out.offer(batch, self._row_hashes(place), _is_labelled(batch))
+
+    def training_batches(self) -> Iterator[pa.RecordBatch]:
+        for place, batch in self._plan.table.read(self._first_rows(), self._read_columns()):
+            is_labelled, hashes = _is_labelled(batch), self._row_hashes(place)
+            is_held_out = np.zeros(batch.num_rows, np.bool_)
+            if self._share:
+                drawn = hashes
+                if self._settings.id is not None:
+                    ids = batch[self._settings.id]
+                    drawn = np.where(ids.is_valid(), id_hashes(self._settings.seed, ids), hashes)
+                is_held_out = drawn <= hash_limit(self._share)
+                self.held_out.offer(batch, hashes, is_labelled & is_held_out)
+            yield batch.filter(is_labelled & ~is_held_out)
+            self.rows_read += batch.num_rows
+            self.skipped_rows += int(np.count_nonzero(~is_labelled))
+
+    def _read_columns(self) -> list[str]:
+        return [*self.columns, str(self._settings.id)] if self.holds_ids else self.columns
+
+    def _row_hashes(self, place: Slice) -> Array:
+        return row_hashes(self._settings.seed ^ _HOLDING_OUT_SEED, place.file, place.rows)
+
+    def _first_rows(self) -> Iterator[Slice]:
+        left = self.rows
+        for number, file in enumerate(self._plan.table.files):
+            if taken := min(file.rows, left):
+                yield Slice(number, range(taken))
+            left -= taken
+
+
+def _is_labelled(batch: pa.RecordBatch) -> Array:
+    return ~np.asarray(pc.is_null(batch.column(0), nan_is_null=True))
+
+
+def _lean(settings: TrainSettings) -> TrainSettings:
+    """Nothing is stored, so only a learner that needs a reservoir keeps one."""
+    needs_reservoir = issubclass(learner_type(settings.learner), ReservoirLearner)
+    return settings.model_copy(update={"keep_order": True, "reservoir": settings.reservoir if needs_reservoir else OFF})
+
+
+def _design_effect(plan: Plan, scratch: str, runner: Runner) -> float:
+    job = TrainingJob(files.join(scratch, "survey"))
+    job.save(plan)
+    runner.run(lambda pipeline: start(pipeline) | RunStep(SurveyStep(job), runner.shards))
+    return job.survey.design_effect
+
+
+def _first_checkpoint(rows: int) -> int:
+    if rows < 8 * _FIRST_CHECKPOINT:
+        return max(rows // 16, 1)
+    return _FIRST_CHECKPOINT << max((rows // _FIRST_CHECKPOINT).bit_length() - _MOST_DOUBLINGS, 0)
+
+
+def _positive(plan: Plan, rows_by_class: Mapping[str, int]) -> str | None:
+    """The class that AUC is for: the one named, or the rarer of two."""
+    settings = plan.settings
+    label = Label.of(settings.label, plan.table.fields[settings.label].type, rows_by_class)
+    if settings.positive is not None:
+        return label.classes[label.require(settings.positive)]
+    return min(reversed(label.classes), key=rows_by_class.__getitem__) if len(label.classes) == 2 else None

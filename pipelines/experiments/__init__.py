@@ -1,0 +1,26 @@
+"""The experiments by name."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from incdt_schemas.errors import InputError, quoted, suggestion
+
+if TYPE_CHECKING:
+    from incdt_pipelines.experiments.interface import Experiment
+
+# Named and not imported, so that the command's help can list them without loading numba.
+EXPERIMENTS = {
+    "c45-parameters": "incdt_pipelines.experiments.thesis:C45Parameters",
+    "memory": "incdt_pipelines.experiments.thesis:Memory",
+    "concept-size": "incdt_pipelines.experiments.thesis:ConceptSize",
+    "noise": "incdt_pipelines.experiments.thesis:Noise",
+    "early-lead": "incdt_pipelines.experiments.thesis:EarlyLead",
+    "real-data": "incdt_pipelines.experiments.real_data:RealData",
+}
+
+
+def find_experiment(name: str) -> "Experiment":
+    if name not in EXPERIMENTS:
+        raise InputError(f"There is no experiment {quoted(name)}. {suggestion(name, EXPERIMENTS)}")
+    module, _, class_name = EXPERIMENTS[name].partition(":")
+    return getattr(importlib.import_module(module), class_name)()
