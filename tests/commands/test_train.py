@@ -182,19 +182,23 @@ def test_a_run_in_order_resumes_from_its_last_save(tmp_path, monkeypatch):
 
     path = write(tmp_path / "t.parquet", generated("customers", 170_000), row_group_size=60_000)
     unbroken = train(path, tmp_path / "unbroken", "--keep-order")
-    learn, offered = OnlineLearner.learn, []
+    learn, learnt, failures = OnlineLearner.learn, [], []
 
-    def fail_at_the_third_batch(self, batch):
-        offered.append(batch.num_rows)
-        if len(offered) == 3:
+    def fail_once(self, batch, hashes):
+        if self.rows >= 100_000 and not failures:
+            failures.append(self.rows)
             raise OSError("the worker died")
-        learn(self, batch)
+        learn(self, batch, hashes)
+        learnt.append(batch.num_rows)
 
     monkeypatch.setattr(in_order, "_LEAST_SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(in_order, "_LEARNING_TIME_A_SAVE", 0)
-    monkeypatch.setattr(OnlineLearner, "learn", fail_at_the_third_batch)
+    monkeypatch.setattr(OnlineLearner, "learn", fail_once)
     failed = run("train", path, "--label", "label", "--model", tmp_path / "m", "--keep-order")
     assert (failed.status, "the worker died" in failed.err) == (1, True)
     resumed = train(path, tmp_path / "m", "--keep-order")
     assert (resumed["fingerprint"], resumed["rows"]) == (unbroken["fingerprint"], 170_000)
-    assert sum(offered) == 170_000 + offered[2]
+    # Nothing is saved within one of the learning curve's windows.
+    assert 170_000 <= sum(learnt) <= 172_000
+    curves = [ModelStore(tmp_path / name).manifest().training.curve for name in ("m", "unbroken")]
+    assert curves[0] == curves[1]
