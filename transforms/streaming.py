@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +24,7 @@ from incdt_core.streaming.file_records import MESSAGE
 from incdt_core.streaming.folder import watched_folder
 from incdt_core.streaming.job import StreamJob
 from incdt_core.streaming.merger import Merger
-from incdt_core.streaming.messages import Assignment, Tick
+from incdt_core.streaming.messages import Assignment, Tick, Work
 from incdt_core.streaming.planner import Planner
 from incdt_core.streaming.shard import Shard
 from incdt_core.streaming.source import PUBSUB
@@ -145,18 +146,35 @@ class WorkOnUnits(beam.DoFn):
         yield 0, message
 
 
+class _OverlappedMerger:
+    """Learns one unit while the next is read and scored. The local runner would do those in turn."""
+
+    def __init__(self, job: StreamJob) -> None:
+        self._merger, self._thread = Merger(job), ThreadPoolExecutor(1)
+        self._learning: Future[None] | None = None
+        self.incarnation = self._merger.incarnation
+
+    def receive(self, message: Work | Tick) -> None:
+        if self._learning:
+            self._learning.result()
+        self._learning = self._thread.submit(self._merger.receive, message)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
 class MergeUnits(beam.DoFn):
     INCARNATION = ReadModifyWriteStateSpec("incarnation", beam.coders.StrUtf8Coder())
 
-    def __init__(self, job: StreamJob) -> None:
-        self._job = job
+    def __init__(self, job: StreamJob, is_local: bool) -> None:
+        self._job, self._is_local = job, is_local
 
     def process(self, element: Keyed, incarnation: Any = beam.DoFn.StateParam(INCARNATION)) -> None:
         with _at_home(self._job, "merger") as home:
             # If the state names another merger, this one has missed units while the key was on another worker.
             if home.stage is None or home.stage.incarnation != incarnation.read():
                 home.clear()
-                home.stage = Merger(self._job)
+                home.stage = (_OverlappedMerger if self._is_local else Merger)(self._job)
                 incarnation.write(home.stage.incarnation)
             home.stage.receive(element[1])
 
@@ -197,7 +215,7 @@ def stream_pipeline(job: StreamJob, is_local: bool) -> Callable[[beam.Pipeline],
             | "Start" >> beam.Impulse()
             | "Plan" >> beam.ParDo(PlanUnits(job, is_local)).with_output_types(Keyed)
             | "Work" >> beam.ParDo(WorkOnUnits(job)).with_output_types(Keyed)
-            | "Merge" >> beam.ParDo(MergeUnits(job))
+            | "Merge" >> beam.ParDo(MergeUnits(job, is_local))
         )
 
     return build

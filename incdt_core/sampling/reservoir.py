@@ -38,7 +38,7 @@ class Reservoir:
         self.size = size
         self.offered = 0
         # No row with a higher hash can be in the sample any more.
-        self._ceiling = _EVERY_HASH
+        self.ceiling = _EVERY_HASH
         self._tables: list[pa.Table] = []
         self._hashes: list[Array] = []
         self._held_rows = self._loose_batches = 0
@@ -49,14 +49,14 @@ class Reservoir:
         """Says how many rows all shards will offer together, so that each keeps only its share of the sample."""
         most = self._most_rows(schema)
         share = (most + _CEILING_DEVIATIONS * (math.sqrt(most) + _CEILING_DEVIATIONS)) / max(rows, 1)
-        self._ceiling = min(self._ceiling, int(share * 2**64))
+        self.ceiling = min(self.ceiling, int(share * 2**64))
 
     def offer(self, batch: Batch, hashes: Array, is_offered: Array | None = None) -> None:
         """`hashes` is uint64 [rows], from `row_hashes`. `is_offered` is bool [rows], where some rows do not count."""
         self.offered += len(hashes) if is_offered is None else int(np.count_nonzero(is_offered))
         if self.size.is_off:
             return
-        is_candidate = hashes <= np.uint64(self._ceiling)
+        is_candidate = hashes <= np.uint64(self.ceiling)
         (taken,) = (is_candidate if is_offered is None else is_candidate & is_offered).nonzero()
         # A batch that gives no row may still widen a column's type.
         if len(taken) or not self._tables or batch.schema != self._tables[-1].schema:
@@ -68,7 +68,7 @@ class Reservoir:
         self.offered += other.offered
         if not self.size.is_off and other._tables:
             table, hashes = other.table, other.hashes
-            self._ceiling = min(self._ceiling, other._ceiling)
+            self.ceiling = min(self.ceiling, other.ceiling)
             self._hold(table, hashes)
 
     @property
@@ -93,7 +93,7 @@ class Reservoir:
     def to_bytes(self, *, compress: bool = True) -> bytes:
         """An Arrow IPC file: the sample, with its hashes as the last column."""
         table = self.table.append_column(_HASH_COLUMN, pa.array(self.hashes)) if self._tables else self.table
-        table = table.replace_schema_metadata({_FACTS: json.dumps({"offered": self.offered, "ceiling": self._ceiling})})
+        table = table.replace_schema_metadata({_FACTS: json.dumps({"offered": self.offered, "ceiling": self.ceiling})})
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
         with pa.ipc.new_file(sink, table.schema, options=options) as writer:
@@ -110,7 +110,7 @@ class Reservoir:
             table = pa.ipc.open_file(content).read_all()
             table.validate(full=True)
             facts = json.loads(table.schema.metadata[_FACTS])
-            reservoir.offered, reservoir._ceiling = int(facts["offered"]), int(np.uint64(facts["ceiling"]))
+            reservoir.offered, reservoir.ceiling = int(facts["offered"]), int(np.uint64(facts["ceiling"]))
             if table.num_columns and not size.is_off:
                 last = table.num_columns - 1
                 hashes = table.column(last).cast(pa.uint64()).to_numpy()
@@ -149,12 +149,12 @@ class Reservoir:
         if self._is_settled:
             return
         table, hashes = joined_tables(self._tables), np.concatenate(self._hashes)
-        (order,) = (hashes <= np.uint64(self._ceiling)).nonzero()
+        (order,) = (hashes <= np.uint64(self.ceiling)).nonzero()
         order = order[np.argsort(hashes[order], kind="stable")]
         fitting = min(int(np.searchsorted(row_bytes(table)[order].cumsum(), self.size.bytes, "right")), self.size.rows)
         if fitting < len(order):
             # A smaller row that comes later may not take the place of this one, or the order of rows would matter.
-            self._ceiling = max(int(hashes[order[fitting]]) - 1, 0)
+            self.ceiling = max(int(hashes[order[fitting]]) - 1, 0)
             self._trim_at = int(1.25 * fitting) + 1
         else:
             self._trim_at = 0 if self._held_rows <= self._trim_at else 2 * fitting

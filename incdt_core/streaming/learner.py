@@ -37,7 +37,7 @@ class StreamLearner(OnlineLearner):
         if not isinstance(learner, HistogramLearner) or learner.stop_reason:
             return None
         stride = max(self._revision_gap() // self._most_recent, 1)
-        return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._reservoir._ceiling)
+        return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._reservoir.ceiling)
 
     def merge(self, share: Share, counted_in: Encoding) -> None:
         learner, setup = self._up_to_date()

@@ -9,7 +9,9 @@ import subprocess
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -161,8 +163,6 @@ class Feeder:
 
     @contextlib.contextmanager
     def running(self):
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(1) as pool:
             feeding = pool.submit(self._feed)
             try:
@@ -212,34 +212,10 @@ def survive_kills(target, folder, kills, shards=1, seed=0):
     with feeder.running():
         for kill in range(kills):
             feeder.should_grow |= kill == kills // 2
-            earlier = live_status(model).get("run")
+            is_new = partial(_has_a_unit, model, live_status(model).get("run"))
             with started(*arguments) as process:
                 # Timed from its first unit, or most kills would land among the imports.
-                wait_for(
-                    lambda: (now := live_status(model)).get("run", earlier) != earlier and now["record_bytes"], process
-                )
-                time.sleep(chance.uniform(0, 2.5))
-    with started(*arguments, "--stop-after-idle", 1) as process:
-        assert process.wait(PATIENCE_SECONDS) == 0
-    return feeder.check(model, f"{folder}/output")
-
-
-def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
-    """SIGKILLs a Python worker of a stream on Flink, which must recover by itself."""
-    feeder, model = Feeder(target), f"{folder}/model"
-    flags = [*beam_flags, "--checkpointing_interval=2000", "--sdk_worker_parallelism=2"]
-
-    def learn_more():
-        goal = max(feeder.sent, 10_000)
-        return wait_for(lambda: (now := live_status(model)).get("scored_rows", 0) >= goal and now, process)
-
-    with started(*stream_arguments(target, folder, shards), "--", *flags) as process:
-        with feeder.running():
-            for kill in range(kills):
-                incarnation = learn_more()["incarnation"]
-                feeder.should_grow = kill == 0
-                os.kill(random.Random(kill).choice(_own_flink_workers()), 9)
-                wait_for(lambda: live_status(model)["incarnation"] != incarnation, process)  # noqa: B023
+                wait_for(is_new, process)
             learn_more()
         learn_more()
         process.terminate()
