@@ -216,6 +216,33 @@ def survive_kills(target, folder, kills, shards=1, seed=0):
             with started(*arguments) as process:
                 # Timed from its first unit, or most kills would land among the imports.
                 wait_for(is_new, process)
+                time.sleep(chance.uniform(0, 2.5))
+    with started(*arguments, "--stop-after-idle", 1) as process:
+        assert process.wait(PATIENCE_SECONDS) == 0
+    return feeder.check(model, f"{folder}/output")
+
+
+def _has_a_unit(model, earlier_run):
+    status = live_status(model)
+    return status.get("record_bytes") and status["run"] != earlier_run
+
+
+def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
+    """SIGKILLs a Python worker of a stream on Flink, which must recover by itself."""
+    feeder, model = Feeder(target), f"{folder}/model"
+    flags = [*beam_flags, "--checkpointing_interval=2000", "--sdk_worker_parallelism=2"]
+
+    def learn_more():
+        goal = max(feeder.sent, 10_000)
+        return wait_for(lambda: (now := live_status(model)).get("scored_rows", 0) >= goal and now, process)
+
+    with started(*stream_arguments(target, folder, shards), "--", *flags) as process:
+        with feeder.running():
+            for kill in range(kills):
+                incarnation = learn_more()["incarnation"]
+                feeder.should_grow = kill == 0
+                os.kill(random.Random(kill).choice(_own_flink_workers()), 9)
+                wait_for(lambda: live_status(model)["incarnation"] != incarnation, process)  # noqa: B023
             learn_more()
         learn_more()
         process.terminate()
