@@ -42,7 +42,7 @@ class Evaluation:
     def tally(self, batch: Batch) -> Tallies:
         model = self.stored.model
         labels = model.encoding.label.positions(cells_of(batch, model.encoding.label.name))
-        probabilities, weights = model.predict_proba(batch), self._weights(batch, labels)
+        probabilities, weights = model.predict_proba(batch), self.weights(batch, labels)
         if self.by is None:
             return {None: Tally.of(probabilities, labels, weights, self.positive_class)}
         groups = to_text(cells_of(batch, self.by)).dictionary_encode(null_encoding="encode")
@@ -76,7 +76,7 @@ class Evaluation:
         names = sorted(tallies, key=_natural_order)
         return report | {"by": [{"group": name, **tallies[name].report(classes, ranks=ranks)} for name in names]}
 
-    def _weights(self, batch: Batch, labels: Array) -> Array:
+    def weights(self, batch: Batch, labels: Array) -> Array:
         if self.weight is None:
             return np.ones(batch.num_rows)
         cells = cells_of(batch, self.weight)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from incdt_core.evaluation import Evaluation, Tallies
+from incdt_core.explaining import Predictor
 from incdt_core.steps import ProgressMarks, Step
-from incdt_core.store import ModelVersion
 from incdt_schemas import files
 from incdt_schemas.reading.table import Slice, Table
 
@@ -63,13 +63,12 @@ class PredictStep(Step[Task, tuple[str, int]]):
     """Writes one file for each task, so that the files in name order keep the table's order."""
 
     job: ScoringJob
-    stored: ModelVersion
-    keep: list[str]
+    predictor: Predictor
     folder: str
 
     @property
     def _shape(self) -> tuple[list[str], int]:
-        return [*self.keep, *self.stored.model.columns], self.stored.model.encoding.class_count
+        return [*self.predictor.keep, *self.predictor.stored.model.columns], self.predictor.numbers_a_row
 
     def tasks(self) -> list[Task]:
         return self.job.tasks(*self._shape)
@@ -80,7 +79,7 @@ class PredictStep(Step[Task, tuple[str, int]]):
         with contextlib.ExitStack() as stack:
             sink, writer = stack.enter_context(files.writing(files.join(self.folder, name))), None
             for batch in self.job.batches(task, *self._shape):
-                pending.append(self.stored.model.predict(batch, self.keep))
+                pending.append(self.predictor.predict(batch))
                 writer = writer or stack.enter_context(pq.ParquetWriter(sink, pending[0].schema))
                 rows += batch.num_rows
                 if sum(table.nbytes for table in pending) >= _ROW_GROUP_BYTES:

@@ -13,8 +13,10 @@ from incdt_pipelines.commands import (
     describe,
     evaluate,
     experiment,
+    export,
     generate,
     predict,
+    report,
     retrain,
     train,
     versions,
@@ -33,6 +35,8 @@ app.command()(retrain.retrain)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(describe.describe)
+app.command()(report.report)
+app.command()(export.export)
 app.command()(versions.versions)
 app.command()(versions.promote)
 app.command()(versions.rollback)

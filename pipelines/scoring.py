@@ -3,10 +3,11 @@
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from incdt_core.evaluation import Evaluation
+from incdt_core.explaining import Predictor
 from incdt_core.model import Model
 from incdt_core.steps import ProgressMarks, Step
 from incdt_core.store import ModelVersion
@@ -28,6 +29,8 @@ SUCCESS = "_SUCCESS"
 _UNFINISHED = "_temporary"
 _PART = re.compile(r"part-[^/]*\.parquet")
 
+StepMaker = Callable[[ScoringJob, Evaluation], Step[Any, Any]]
+
 
 def predict(
     inputs: Sequence[str],
@@ -36,12 +39,14 @@ def predict(
     runner: Runner,
     *,
     keep: Sequence[str] = (),
+    explain: bool = False,
     where: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Returns the output's manifest. Earlier output stays until the new one is complete."""
     output, found = files.absolute(output), find_inputs(inputs, where)
-    stored.model.check_kept(keep)
+    predictor = Predictor(stored, keep, explain=explain)
+    predictor.check()
     earlier = _earlier_output(output, found, overwrite)
     unfinished = files.join(output, _UNFINISHED, uuid.uuid4().hex)
     with runner.scratch() as scratch:
@@ -50,7 +55,7 @@ def predict(
         _check_columns(table, stored.model)
         job = ScoringJob(scratch)
         try:
-            written = _run(job, table, PredictStep(job, stored, list(keep), unfinished), runner)
+            written = _run(job, table, PredictStep(job, predictor, unfinished), runner)
             for path in earlier:
                 files.remove(path)
             for name in written["files"]:
@@ -69,12 +74,19 @@ def predict(
     return manifest
 
 
-def evaluate(inputs: Sequence[str], evaluation: Evaluation, runner: Runner, where: str | None = None) -> dict[str, Any]:
+def evaluate(
+    inputs: Sequence[str],
+    evaluation: Evaluation,
+    runner: Runner,
+    where: str | None = None,
+    make_step: StepMaker = EvaluateStep,
+) -> dict[str, Any]:
+    """`make_step` is for a job that wants more of the same rows than their metrics."""
     found, model = find_inputs(inputs, where), evaluation.stored.model
     label = model.encoding.label
     with runner.scratch() as scratch:
         verbatim = [*_text_columns(model), *([label.name] if label.type == "string" else [])]
-        report = evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner)
+        report = evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner, make_step)
     if learnt := learnt_among(found.files, evaluation.stored.manifest, runner):
         say(
             f"Warning: version {evaluation.stored.version} has learnt from {listing(learnt, 3)}, so these figures "
@@ -83,7 +95,9 @@ def evaluate(inputs: Sequence[str], evaluation: Evaluation, runner: Runner, wher
     return report | {"learnt_files": learnt}
 
 
-def evaluate_table(table: Table, evaluation: Evaluation, scratch: str, runner: Runner) -> dict[str, Any]:
+def evaluate_table(
+    table: Table, evaluation: Evaluation, scratch: str, runner: Runner, make_step: StepMaker = EvaluateStep
+) -> dict[str, Any]:
     model = evaluation.stored.model
     table.require_testable(model.encoding.label.name, "as the label")
     for role, name in (("for --weight", evaluation.weight), ("for --by", evaluation.by)):
@@ -93,7 +107,7 @@ def evaluate_table(table: Table, evaluation: Evaluation, scratch: str, runner: R
         model.encoding.label.require(evaluation.positive)
     _check_columns(table, model)
     job = ScoringJob(scratch)
-    return _run(job, table, EvaluateStep(job, evaluation), runner)
+    return _run(job, table, make_step(job, evaluation), runner)
 
 
 def _run(job: ScoringJob, table: Table, step: Step[Any, Any], runner: Runner) -> dict[str, Any]:

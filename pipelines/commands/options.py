@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import tomllib
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -76,6 +77,13 @@ def _read_config(path: str) -> dict[str, Any]:
         return tomllib.loads(files.read(files.absolute(path)).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8 ({error}). Correct it there.") from error
+
+
+def output_file(path: str) -> str:
+    """The full path of a file that a command is about to write."""
+    if path.endswith("/") or os.path.isdir(files.absolute(path)):
+        raise InputError(f"{path} is a folder. Pass a file's name as --output.")
+    return files.absolute(path)
 
 
 def reach_remote_files(context: typer.Context, folder: str) -> None:

@@ -14,6 +14,9 @@ def predict(
     model: options.ModelFolder,
     output: Annotated[str, typer.Option(metavar="DIR", help="The folder for the predictions.", show_default=False)],
     keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, such as the id.")] = "",
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each row's leaf, its rule, and what each column contributed.")
+    ] = False,
     version: options.Version = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
     where: options.Where = None,
@@ -26,7 +29,9 @@ def predict(
 
     runner = Runner(context.obj, shards)
     stored = ModelVersion(model, version)
-    written = scoring.predict(inputs, stored, output, runner, keep=split_names(keep), where=where, overwrite=overwrite)
+    written = scoring.predict(
+        inputs, stored, output, runner, keep=split_names(keep), explain=explain, where=where, overwrite=overwrite
+    )
     show(
         written,
         [f"Wrote {counted(written['rows'], 'prediction')} by version {stored.version} to {output}"],

@@ -1,0 +1,74 @@
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from incdt_core.evaluation import Evaluation
+from incdt_core.store import ModelVersion
+from incdt_pipelines.commands import options
+from incdt_pipelines.console import show, size_text
+from incdt_schemas import files
+from incdt_schemas.errors import InputError
+
+
+def report(
+    context: typer.Context,
+    model: options.ModelFolder,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[INPUT]...", help="Labelled rows to measure the model on.", show_default=False),
+    ] = None,
+    output: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class for segments and curves.")] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COL", help="How many rows each row stands for.")] = None,
+    version: options.Version = None,
+    against: Annotated[
+        int | None, typer.Option(metavar="N", help="The version to compare with; the previous one by default.")
+    ] = None,
+    where: options.Where = None,
+    shards: options.Shards = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write one HTML page on a model: its tree, segments, quality, drift and changes."""
+    from incdt_core.insight.inspection import Findings, InspectStep
+    from incdt_pipelines.reporting import quality, rendering
+    from incdt_pipelines.reporting.subject import Subject
+
+    if not inputs and (weight, where) != (None, None):
+        raise InputError("--weight and --where are for labelled rows. Name an INPUT, or leave them out.")
+    options.reach_remote_files(context, output if files.is_remote(output) else model)
+    path, stored = options.output_file(output), ModelVersion(model, version)
+    evaluation, earlier = Evaluation(stored, positive, weight), _earlier(stored, against)
+    subject = Subject(stored, evaluation.positive_class, earlier)
+    if inputs:
+        from incdt_pipelines import scoring
+        from incdt_pipelines.runner import Runner
+
+        runner = Runner(context.obj, shards)
+        result = scoring.evaluate(inputs, evaluation, runner, where, partial(InspectStep, earlier=earlier))
+        subject = Subject(stored, subject.positive, earlier, Findings.parse(result), tuple(result["learnt_files"]))
+    page = rendering.render(subject).encode()
+    files.write(path, page)
+    facts = {
+        "output": path,
+        "bytes": len(page),
+        "version": stored.version,
+        "against": earlier and earlier.version,
+        "measured_on": quality.measures(subject)["source"],
+    }
+    lines = [f"Wrote the report on version {stored.version} to {output} ({size_text(len(page))})"]
+    lines += [] if inputs else ["Its curves come from the training rows. Name labelled INPUT to measure them fairly."]
+    show(facts, lines, as_json=as_json)
+
+
+def _earlier(stored: ModelVersion, against: int | None) -> ModelVersion | None:
+    """The version named, or else the one that this was retrained from, or else the newest before it."""
+    store, versions = stored.store, stored.store.versions()
+    if against is not None and against not in versions:
+        raise InputError(
+            f"The model has no version {against}. Pass --against with one of {', '.join(map(str, versions))}."
+        )
+    parent = stored.manifest.training.parent
+    if against is None:
+        against = parent if parent in versions else max((at for at in versions if at < stored.version), default=None)
+    return None if against is None else ModelVersion(store.folder, against)

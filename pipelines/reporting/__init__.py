@@ -1,0 +1,1 @@
+"""`incdt report`: a version as one HTML file that needs no network."""

@@ -1,0 +1,69 @@
+"""The section on drift, and the small histograms that it shares with the columns."""
+
+import math
+from typing import Any
+
+from incdt_core.description import printable
+from incdt_core.rules import Condition, plain_words
+from incdt_pipelines.reporting.subject import Subject
+from incdt_schemas.encoding import Column
+from incdt_schemas.monitoring import Drift, Histogram, Shift
+from incdt_schemas.values import Kind
+
+_MOST_SHIFTS = 24
+_SCORE = Column(name="score", kind=Kind.NUMBER, source_kind=Kind.NUMBER)
+
+
+def bars(column: Column, *histograms: Histogram) -> list[dict[str, Any]]:
+    """For each cell that is not empty: its name, and its share and height in each histogram."""
+    first = histograms[0]
+    if first.categories is None:
+        bounds = zip([None, *first.edges], [*first.edges, math.inf], strict=True)
+        ranges = (Condition(False, above, at_most) for above, at_most in bounds)
+        names = [plain_words(column, bounded).removeprefix("is ") for bounded in ranges]
+    else:
+        names = [printable(name) for name in first.categories]
+    tallest = max(share for histogram in histograms for share in histogram.cells) or 1
+    cells = zip([*names, "(other)", "(unseen)", "(missing)"], *(each.cells for each in histograms), strict=True)
+    return [
+        {"name": name, "shares": shares, "heights": [share / tallest for share in shares], "is_value": at < len(names)}
+        for at, (name, *shares) in enumerate(cells)
+        if any(shares)
+    ]
+
+
+def drift_views(subject: Subject) -> list[dict[str, Any]]:
+    """The given rows against this version's reference, and the rows that made this version against its parent's."""
+    drifts = {"input": subject.findings and subject.findings.drift, "stored": subject.training.drift}
+    return [_view(subject, source, drift) for source, drift in drifts.items() if drift]
+
+
+def _view(subject: Subject, source: str, drift: Drift) -> dict[str, Any]:
+    columns = {column.name: column for column in subject.model.encoding.columns}
+    shifts = [_shift(f"{printable(drift.classes.before.name)} (the label)", _SCORE, drift.classes)]
+    shifts += [_shift("The model's scores", _SCORE, drift.scores)] if drift.scores else []
+    shifts += [
+        _shift(printable(each.before.name), columns.get(each.before.name, _SCORE), each)
+        for each in drift.columns[:_MOST_SHIFTS]
+    ]
+    everything = [drift.classes, *filter(None, [drift.scores]), *drift.columns]
+    return {
+        "source": source,
+        "rows": drift.rows,
+        "version": drift.against_version,
+        "shifts": shifts,
+        "moved": sum(shift.level != "none" for shift in everything),
+        "more": len(everything) - len(shifts),
+    }
+
+
+def _shift(name: str, column: Column, shift: Shift) -> dict[str, Any]:
+    cells = bars(column, shift.before, shift.after)
+    return {
+        "name": name,
+        "psi": shift.psi,
+        "level": shift.level,
+        "bars": cells,
+        "largest_move": max(cells, key=lambda cell: abs(cell["shares"][1] - cell["shares"][0]), default=None),
+        "unseen_values": shift.unseen_values,
+    }

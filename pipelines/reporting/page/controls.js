@@ -1,0 +1,112 @@
+// What the reader's clicks and keys do.
+
+function toggle(node) {
+  view.open[node] ^= 1;
+  choose(node);
+}
+
+function zoomTo(node) {
+  view.top = node;
+  drawMap();
+}
+
+function find(text) {
+  const wanted = text.trim().toLowerCase();
+  const number = Number(/^(?:leaf|node)?\s*(\d+)$/.exec(wanted)?.[1] ?? NaN);
+  const found = wanted ? [...tree.size.keys()].filter((node) => node && wordsOf(node).toLowerCase().includes(wanted)) : [];
+  found.sort((one, other) => tree.size[other] - tree.size[one]);
+  view.found = number < nodeCount ? [number, ...found.filter((node) => node !== number)] : found;
+  view.isFound = wanted ? new Set(view.found) : null;
+  showMatch(0);
+}
+
+function showMatch(place) {
+  const count = view.found.length;
+  const position = count ? `${whole(place + 1)} of ${whole(count)}${count > 1 ? "; Enter for the next" : ""}` : "No match";
+  byId("matches").textContent = view.isFound ? position : "";
+  choose(view.found[place] ?? view.chosen);
+}
+
+function boxAt(event) {
+  const level = Math.floor(event.offsetY / LEVEL_HEIGHT);
+  return view.boxes.find((box) => box.level === level && box.left <= event.offsetX && event.offsetX < box.left + box.width);
+}
+
+function onKey(event) {
+  const node = view.chosen;
+  const move = (rows) => choose(view.listed[Math.min(Math.max(view.listed.indexOf(node) + rows, 0), view.listed.length - 1)]);
+  const action = {
+    ArrowDown: () => move(1),
+    ArrowUp: () => move(-1),
+    Home: () => move(-nodeCount),
+    End: () => move(nodeCount),
+    ArrowRight: () => (isLeaf(node) ? null : view.open[node] ? move(1) : toggle(node)),
+    ArrowLeft: () => (view.open[node] && !isLeaf(node) ? toggle(node) : choose(parentOf[node])),
+    Enter: () => toggle(node),
+  }[event.key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+function showCutOff() {
+  const { caught, score, rate } = data.cutOffs;
+  const at = byId("cut").valueAsNumber - 1;
+  const share = (at + 1) / caught.length;
+  byId("cut-share").textContent = percent(share);
+  byId("cut-caught").textContent = percent(caught[at]);
+  byId("cut-precision").textContent = percent((caught[at] * rate) / share);
+  byId("cut-lift").textContent = `${(caught[at] / share).toFixed(1)}×`;
+  byId("cut-score").textContent = percent(score[at]);
+}
+
+function showSegments(size) {
+  for (const button of document.querySelectorAll("[data-size]")) button.ariaPressed = button.dataset.size === size;
+  for (const pair of document.querySelectorAll("[data-segments]")) pair.hidden = pair.dataset.segments !== size;
+}
+
+function redraw() {
+  drawKey();
+  drawMap();
+  drawRows();
+}
+
+byId("outline").addEventListener("scroll", drawRows);
+byId("outline").addEventListener("keydown", onKey);
+byId("rows").addEventListener("click", (event) => {
+  const node = Number(event.target.closest(".row")?.dataset.row ?? view.chosen);
+  (event.target.matches(".toggle") || node === view.chosen ? toggle : choose)(node);
+});
+byId("map").addEventListener("click", (event) => boxAt(event) && choose(boxAt(event).node));
+byId("map").addEventListener("dblclick", (event) => boxAt(event) && zoomTo(boxAt(event).node));
+byId("map").addEventListener("mousemove", (event) => {
+  const node = boxAt(event)?.node;
+  event.target.title = node === undefined ? "" : `${wordsOf(node)}\n${percent(tree.score[node])} ${tree.target}, ${percent(tree.size[node])} of rows`;
+});
+byId("zoom-out").addEventListener("click", () => zoomTo(pathTo(view.top).at(-MAP_LEVELS) ?? 0));
+byId("unfold").addEventListener("click", () => {
+  view.open.fill(1);
+  choose(view.chosen);
+});
+byId("fold").addEventListener("click", () => {
+  view.open.fill(0, 1);
+  choose(0);
+});
+byId("search").addEventListener("input", (event) => find(event.target.value));
+byId("search").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && view.found.length) showMatch((view.found.indexOf(view.chosen) + 1) % view.found.length);
+});
+byId("cut")?.addEventListener("input", showCutOff);
+document.addEventListener("click", (event) => {
+  const { node, search, size } = event.target.closest("[data-node], [data-search], [data-size]")?.dataset ?? {};
+  if (node !== undefined) choose(Number(node));
+  if (search !== undefined) find((byId("search").value = search));
+  if (size !== undefined) showSegments(size);
+});
+addEventListener("resize", redraw);
+dark.addEventListener("change", redraw);
+
+openLargest();
+redraw();
+choose(0);
+if (data.cutOffs) showCutOff();
