@@ -60,10 +60,10 @@ def compare_on_table(
         entrants = [TableEntrant(name, _lean(own), plan.features, effect) for name, own in settings_by_name.items()]
         with showing_progress([Stage("learning", reading.rows)], lambda _: reading.rows_read, poll_seconds=0.2):
             checkpoints = Race(entrants, _first_checkpoint(reading.rows)).run(reading.training_batches())
-    if not checkpoints:
-        raise InputError(f"No row is left to learn from with a value in {quoted(settings.label)}. Check --label.")
-    if reading.held_out.table.num_rows < 2:
-        raise InputError("Fewer than two labelled rows are held out to judge on. Pass more rows, or --validation.")
+    if not checkpoints and not reading.held_out.offered:
+        raise InputError(f"No row has a value in the label {quoted(settings.label)}. Check --label.")
+    if not checkpoints or reading.held_out.offered < 2:
+        raise InputError("Too few rows have a label for some to be learnt and others held out. Pass more rows.")
     positive = _positive(plan, checkpoints[-1].rows_by_class)
     return {
         "settings": {entrant.name: entrant.settings.model_dump(mode="json") for entrant in entrants},

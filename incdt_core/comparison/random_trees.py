@@ -71,7 +71,7 @@ def binary_encoding(concept: RandomTreeSettings) -> Encoding:
     """What profiling these columns would give."""
     assert not concept.numeric_columns
     columns = (
-        Column(name=f"x{column}", kind=Kind.NUMBER, source_kind=Kind.NUMBER, edges=(0.5,), finite_range=(0, 1))
+        Column(name=f"x{column}", kind=Kind.NUMBER, source_kind=Kind.NUMBER, edges=(0.0,), finite_range=(0, 1))
         for column in range(concept.binary_columns)
     )
     return Encoding(label=Label.of(LABEL, pa.int8(), map(str, range(concept.classes))), columns=tuple(columns))
