@@ -18,6 +18,7 @@ from incdt_pipelines.commands import (
     predict,
     report,
     retrain,
+    stream,
     train,
     versions,
 )
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 app.command()(train.train)
 app.command()(retrain.retrain)
+app.command()(stream.stream)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(describe.describe)
@@ -91,6 +93,6 @@ def main() -> None:
     logging.captureWarnings(True)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGINT, _stop)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    for output in (sys.stdout, sys.stderr):
+        output.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))
