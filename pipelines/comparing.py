@@ -23,11 +23,11 @@ from incdt_schemas import files
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Label
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import find_inputs
 from incdt_schemas.reading.table import Slice, Table
 from incdt_schemas.reservoir_size import OFF, ReservoirSize
 from incdt_schemas.settings import TrainSettings
-from incdt_schemas.values import Kind, kind_of
 from incdt_transforms.steps import RunStep, start
 
 HELD_OUT_SHARE = 0.2
@@ -51,11 +51,11 @@ def compare_on_table(
     settings = next(iter(settings_by_name.values()))
     found, found_validation = find_inputs(inputs, settings.where), find_inputs(validation) if validation else None
     with runner.scratch() as scratch:
-        plan = Plan.of(settings, open_table(found, scratch, runner))
+        plan = Plan.of(settings, open_table(found, scratch, runner, Expected.of(settings)))
         reading = _Reading(plan, max(round(plan.table.rows * share_read), 1))
         if found_validation:
-            text = [name for name in reading.columns if kind_of(plan.table.fields[name].type) is Kind.CATEGORY]
-            reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, text))
+            expected = Expected.of_fields(settings, plan.table.fields)
+            reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, expected))
         effect = 1.0 if settings.id is None else _design_effect(plan, scratch, runner)
         entrants = [TableEntrant(name, _lean(own), plan.features, effect) for name, own in settings_by_name.items()]
         with showing_progress([Stage("learning", reading.rows)], lambda _: reading.rows_read, poll_seconds=0.2):

@@ -21,15 +21,16 @@ from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.manifest import Event, LedgerEntry, Manifest
 from incdt_schemas.reading import parquet
+from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import PARQUET, InputFile, Inputs, find_inputs
 from incdt_schemas.reading.table import Table
 from incdt_schemas.reservoir_size import ReservoirSize
-from incdt_schemas.settings import TrainSettings
+from incdt_schemas.settings import ReadSettings, TrainSettings
 from incdt_schemas.values import Kind
 from incdt_transforms.steps import RunStep, start
 
 # The settings that decide nothing about what is learnt, so that they can change on any night.
-CHANGEABLE = ("gate_metric", "gate_tolerance", "keep_versions")
+CHANGEABLE = ("gate_metric", "gate_tolerance", "keep_versions", *ReadSettings.model_fields)
 _JUDGED_SHARE = 0.2
 _MOST_JUDGED_ROWS = 200_000
 _LEAST_ROWS_TO_JUDGE = 100
@@ -74,7 +75,8 @@ def retrain(request: Request, store: ModelStore, runner: Runner) -> Outcome:
         identity = (chosen, settings.model_dump_json(), current.version, request.is_full, found_validation, len(events))
         with training.resumable_job(training.work_folder(store, request.work_dir, runner), identity) as job:
             if not job.has(Plan):
-                table = open_table(found._replace(files=chosen), job.folder, runner, _text_columns(current))
+                expected = _expected(settings, current, request)
+                table = open_table(found._replace(files=chosen), job.folder, runner, expected)
                 _plan(job, table, settings, current, request, {file.path for file in sorted_files.new}, events)
             held_out = found_validation and training.open_validation(job, found_validation, runner)
             training.learn(job, runner)
@@ -125,11 +127,15 @@ def _files_to_learn(request: Request, kinds: ledger.Sorted, entries: Sequence[Le
     return kinds.new if any(has_rows) else []
 
 
-def _text_columns(current: ModelVersion) -> list[str]:
+def _expected(settings: TrainSettings, current: ModelVersion, request: Request) -> Expected:
     """In a text file, what the model learnt as text stays text, even on a day when it looks like numbers."""
-    encoding = current.model.encoding
-    names = [column.name for column in encoding.columns if column.source_kind is Kind.CATEGORY]
-    return [*names, encoding.label.name] if encoding.label.type == "string" else names
+    overrides = {key: value for key, value in request.changes.items() if key in ReadSettings.model_fields}
+    expected = Expected.of(settings, current.model.encoding, overrides)
+    if not request.is_full:
+        return expected
+    # Starting afresh, any other column may take a new kind.
+    kinds = {name: kind if kind is Kind.CATEGORY else Kind.EMPTY for name, kind in expected.kinds.items()}
+    return dataclasses.replace(expected, kinds=kinds)
 
 
 def _plan(

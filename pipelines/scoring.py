@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from incdt_core.evaluation import Evaluation
@@ -19,9 +19,9 @@ from incdt_pipelines.runner import Runner
 from incdt_pipelines.tables import open_table
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing
+from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import Inputs, find_inputs
 from incdt_schemas.reading.table import Table
-from incdt_schemas.values import Kind
 from incdt_transforms.steps import RunStep, start
 
 MANIFEST = "_manifest.json"
@@ -42,6 +42,7 @@ def predict(
     explain: bool = False,
     where: str | None = None,
     overwrite: bool = False,
+    overrides: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Returns the output's manifest. Earlier output stays until the new one is complete."""
     output, found = files.absolute(output), find_inputs(inputs, where)
@@ -50,7 +51,7 @@ def predict(
     earlier = _earlier_output(output, found, overwrite)
     unfinished = files.join(output, _UNFINISHED, uuid.uuid4().hex)
     with runner.scratch() as scratch:
-        table = open_table(found, scratch, runner, _text_columns(stored.model))
+        table = open_table(found, scratch, runner, _expected(stored, overrides))
         table.require(keep, "named in --keep")
         _check_columns(table, stored.model)
         job = ScoringJob(scratch)
@@ -80,13 +81,13 @@ def evaluate(
     runner: Runner,
     where: str | None = None,
     make_step: StepMaker = EvaluateStep,
+    overrides: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """`make_step` is for a job that wants more of the same rows than their metrics."""
-    found, model = find_inputs(inputs, where), evaluation.stored.model
-    label = model.encoding.label
+    found = find_inputs(inputs, where)
     with runner.scratch() as scratch:
-        verbatim = [*_text_columns(model), *([label.name] if label.type == "string" else [])]
-        report = evaluate_table(open_table(found, scratch, runner, verbatim), evaluation, scratch, runner, make_step)
+        table = open_table(found, scratch, runner, _expected(evaluation.stored, overrides))
+        report = evaluate_table(table, evaluation, scratch, runner, make_step)
     if learnt := learnt_among(found.files, evaluation.stored.manifest, runner):
         say(
             f"Warning: version {evaluation.stored.version} has learnt from {listing(learnt, 3)}, so these figures "
@@ -118,8 +119,8 @@ def _run(job: ScoringJob, table: Table, step: Step[Any, Any], runner: Runner) ->
     return job.result()
 
 
-def _text_columns(model: Model) -> list[str]:
-    return [column.name for column in model.encoding.columns if column.source_kind is Kind.CATEGORY]
+def _expected(stored: ModelVersion, overrides: Mapping[str, str] | None) -> Expected:
+    return Expected.of(stored.manifest.training.settings, stored.model.encoding, overrides)
 
 
 def _check_columns(table: Table, model: Model) -> None:

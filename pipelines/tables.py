@@ -1,45 +1,83 @@
 """Opens the input of a job. Text files are converted on the job's workers."""
 
+import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from incdt_core.steps import Step
 from incdt_pipelines.console import counted, say
 from incdt_pipelines.runner import Runner
 from incdt_schemas import files
 from incdt_schemas.errors import listing
+from incdt_schemas.reading.conversion import Conversion, conclude, with_kinds_of_parquet
+from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import PARQUET, InputFile, Inputs
-from incdt_schemas.reading.staging import stage
+from incdt_schemas.reading.staging import Staged, restage, stage
 from incdt_schemas.reading.table import Table
+from incdt_schemas.values import Kind
 from incdt_transforms.steps import RunStep, start
+
+_CONVERSION = TypeAdapter(Conversion)
 
 
 @dataclass
-class ConvertTextStep(Step[tuple[InputFile, str], None]):
-    targets: dict[InputFile, str]
-    verbatim: frozenset[str]
+class ConvertTextStep(Step[int, Staged]):
+    text_files: list[InputFile]
+    folder: str
+    expected: Expected
 
-    def tasks(self) -> list[tuple[InputFile, str]]:
-        return list(self.targets.items())
+    def target(self, number: int) -> str:
+        return files.join(self.folder, f"{number}.parquet")
 
-    def run(self, task: tuple[InputFile, str]) -> None:
-        stage(*task, self.verbatim)
+    def tasks(self) -> list[int]:
+        return list(range(len(self.text_files)))
+
+    def run(self, task: int) -> Staged:
+        return stage(self.text_files[task], self.target(task), self.expected)
+
+    def finish(self, results: list[Staged]) -> None:
+        files.write(files.join(self.folder, "conversion.json"), _CONVERSION.dump_json(conclude(results, self.expected)))
+
+    def conversion(self) -> Conversion:
+        return _CONVERSION.validate_json(files.read(files.join(self.folder, "conversion.json")))
+
+
+@dataclass
+class ConvertAgainStep(Step[tuple[int, dict], None]):
+    """For files whose columns turned out to need other types."""
+
+    first: ConvertTextStep
+
+    def tasks(self) -> list[tuple[int, dict]]:
+        return list(self.first.conversion().unfinished.items())
+
+    def run(self, task: tuple[int, dict]) -> None:
+        number, choices = task
+        restage(self.first.text_files[number], self.first.target(number), self.first.expected, choices)
 
     def finish(self, results: list[None]) -> None:
         pass
 
 
-def open_table(inputs: Inputs, scratch: str, runner: Runner, verbatim: Collection[str] = ()) -> Table:
-    """Columns named in `verbatim` stay text in text files, whatever they look like."""
+def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected | Collection[str] = ()) -> Table:
+    if not isinstance(expected, Expected):
+        expected = dataclasses.replace(Expected(), kinds=dict.fromkeys(expected, Kind.CATEGORY))
     if inputs.passed_over:
         say(f"Passing over files in no known format: {listing(inputs.passed_over, 3)}")
-    targets = {
-        file: files.join(scratch, "converted", f"{number}.parquet")
-        for number, file in enumerate(inputs.files)
-        if file.format != PARQUET
-    }
-    if targets:
-        say(f"converting: {counted(len(targets), 'text file')}")
-        step = ConvertTextStep(targets, frozenset(verbatim))
-        runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
-    return Table.open(inputs.files, [targets.get(file, file.path) for file in inputs.files])
+    text_files = [file for file in inputs.files if file.format != PARQUET]
+    if not text_files:
+        return Table.open(inputs.files, [file.path for file in inputs.files], expected)
+    say(f"converting: {counted(len(text_files), 'text file')}")
+    step = ConvertTextStep(text_files, files.join(scratch, "converted"), with_kinds_of_parquet(expected, inputs.files))
+    runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
+    conversion = step.conversion()
+    for line in conversion.lines:
+        say(line)
+    if conversion.unfinished:
+        runner.run(lambda pipeline: start(pipeline) | RunStep(ConvertAgainStep(step), runner.shards))
+    targets = {file: step.target(number) for number, file in enumerate(text_files)}
+    return Table.open(
+        inputs.files, [targets.get(file, file.path) for file in inputs.files], expected, conversion.faults
+    )

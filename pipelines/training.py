@@ -22,6 +22,7 @@ from incdt_pipelines.tables import open_table
 from incdt_schemas import files
 from incdt_schemas.errors import InputError
 from incdt_schemas.manifest import Manifest
+from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import Inputs, find_inputs
 from incdt_schemas.reading.table import Table
 from incdt_schemas.settings import TrainSettings
@@ -48,7 +49,7 @@ def train_table(
     identity = found.files, settings.model_dump_json()
     with store.writing(), resumable_job(work_folder(store, work_dir, runner), identity) as job:
         if not job.has(Plan):
-            job.save(Plan.of(settings, open_table(found, job.folder, runner)))
+            job.save(Plan.of(settings, open_table(found, job.folder, runner, Expected.of(settings))))
         held_out = found_validation and open_validation(job, found_validation, runner)
         learn(job, runner)
         trained = collect(job)
@@ -105,7 +106,7 @@ def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
     """Before the training, so that a wrong file does not cost a run."""
     fields = job.plan.table.fields
     text_columns = [name for name, field in fields.items() if kind_of(field.type) is Kind.CATEGORY]
-    table = open_table(found, job.path("validation"), runner, text_columns)
+    table = open_table(found, job.path("validation"), runner, Expected.of_fields(job.plan.settings, fields))
     table.require([job.plan.settings.label], "to validate on")
     table.require([name for name in job.plan.features if name not in text_columns], "to validate on")
     return table

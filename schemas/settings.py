@@ -1,14 +1,26 @@
 """Everything that decides what a training run learns. All of it is stored with the model."""
 
+import codecs
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.reservoir_size import ReservoirSetting
 
 MOST_BINS = 255
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_NOT_ENCODINGS = ("unicode-escape", "raw-unicode-escape", "idna", "utf-7")
 
 
 def split_names(names: Any) -> Any:
@@ -41,7 +53,41 @@ class Settings(BaseModel):
         raise InputError(f"The setting {key} cannot be {problem['input']!r}: {reason[0].lower()}{reason[1:]}.")
 
 
-class TrainSettings(Settings):
+class ReadSettings(Settings):
+    """Overrides of what is detected in text files. None leaves it to the detection."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    header_line: int | None = Field(default=None, ge=0, le=1000)
+    decimal: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: Names | None = None
+
+    @field_validator("delimiter", "encoding", "header_line", "decimal", "date_order", "missing", mode="before")
+    @classmethod
+    def _take_auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, name: str | None) -> str | None:
+        delimiter = name and _DELIMITERS.get(name, name)
+        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\\\r\n\0'):
+            raise ValueError(f"write one ASCII character, or one of {', '.join(_DELIMITERS)}")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            if name is None or (codecs.lookup(name).name not in _NOT_ENCODINGS and b"a,\n".decode(name) == "a,\n"):
+                return name and codecs.lookup(name).name.removesuffix("-sig")
+        except (LookupError, ValueError):
+            pass
+        raise ValueError("name one such as cp1251 or shift_jis; UTF-8, UTF-16 and UTF-32 are found unaided")
+
+
+class TrainSettings(ReadSettings):
     label: str
     learner: str = "hoeffding"
     columns: Names = ()

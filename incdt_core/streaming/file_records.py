@@ -23,12 +23,12 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.files import FileInfo
 from incdt_schemas.reading import delimited, inputs, json_lines, parquet
-from incdt_schemas.reading.inputs import CSV, PARQUET
+from incdt_schemas.reading.inputs import CSV, JSON_LINES, PARQUET
 from incdt_schemas.reading.partitions import partition_of
+from incdt_schemas.settings import ReadSettings
 
 Result = TypeVar("Result")
 
-JSON_LINES = "json lines"
 # A column of whole JSON messages. A Parquet file that has it is read as those messages.
 MESSAGE = "_incdt_message"
 # In staged CSV: the text of a row that has the wrong number of cells.
@@ -38,10 +38,8 @@ _MOST_UNIT_CELLS = 2_000_000
 
 
 def format_of(file: FileInfo) -> str | None:
-    if file.path.lower().endswith(json_lines.SUFFIXES):
-        return JSON_LINES
     found = inputs.format_of(file)
-    return found if found in (PARQUET, CSV) else None
+    return found if found in (PARQUET, CSV, JSON_LINES) else None
 
 
 def staged_path(job: StreamJob, checksum: str) -> str:
@@ -148,7 +146,7 @@ class FileReader:
             if not file or (file[1:] != (entry.size, entry.modified) and files.checksum(file.path) != entry.checksum):
                 raise UnreadableError("The file was removed or replaced before these rows had been learnt.")
             if (file_format := format_of(file)) != PARQUET:
-                _write(_messages(file.path) if file_format == JSON_LINES else _csv_rows(file.path), path)
+                _write((_messages if file_format == JSON_LINES else _csv_rows)(file.path, self._job.settings), path)
             else:
                 path = file.path
         schema, row_groups = parquet.inspect(path)
@@ -207,17 +205,17 @@ def _csv_records(staged: pa.Table, sources: pa.Array, positions: Array, header: 
     return Records(table, places, sources, positions, content, faults, staged.nbytes, is_text=True, header=header)
 
 
-def _messages(path: str) -> Iterator[pa.Table]:
+def _messages(path: str, settings: ReadSettings) -> Iterator[pa.Table]:
     yield pa.table({MESSAGE: pa.array([], pa.binary())})
-    yield from (pa.table({MESSAGE: lines}) for lines in json_lines.read_lines(path))
+    yield from (pa.table({MESSAGE: lines}) for lines in json_lines.read_lines(path, settings.encoding))
 
 
-def _csv_rows(path: str) -> Iterator[pa.Table]:
+def _csv_rows(path: str, settings: ReadSettings) -> Iterator[pa.Table]:
     """Cells as bytes. A bad row keeps its place, so that a row's position never depends on the rows after it."""
     bad_rows: collections.deque[pyarrow.csv.InvalidRow] = collections.deque()
     # The header is row 1.
     number = 2
-    batches = delimited.read_batches(path, bad_rows.append)
+    batches = delimited.DelimitedFile(path, settings, bad_rows.append).batches()
     header = next(batches)
     for batch in itertools.chain([header], batches, [header]):
         text_by_place: dict[int, str] = {}

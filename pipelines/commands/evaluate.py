@@ -18,6 +18,7 @@ def evaluate(
     by: Annotated[str | None, typer.Option(metavar="COL", help="Also report each value of this column.")] = None,
     version: options.Version = None,
     where: options.Where = None,
+    assignments: options.ReadingAssignments = None,
     shards: options.Shards = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -26,5 +27,6 @@ def evaluate(
     from incdt_pipelines.runner import Runner
 
     runner = Runner(context.obj, shards)
-    report = scoring.evaluate(inputs, Evaluation(ModelVersion(model, version), positive, weight, by), runner, where)
+    evaluation = Evaluation(ModelVersion(model, version), positive, weight, by)
+    report = scoring.evaluate(inputs, evaluation, runner, where, overrides=options.assigned(assignments))
     show(report, evaluation_lines(report), as_json=as_json)

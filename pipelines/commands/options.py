@@ -11,7 +11,7 @@ from typer import Argument, Option
 from incdt_core.learners import LEARNERS, resolve_settings
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, quoted
-from incdt_schemas.settings import TrainSettings
+from incdt_schemas.settings import ReadSettings, TrainSettings
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False)]
 ModelFolder = Annotated[str, Option("--model", metavar="DIR", help="The model's folder.", show_default=False)]
@@ -20,6 +20,10 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothin
 Where = Annotated[str | None, Option(metavar="FILTER", help='Hive partitions to read, such as "month>=2026-01".')]
 Shards = Annotated[int | None, Option(metavar="N", min=1, max=10_000, help="Parallel parts. Never changes the result.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May be repeated.")]
+ReadingAssignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help=f"How text files are read: {', '.join(ReadSettings.model_fields)}."),
+]
 
 LabelName = Annotated[str | None, Option("--label", metavar="COL", help="The column to predict. Required.")]
 LearnerName = Annotated[str | None, Option(metavar="NAME", help=f"{', '.join(LEARNERS)}. The first is the default.")]

@@ -20,6 +20,7 @@ def predict(
     version: options.Version = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")] = False,
     where: options.Where = None,
+    assignments: options.ReadingAssignments = None,
     shards: options.Shards = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -30,7 +31,15 @@ def predict(
     runner = Runner(context.obj, shards)
     stored = ModelVersion(model, version)
     written = scoring.predict(
-        inputs, stored, output, runner, keep=split_names(keep), explain=explain, where=where, overwrite=overwrite
+        inputs,
+        stored,
+        output,
+        runner,
+        keep=split_names(keep),
+        explain=explain,
+        where=where,
+        overwrite=overwrite,
+        overrides=options.assigned(assignments),
     )
     show(
         written,

@@ -26,6 +26,7 @@ def report(
         int | None, typer.Option(metavar="N", help="The version to compare with; the previous one by default.")
     ] = None,
     where: options.Where = None,
+    assignments: options.ReadingAssignments = None,
     shards: options.Shards = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -45,7 +46,8 @@ def report(
         from incdt_pipelines.runner import Runner
 
         runner = Runner(context.obj, shards)
-        result = scoring.evaluate(inputs, evaluation, runner, where, partial(InspectStep, earlier=earlier))
+        make_step = partial(InspectStep, earlier=earlier)
+        result = scoring.evaluate(inputs, evaluation, runner, where, make_step, options.assigned(assignments))
         subject = Subject(stored, subject.positive, earlier, Findings.parse(result), tuple(result["learnt_files"]))
     page = rendering.render(subject).encode()
     files.write(path, page)

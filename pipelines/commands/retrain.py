@@ -31,7 +31,7 @@ def retrain(
         bool, Option("--rows-are-new", help="Learn a file that has new content at a path learnt before.")
     ] = False,
     assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="gate_metric, gate_tolerance or keep_versions.")
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="The gate, keep_versions, or how text is read.")
     ] = None,
     shards: options.Shards = None,
     work_dir: Annotated[str | None, Option(metavar="DIR", help="Where encoded rows wait between rounds.")] = None,

@@ -1,73 +1,167 @@
-"""CSV files as batches of text cells."""
+"""CSV and its kin as batches of text cells."""
 
-import csv
-import io
+import itertools
+import re
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from incdt_schemas import files
 from incdt_schemas.errors import InputError
+from incdt_schemas.limits import MOST_CELL_BYTES, MOST_LINE_BYTES
+from incdt_schemas.reading import dialect
+from incdt_schemas.reading.column_names import PANDAS_INDEX, usable_names
+from incdt_schemas.reading.text_files import BLOCK_BYTES, BlockStream, TextFile
+from incdt_schemas.settings import ReadSettings
 
-_DELIMITERS = ",;\t|"
-_BLOCK_BYTES = 1 << 22
+SetAside = Callable[[pyarrow.csv.InvalidRow], None]
+
+# Blank lines, comments, a code fence and the count that a database prints below its rows.
+_NOT_A_ROW = re.compile(r"[\s,;|]*|#\s.*|```|\(\d+ rows?( affected)?\)")
+_TOTAL = re.compile(rb"\s*(grand )?(totals?|sum|summe|gesamt|totale|totaal):?\s*", re.IGNORECASE)
+# Read after the last line. A quote that never closes swallows it, where Arrow would take the rest for one cell.
+_END = "\x1eend of file\x1e"
 
 
-def read_batches(
-    path: str, set_aside: Callable[[pyarrow.csv.InvalidRow], None] | None = None
-) -> Iterator[pa.RecordBatch]:
-    """Every cell as text, null where it is blank. The first batch is empty.
+class DelimitedFile:
+    """With `set_aside`, no row is refused: it takes those with the wrong number of cells, and cells stay bytes.
 
-    With `set_aside`, no row is refused: it takes those with the wrong number of cells, and cells stay bytes.
+    It is told each row's number among the rows that are given or set aside, with 1 for the header.
     """
-    delimiter, names = _header(path)
-    cell_type = pa.binary() if set_aside else pa.string()
-    bad_rows: list[pyarrow.csv.InvalidRow] = []
 
-    def refuse(row: pyarrow.csv.InvalidRow) -> str:
-        (set_aside or bad_rows.append)(row)
-        return "skip" if set_aside else "error"
+    def __init__(self, path: str, settings: ReadSettings, set_aside: SetAside | None = None) -> None:
+        self.path = path
+        self._text = TextFile(path, settings.encoding, is_lenient=set_aside is not None)
+        self._set_aside = set_aside
+        blocks = self._text.blocks()
+        start = next(blocks, b"")
+        # A very wide header may fill the first block.
+        start += next(blocks, b"") if start.count(b"\n") < 10 else b""
+        blocks.close()
+        self.dialect = dialect.detect(start.decode(errors="replace"), path, settings)
+        self.names = usable_names(self.dialect.header)
+        pairs = list(zip(self.names, self.dialect.header, strict=True))
+        self.unnamed = {name for name, written in pairs if not written}
+        self._renamed = [name for name, written in pairs if written and name.startswith(f"{written}_")]
+        self._facts: dict[str, None] = {}
+        self._refused: pyarrow.csv.InvalidRow | None = None
+        self._passed_over, self._has_ended = 0, False
 
-    try:
-        with files.reading(path) as source:
-            reader = pyarrow.csv.open_csv(
-                source,
-                # Arrow numbers the rows only when it reads on one thread.
-                pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=refuse),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, cell_type), null_values=[""], strings_can_be_null=True
-                ),
-            )
-            yield pa.RecordBatch.from_pylist([], schema=reader.schema)
-            yield from reader
-    except pa.ArrowInvalid as error:
-        if not bad_rows:
-            raise _unreadable(path, str(error)) from error
-        row = bad_rows[0]
-        raise InputError(
-            f"Row {row.number} of {path} has {row.actual_columns} cells, but the header has {row.expected_columns}. "
-            "The file may be cut off, or a cell may need quotes."
-        ) from error
+    def facts(self) -> list[str]:
+        """What was detected. It is complete once the batches are read."""
+        renamed = [f"a repeated name, read as {name!r}" for name in self._renamed[:3]]
+        return [*self._text.facts(), *self.dialect.facts(), *renamed, *self._facts]
 
-
-def _header(path: str) -> tuple[str, list[str]]:
-    """The delimiter that cuts the first line into the most names, and those names."""
-    start = files.read(path, 0, _BLOCK_BYTES).decode("utf-8-sig", errors="replace").lstrip("\r\n")
-    if not start.strip():
-        raise InputError(f"{path} is empty: it has no header and no rows. Write it again, or leave it out.")
-    headers = {}
-    for delimiter in _DELIMITERS:
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Every cell as text, null where it is empty. The first batch has no rows."""
+        schema = pa.schema((name, pa.binary() if self._set_aside else pa.string()) for name in self.names)
+        yield pa.RecordBatch.from_pylist([], schema=schema)
+        self._passed_over, self._has_ended = 0, False
         try:
-            headers[delimiter] = next(csv.reader(io.StringIO(start, newline=""), delimiter=delimiter))
-        except csv.Error:
-            continue
-    delimiter = max(headers, key=lambda candidate: len(headers[candidate]), default="")
-    if not delimiter or any("\0" in name or "\ufffd" in name for name in headers[delimiter]):
-        raise _unreadable(path, "its first line is not a header in UTF-8")
-    return delimiter, headers[delimiter]
+            parsed = self._parsed(schema)
+            yield from parsed if self._set_aside else self._without_total(map(self._without_fillers, parsed))
+        except pa.ArrowInvalid as error:
+            raise self._refusal(error) from error
+        if not self._has_ended:
+            raise self._unclosed_quote()
 
+    def _parsed(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        return iter(
+            pyarrow.csv.open_csv(
+                BlockStream(self._blocks()),
+                # Arrow numbers the rows only when it reads on one thread. Recoding can triple a block.
+                pyarrow.csv.ReadOptions(
+                    block_size=3 * (MOST_LINE_BYTES + BLOCK_BYTES), use_threads=False, column_names=self.names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.dialect.delimiter,
+                    escape_char="\\" if self.dialect.has_backslashes else False,
+                    newlines_in_values=True,
+                    invalid_row_handler=self._handle,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
+            )
+        )
 
-def _unreadable(path: str, reason: str) -> InputError:
-    return InputError(f"{path} cannot be read as CSV ({reason[:200]}). Save it as UTF-8 CSV with a header, or Parquet.")
+    def _blocks(self) -> Iterator[bytes]:
+        delimiter, lines_left = self.dialect.delimiter.encode(), self.dialect.lines_before_rows
+        padding = re.compile(b"(" + re.escape(delimiter) + b') +"')
+        for block in self._text.blocks():
+            if lines_left:
+                *skipped, block = block.split(b"\n", lines_left)
+                lines_left -= len(skipped)
+            yield padding.sub(rb'\1"', block) if self.dialect.has_padded_quotes else block
+        # One cell too many, so that it reaches `_handle`.
+        yield _END.encode() + delimiter * len(self.names) + b"\n"
+
+    def _handle(self, row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.startswith(_END):
+            self._has_ended = True
+        elif _NOT_A_ROW.fullmatch(row.text):
+            self._passed_over += 1
+        elif self._set_aside:
+            self._has_ended = _END in row.text
+            self._set_aside(row._replace(number=row.number + 1 - self._passed_over, text=row.text.partition(_END)[0]))
+        else:
+            self._refused = row
+            return "error"
+        return "skip"
+
+    def _without_fillers(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Drops empty rows, and the headers of files that were joined end to end."""
+        if batch.num_columns > 1 and (is_header := self._rows_where(batch, self._is_name)) is not None:
+            self._facts["a repeated header, left out"] = None
+            batch = batch.filter(pc.invert(is_header))
+        is_empty = self._rows_where(batch, lambda _, cells: pc.utf8_is_space(cells).fill_null(True))
+        return batch if is_empty is None else batch.filter(pc.invert(is_empty))
+
+    def _is_name(self, position: int, cells: pa.Array) -> pa.Array:
+        name = self.dialect.header[position]
+        return pc.equal(pc.utf8_trim(cells, " \ufeff"), name).fill_null(False) if name else cells.is_null()
+
+    @staticmethod
+    def _rows_where(batch: pa.RecordBatch, holds: Callable[[int, pa.Array], pa.Array]) -> pa.Array | None:
+        """Rows in which it holds for every cell; None if there is none, which the first column mostly shows."""
+        found = None
+        for position in range(batch.num_columns):
+            here = holds(position, batch.column(position))
+            found = here if found is None else pc.and_(found, here)
+            if not found.true_count:
+                return None
+        return found
+
+    def _without_total(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch, following in itertools.pairwise(itertools.chain(filter(len, batches), [None])):
+            assert batch is not None
+            if following is None and self._ends_in_total(batch):
+                self._facts["a last row of totals, left out"] = None
+                batch = batch[:-1]
+            yield batch
+
+    def _ends_in_total(self, batch: pa.RecordBatch) -> bool:
+        first = batch.column(self.names[0] == PANDAS_INDEX and not batch.column(0)[-1].is_valid)
+        word = first[-1].as_py()
+        if not word or not _TOTAL.fullmatch(word.encode()) or pc.equal(first, word).true_count > 1:
+            return False
+        rest = [cells[-1].as_py() for cells in batch.columns if cells[-1].as_py() != word]
+        return len(batch) > 1 and None in rest and not any(re.search("[a-zA-Z]{2}", cell or "") for cell in rest)
+
+    def _refusal(self, error: pa.ArrowInvalid) -> InputError:
+        row = self._refused
+        if "straddl" in str(error) or (row and _END in row.text):
+            return self._unclosed_quote()
+        if row is None:
+            return InputError(f"{self.path} cannot be read as CSV ({str(error)[:200]}). Write it again.")
+        return InputError(
+            f"Row {row.number + self.dialect.lines_before_rows:,} of {self.path} has {row.actual_columns:,} "
+            f"cell{'s' * (row.actual_columns != 1)}, but the header has {row.expected_columns:,} "
+            f"(read with {', '.join(self.dialect.facts())}). The file may be cut off, or a cell may need quotes. "
+            "If it is laid out otherwise, pass --set delimiter=... or --set header_line=N."
+        )
+
+    def _unclosed_quote(self) -> InputError:
+        return InputError(
+            f"A quote in {self.path} is never closed, or a quoted cell passes the limit of {MOST_CELL_BYTES:,} bytes. "
+            "Put a cell that starts with a quote in quotes, and double the quotes within it."
+        )

@@ -1,6 +1,7 @@
 """JSON objects, one a line or a message, as a table. An absent key is a missing cell."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from incdt_schemas import files
 from incdt_schemas.arrays import Array
+from incdt_schemas.errors import InputError
+from incdt_schemas.limits import MOST_COLUMNS, check_columns
+from incdt_schemas.reading.text_files import TextFile
+from incdt_schemas.settings import ReadSettings
 
-SUFFIXES = (".jsonl", ".ndjson", ".json")
-
-_BLOCK_BYTES = 1 << 22
+# Comments and a code fence.
+_NOT_A_RECORD = re.compile(rb"\s*(//|#|```)")
 # Arrow's parser recurses, and would overflow the stack.
 _MOST_BRACKETS = 500
-_MOST_KEYS = 20_000
 
 
 class Parsed(NamedTuple):
@@ -29,16 +31,50 @@ class Parsed(NamedTuple):
     faults: dict[int, str]
 
 
-def read_lines(path: str) -> Iterator[pa.Array]:
+class JsonLinesFile:
+    """A file of which every line must be a row."""
+
+    def __init__(self, path: str, settings: ReadSettings) -> None:
+        self.path = path
+        self._text = TextFile(path, settings.encoding)
+
+    def facts(self) -> list[str]:
+        return [*self._text.facts(), "JSON lines"]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Each has the keys that its own records have."""
+        lines_before = 0
+        keys: set[str] = set()
+        for block in self._text.blocks():
+            lines = _lines(block)
+            table = self._table(lines, lines_before)
+            keys.update(table.schema.names)
+            check_columns(len(keys), self.path)
+            yield from table.combine_chunks().to_batches()
+            lines_before += len(lines)
+        if not keys:
+            raise InputError(f"{self.path} is empty: no record has a key. Write it again, or leave it out.")
+
+    def _table(self, lines: pa.Array, lines_before: int) -> pa.Table:
+        parsed = parse(lines)
+        for position, fault in parsed.faults.items():
+            if not _NOT_A_RECORD.match(lines[position].as_py()):
+                is_array = lines[position].as_py().lstrip().startswith(b"[")
+                raise InputError(
+                    f"Line {lines_before + position + 1:,} of {self.path} cannot be read: "
+                    f"{'it starts a JSON array' if is_array else fault}. "
+                    "Write one whole object a line, with no commas between the lines."
+                )
+        return parsed.table
+
+
+def read_lines(path: str, encoding: str | None = None) -> Iterator[pa.Array]:
     """A file's lines as bytes, blank ones included, so that they can be numbered."""
-    with files.reading(path) as file:
-        block, rest = file.read(_BLOCK_BYTES).removeprefix(b"\xef\xbb\xbf"), b""
-        while block:
-            *lines, rest = (rest + block).split(b"\n")
-            yield pa.array(lines, pa.binary())
-            block = file.read(_BLOCK_BYTES)
-    if rest:
-        yield pa.array([rest], pa.binary())
+    return map(_lines, TextFile(path, encoding, is_lenient=True).blocks())
+
+
+def _lines(block: bytes) -> pa.Array:
+    return pa.array(block.split(b"\n")[:-1], pa.binary())
 
 
 def parse(records: pa.Array) -> Parsed:
@@ -107,8 +143,8 @@ def _parse_one(record: bytes, keys: set[str]) -> dict[str, Any]:
         raise ValueError(f"it is not JSON ({error})") from None
     if not isinstance(parsed, dict):
         raise ValueError("it is JSON, but not an object")
-    if len(keys) + len(parsed) > _MOST_KEYS and len(keys | parsed.keys()) > _MOST_KEYS:
-        raise ValueError(f"with it, the records have more than {_MOST_KEYS:,} different keys")
+    if len(keys) + len(parsed) > MOST_COLUMNS and len(keys | parsed.keys()) > MOST_COLUMNS:
+        raise ValueError(f"with it, the records have more than {MOST_COLUMNS:,} different keys")
     keys.update(parsed)
     return parsed
 

@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 
 from incdt_schemas import files
 from incdt_schemas.errors import InputError
+from incdt_schemas.limits import check_columns
 
 _READ_BUFFER_BYTES = 1 << 18
+_MOST_BATCH_BYTES = 128_000_000
 
 
 @contextlib.contextmanager
@@ -40,6 +42,7 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
 def inspect(path: str) -> tuple[pa.Schema, tuple[int, ...]]:
     """A file's schema, and the rows in each of its row groups."""
     with _opened(path) as file:
+        check_columns(len(file.schema_arrow), path)
         groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
         return file.schema_arrow, groups
 
@@ -50,7 +53,8 @@ def read_ranges(
     """Batches with the position of their first row. The ranges rise and do not overlap."""
     with _opened(path) as file:
         for groups, position, stop in _runs(row_groups, ranges):
-            for batch in file.iter_batches(batch_rows, groups, list(columns), use_threads=False):
+            most_rows = _affordable_rows(file, groups, batch_rows)
+            for batch in file.iter_batches(most_rows, groups, list(columns), use_threads=False):
                 for wanted in ranges:
                     first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
                     if first < last:
@@ -60,6 +64,12 @@ def read_ranges(
                     break
             else:
                 raise OSError("it holds fewer rows than its footer says")
+
+
+def _affordable_rows(file: pq.ParquetFile, groups: Sequence[int], batch_rows: int) -> int:
+    """Fewer rows a batch where they hold long text."""
+    widest = max(group.total_byte_size // group.num_rows for group in map(file.metadata.row_group, groups))
+    return max(min(batch_rows, _MOST_BATCH_BYTES // max(widest, 1)), 1)
 
 
 def _runs(row_groups: Sequence[int], ranges: Sequence[range]) -> list[tuple[list[int], int, int]]:

@@ -43,7 +43,7 @@ def inputs(tmp_path_factory):
         "empty.csv": b"",
         "header.csv": b"x,label\n",
         "cut.csv": b"x,label\n1,0\n2",
-        "twice.csv": b"x,x,label\n1,2,0\n",
+        "unclosed.csv": b'x,label\n1,"0\n2,1\n',
     }
     for name, text in (texts | {"noise.csv": bytes(range(256)), "bad.toml": b"tau = "}).items():
         (folder / name).write_bytes(text)
@@ -71,7 +71,7 @@ def inputs(tmp_path_factory):
         ("empty.csv", "empty.csv is empty"),
         ("header.csv", "no rows"),
         ("cut.csv", "Row 3 of"),
-        ("twice.csv", 'two columns named "x"'),
+        ("unclosed.csv", "never closed"),
         ("noise.csv", "noise.csv"),
         ("good.parquet --label Label", 'Did you mean "label"?'),
         ("good.parquet --id customer", '"customer"'),

@@ -1,13 +1,8 @@
-import datetime
-
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from incdt_schemas import InputError
 from incdt_schemas.reading.inputs import find_inputs
-from incdt_schemas.reading.staging import stage
 from incdt_schemas.reading.table import Slice, Table
 from support.tables import write
 
@@ -55,32 +50,3 @@ def test_where_selects_partitions_and_compares_numbers_as_numbers(tmp_path, wher
 def test_a_file_named_twice_is_read_once(tmp_path):
     path = write(tmp_path / "t[1].parquet", {"x": [1, 2]})
     assert opened(path, tmp_path, tmp_path / "*.parquet").rows == 2
-
-
-def staged(tmp_path, text):
-    (tmp_path / "t.csv").write_text(text)
-    stage(find_inputs([str(tmp_path / "t.csv")]).files[0], str(tmp_path / "staged.parquet"), ())
-    return pq.read_table(tmp_path / "staged.parquet")
-
-
-def test_csv_columns_take_the_type_of_their_cells(tmp_path):
-    text = 'n,flag,day,zip,country,none\n1,true,2026-01-02,01234,NA,\n ,FALSE,,99999,"a,\nb",\nNA,,2026-01-03,,,\n'
-    assert staged(tmp_path, text).to_pydict() == {
-        "n": [1, None, None],
-        "flag": [True, False, None],
-        "day": [datetime.date(2026, 1, 2), None, datetime.date(2026, 1, 3)],
-        "zip": ["01234", "99999", None],
-        "country": ["NA", "a,\nb", None],
-        "none": [None] * 3,
-    }
-
-
-def test_a_late_csv_cell_widens_its_whole_column(tmp_path):
-    table = staged(tmp_path, "a,b,c\n" + "1,1.50,\n" * 700_000 + "0.5,text,7\n")
-    assert table.num_rows == 700_001
-    assert table.take([0, 700_000]).to_pydict() == {"a": [1, 0.5], "b": ["1.50", "text"], "c": [None, 7]}
-
-
-def test_a_short_csv_row_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"Row 3 of .* has 1 cell"):
-        staged(tmp_path, "a,b\n1,2\n3\n")

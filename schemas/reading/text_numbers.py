@@ -1,0 +1,66 @@
+"""Numbers as people write them: with either decimal mark, thousands marks, currencies and accountants' signs."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Postcodes, hexadecimal ids and ids too long for a float parse as numbers, but lose their meaning.
+_CODE = r"^0[0-9xX]"
+_LONG_ID = r"^[0-9]{17,}$"
+_CURRENCY = "[$€£¥₹]"
+_REWRITINGS = (
+    ("[\u2212\u2013]", "-"),
+    (rf"^([-+(]?){_CURRENCY} ?| ?{_CURRENCY}$", r"\1"),
+    (r"^\((.+)\)$", r"-\1"),
+    (r"^([^-]+)-$", r"-\1"),
+    (" ?%$", "e-2"),
+)
+
+
+def integers(cells: pa.Array, *, takes_codes: bool) -> pa.Array | None:
+    """The cells are trimmed, and null where missing. Each function gives None unless every cell fits."""
+    numbers = _cast(cells, pa.int64())
+    return None if numbers is None or _has_codes(cells, "^0[xX]" if takes_codes else _CODE) else numbers
+
+
+def decimals(cells: pa.Array, mark: str, *, takes_codes: bool) -> pa.Array | None:
+    numbers = _cast(cells, pa.float64()) if mark == "." else None
+    if numbers is None and (bare := _bare(cells, mark)) is not None:
+        numbers = _cast(bare, pa.float64())
+    if numbers is None or takes_codes:
+        return numbers
+    is_huge = pc.greater_equal(numbers, 1e16)
+    has_long_ids = is_huge.true_count and pc.match_substring_regex(cells.filter(is_huge), _LONG_ID).true_count
+    return None if has_long_ids or _has_codes(cells, _CODE) else numbers
+
+
+def _bare(cells: pa.Array, mark: str) -> pa.Array | None:
+    """The cells as Arrow reads numbers."""
+    if pc.match_substring_regex(cells, r"[^-0-9.,]|-$").true_count:
+        # This turns full-width digits and no-break spaces into the usual ones.
+        cells = pc.utf8_normalize(cells, "NFKC")
+        for pattern, replacement in _REWRITINGS:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    thousands = f"[{',' if mark == '.' else '.'} '\u2019]"
+    # In India, the groups before the last have two digits.
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"
+    number = rf"^[-+]?(({whole})([{mark}][0-9]*)?([eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
+    if pc.match_substring_regex(cells, number).false_count:
+        return None
+    if pc.match_substring_regex(cells, thousands).true_count:
+        cells = pc.replace_substring_regex(cells, thousands, "")
+    return cells if mark == "." else pc.replace_substring(cells, mark, ".")
+
+
+def _has_codes(cells: pa.Array, pattern: str) -> bool:
+    # A regular expression is slow, so it sees only the few cells that may match.
+    suspects = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    if suspects.true_count:
+        suspects = pc.and_not(suspects, pc.starts_with(cells, "0."))
+    return bool(suspects.true_count and pc.match_substring_regex(cells.filter(suspects), pattern).true_count)
+
+
+def _cast(cells: pa.Array, arrow_type: pa.DataType) -> pa.Array | None:
+    try:
+        return cells.cast(arrow_type)
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,38 @@
+"""Reads files as a job does, without a pipeline."""
+
+import tempfile
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from incdt_schemas.reading.conversion import conclude, with_kinds_of_parquet
+from incdt_schemas.reading.expected import Expected
+from incdt_schemas.reading.inputs import PARQUET, find_inputs
+from incdt_schemas.reading.staging import restage, stage
+from incdt_schemas.reading.table import Table
+from incdt_schemas.settings import ReadSettings
+
+
+class Read(NamedTuple):
+    # Without the columns that have a conflict.
+    table: pa.Table
+    conflicts: dict[str, str]
+    printed: str
+    second_passes: int
+
+
+def read(*paths, expected=None, **settings):
+    expected = expected or Expected(ReadSettings.parse(settings))
+    found = find_inputs([str(path) for path in paths]).files
+    with tempfile.TemporaryDirectory() as folder:
+        targets = {file: f"{folder}/{number}" for number, file in enumerate(found) if file.format != PARQUET}
+        of_text = with_kinds_of_parquet(expected, found)
+        conversion = conclude([stage(file, target, of_text) for file, target in targets.items()], of_text)
+        for number, choices in conversion.unfinished.items():
+            restage(*list(targets.items())[number], of_text, choices)
+        table = Table.open(found, [targets.get(file, file.path) for file in found], expected, conversion.faults)
+        names = [name for name in table.fields if name not in table.conflicts]
+        batches = [batch for task in table.tasks(1) for _, batch in table.read(task, names)]
+    return Read(
+        pa.Table.from_batches(batches), table.conflicts, "\n".join(conversion.lines), len(conversion.unfinished)
+    )
