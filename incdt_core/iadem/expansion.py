@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from incdt_core.growth.rule import Phase
-from incdt_core.growth.splits import ENTROPY, NO_SPLIT, TIE, ColumnGains, Splits, column_gains, fill_splits
+from incdt_core.growth.splits import ENTROPY, NO_SPLIT, ColumnGains, Splits, column_gains, fill_splits
 from incdt_core.iadem.intervals import choose_expansion, error_intervals
 from incdt_core.learners.histogram_learner import REVIEW_ROWS, HistogramLearner
 from incdt_core.learners.interface import Setup
@@ -25,7 +25,7 @@ class IademSettings(Settings):
     target_error: float = Field(default=0.0, ge=0, lt=1)
     confidence: float = Field(default=0.99, ge=0.5, lt=1)
     gamma: float = Field(default=0.5, ge=0, le=1)
-    overlap: float = Field(default=0.1, gt=0, lt=0.5)
+    overlap: float = Field(default=0.4, gt=0, lt=0.5)
     n_min: int = Field(default=100, ge=1, le=10**15)
     leaves: Literal["majority", "naive-bayes"] = "majority"
 
@@ -104,12 +104,13 @@ class ExpandingTree(HistogramLearner):
         tree, encoding, slot = self.growing, self._encoding, self._slot_of_node[leaf : leaf + 1]
         tree.rows_until_test[leaf] = _NEVER
         layout = (encoding.code_offsets, encoding.categorical, ENTROPY)
-        gain = column_gains(self._histograms, slot, self._dropped, *layout).gain[0]
+        gain, log_candidates = (array[0] for array in column_gains(self._histograms, slot, self._dropped, *layout)[:2])
         self.noisy_leaves.discard(leaf)
         if (gain < 0).all():
             self.noisy_leaves.add(leaf)
-        # Each column's best split is one of the leaf's virtual expansions.
-        (columns,) = (gain > TIE).nonzero()
+        # Each column's best split is a virtual expansion, if it gains more than chance would. The gain is the exponent
+        # of Chernoff's bound. Without this, intervals that are alike would split noise for ever.
+        (columns,) = (gain > self._spread + log_candidates * self._setup.design_effect).nonzero()
         if not len(columns):
             return False
         splits = Splits.blank(len(columns), encoding.class_count)

@@ -8,7 +8,7 @@ from incdt_core.compilation import kernel
 from incdt_core.iti.choice import Search, best_column, new_search
 from incdt_core.iti.restructuring import add_row, collapse, move_cut, transpose
 from incdt_core.iti.tables import make_table, merge_into_root, sorted_rows
-from incdt_core.iti.workspace import NONE, ROOT, Workspace
+from incdt_core.iti.workspace import NONE, ROOT, Workspace, index
 from incdt_core.tree import LEAF
 from incdt_schemas.arrays import Array
 
@@ -36,7 +36,7 @@ def _add_and_repair(work: Workspace, stop: int, rows_a_repair: int, updates_tabl
     pending, sides = np.empty((len(work.nodes), 2), np.int32), np.empty((len(work.nodes), 2), np.int32)
     while usage.rows < stop:
         for row in range(usage.rows, usage.rows + rows_a_repair):
-            add_row(work, np.int64(ROOT), row, updates_tables)
+            add_row(work, index(ROOT), row, updates_tables)
         usage.rows += rows_a_repair
         _repair(work, search, pending, sides)
 
@@ -46,7 +46,7 @@ def _repair(work: Workspace, search: Search, pending: Array, sides: Array) -> No
     """Depth first, so that a table is still in the cache when its node's children pick from it."""
     pending[0, 0], pending[0, 1], count = ROOT, ROOT, 1
     while count:
-        number, parent = np.int64(pending[count - 1, 0]), np.int64(pending[count - 1, 1])
+        number, parent = index(pending[count - 1, 0]), index(pending[count - 1, 1])
         node = work.nodes[number]
         if not node.is_stale:
             # Its second visit: the children are done.

@@ -1,7 +1,5 @@
 """The ways in which the tree changes. Each marks as stale the nodes whose rows it changed, and no others."""
 
-import numpy as np
-
 from incdt_core.compilation import kernel
 from incdt_core.iti.tables import insert_row
 from incdt_core.iti.workspace import (
@@ -10,6 +8,7 @@ from incdt_core.iti.workspace import (
     Workspace,
     child_for,
     free_node,
+    index,
     link,
     list_rows,
     list_subtree,
@@ -89,7 +88,7 @@ def transpose(work: Workspace, number: int, column: int, cut: float, missing_goe
     """
     nodes = work.nodes
     for at in range(list_subtree(work, number) - 1, -1, -1):
-        below = np.int64(work.listed_nodes[at])
+        below = index(work.listed_nodes[at])
         node = nodes[below]
         if node.column == LEAF:
             _divide_leaf(work, below, column, cut, missing_goes_left, below == number, sides)
@@ -116,7 +115,7 @@ def _divide_leaf(
     while row != NONE:
         left_rows += passes(values[row], is_category, cut, missing_goes_left)
         row = links[row, 1]
-    if left_rows in (0, np.int64(nodes[leaf].rows)):
+    if left_rows in (0, index(nodes[leaf].rows)):
         sides[leaf, 0], sides[leaf, 1] = (leaf, NONE) if left_rows else (NONE, leaf)
         return
     left, right, row = new_leaf(work), new_leaf(work), nodes[leaf].first_row

@@ -1,7 +1,8 @@
 """ITI's rows and nodes in flat arrays, and the small operations on them."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from incdt_schemas.arrays import Array
 
 NONE = -1
 ROOT = 0
+# numba compiles a kernel again for each integer type, and for each constant, that it is called with.
+index = cast(Callable[[Any], int], np.int64)
 # Entropies are whole numbers of these units, so that a sum is the same in any order.
 UNITS_A_NAT = 2**26
 

@@ -31,6 +31,8 @@ class ItiSettings(Settings):
 class ItiLearner(Learner):
     settings_type = ItiSettings
     uses_raw_values = True
+    _work: Workspace
+    _finished: Tree | None
 
     def __init__(self, setup: Setup) -> None:
         self._settings = ItiSettings.parse(setup.settings.learner_settings)
@@ -146,7 +148,7 @@ class ItiLearner(Learner):
                 f"{self._bytes(2, _LEAST_TABLES):,}. Raise --memory, or use fewer columns."
             )
         self._kept, self._is_full = 0, False
-        self._finished: Tree | None = None
+        self._finished = None
         row_room, encoding = self._room_for(0), self._encoding
         self._work = Workspace.blank(encoding.categorical, encoding.class_count, row_room, self._tables(row_room))
 
