@@ -1,6 +1,24 @@
 """Trees, statistics, learners and metrics, with no Beam. Only the names below are public."""
 
+from typing import TYPE_CHECKING
+
 from incdt_core.model import Model
 from incdt_core.store import load_model
 
-__all__ = ["Model", "load_model"]
+__all__ = ["Model", "TreeClassifier", "load_model"]
+
+if TYPE_CHECKING:
+    from incdt_core.library.classifier import TreeClassifier
+else:
+
+    def __getattr__(name: str) -> type:
+        """The estimator comes on demand, so that reading a stored model loads neither numba nor scikit-learn."""
+        if name != "TreeClassifier":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            import sklearn  # noqa: F401
+        except ImportError as error:
+            raise ImportError("TreeClassifier needs scikit-learn. Install incdt with its `sklearn` extra.") from error
+        from incdt_core.library.classifier import TreeClassifier
+
+        return TreeClassifier

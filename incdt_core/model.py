@@ -65,6 +65,12 @@ class Model:
             if name in self.output_names or name in keep[:position]:
                 raise InputError(f"The output would hold two columns named {quoted(name)}. Take one out of --keep.")
 
+    def _repr_html_(self) -> str:
+        # Imported here, since describing a model needs this module.
+        from incdt_core.notebook import tree_html
+
+        return tree_html(self, "This model")
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that decides a score, and of nothing else."""

@@ -170,6 +170,11 @@ class OnlineLearner:
         self.skipped_rows += batch.num_rows - table.num_rows
         return table
 
+    @property
+    def stop_reason(self) -> str | None:
+        """The learner's. In the warm-up it shows only once the model has been asked for."""
+        return self._learning[0].stop_reason if self._learning else None
+
     def model(self) -> Model:
         return scoring_model(*self._fitted())
 

@@ -8,6 +8,9 @@ from incdt_schemas import files
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# Decoding holds a batch for each thread, and shares the GIL, so more threads add memory and little speed.
+MOST_READING_THREADS = 8
+
 
 class Step(abc.ABC, Generic[Task, Result]):
     """A runner may repeat any call, so each writes whole files under fixed names."""

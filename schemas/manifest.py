@@ -49,6 +49,8 @@ class Training(Record):
     metrics: dict[str, Any] = Field(default_factory=dict)
     curve: tuple[CurvePoint, ...] = ()
     reference: Reference | None = None
+    # The columns of an estimator's X, in order, so that a loaded one takes the same arrays.
+    frame_columns: tuple[str, ...] = ()
     # These two belong to the run that made the version, and only `retrain` has them.
     drift: Drift | None = None
     gate: Verdict | None = None

@@ -9,11 +9,9 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.userstate import BagStateSpec, CombiningValueStateSpec
 
-from incdt_core.steps import Step
+from incdt_core.steps import MOST_READING_THREADS, Step
 from incdt_core.threads import map_in_threads
 
-# Decoding holds a batch for each thread, and shares the GIL, so more threads add memory and little speed.
-_MOST_READING_THREADS = 8
 _MOST_TASKS_A_GROUP = 64
 
 Keyed = tuple[int, Any]
@@ -56,7 +54,7 @@ def _run(step: Step[Any, Any], groups: Iterable[Any]) -> Iterator[Keyed]:
         if tasks is None:
             yield 0, None
         else:
-            yield 0, map_in_threads(lambda task: (task[0], step.run(task[1])), tasks, _MOST_READING_THREADS)
+            yield 0, map_in_threads(lambda task: (task[0], step.run(task[1])), tasks, MOST_READING_THREADS)
 
 
 def _finish(step: Step[Any, Any], groups: list[Any]) -> None:

@@ -1,0 +1,1 @@
+"""The estimator, for scikit-learn, River and notebooks."""
