@@ -103,7 +103,6 @@ class Prequential:
             **Stretch.merged(self._closed + self._open).measures(ranks=ranks),
             "skipped_rows": self.online.skipped_rows,
             "classes": classes,
-            **({} if self._positive is None else {"positive": classes[self._positive]}),
             "delay": self._delay,
             "window": self._window,
             "windows": self._windows + last,

@@ -16,6 +16,7 @@ from incdt_pipelines.commands import (
     export,
     generate,
     predict,
+    prequential,
     report,
     retrain,
     stream,
@@ -36,6 +37,7 @@ app.command()(retrain.retrain)
 app.command()(stream.stream)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
+app.command()(prequential.prequential)
 app.command()(describe.describe)
 app.command()(report.report)
 app.command()(export.export)

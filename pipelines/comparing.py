@@ -11,10 +11,9 @@ from incdt_core.comparison.entrants import TableEntrant
 from incdt_core.comparison.judging import judge
 from incdt_core.comparison.race import Race
 from incdt_core.hashing import hash_limit, id_hashes, row_hashes
-from incdt_core.learners import learner_type
-from incdt_core.learners.reservoir_learner import ReservoirLearner
+from incdt_core.learners.reservoir_learner import for_one_pass
 from incdt_core.sampling.reservoir import Reservoir
-from incdt_core.training.job import Plan, TrainingJob
+from incdt_core.training.job import Plan, Survey, TrainingJob
 from incdt_core.training.survey import SurveyStep
 from incdt_pipelines.progress import Stage, showing_progress
 from incdt_pipelines.runner import Runner
@@ -26,7 +25,7 @@ from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import find_inputs
 from incdt_schemas.reading.table import Slice, Table
-from incdt_schemas.reservoir_size import OFF, ReservoirSize
+from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_schemas.settings import TrainSettings
 from incdt_transforms.steps import RunStep, start
 
@@ -56,8 +55,10 @@ def compare_on_table(
         if found_validation:
             expected = Expected.of_fields(settings, plan.table.fields)
             reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, expected))
-        effect = 1.0 if settings.id is None else _design_effect(plan, scratch, runner)
-        entrants = [TableEntrant(name, _lean(own), plan.features, effect) for name, own in settings_by_name.items()]
+        effect = 1.0 if settings.id is None else survey_of(plan, scratch, runner).design_effect
+        entrants = [
+            TableEntrant(name, for_one_pass(own), plan.features, effect) for name, own in settings_by_name.items()
+        ]
         with showing_progress([Stage("learning", reading.rows)], lambda _: reading.rows_read, poll_seconds=0.2):
             checkpoints = Race(entrants, _first_checkpoint(reading.rows)).run(reading.training_batches())
     if not checkpoints and not reading.held_out.offered:
@@ -125,17 +126,11 @@ def _is_labelled(batch: pa.RecordBatch) -> Array:
     return ~np.asarray(pc.is_null(batch.column(0), nan_is_null=True))
 
 
-def _lean(settings: TrainSettings) -> TrainSettings:
-    """Nothing is stored, so only a learner that needs a reservoir keeps one."""
-    needs_reservoir = issubclass(learner_type(settings.learner), ReservoirLearner)
-    return settings.model_copy(update={"keep_order": True, "reservoir": settings.reservoir if needs_reservoir else OFF})
-
-
-def _design_effect(plan: Plan, scratch: str, runner: Runner) -> float:
+def survey_of(plan: Plan, scratch: str, runner: Runner) -> Survey:
     job = TrainingJob(files.join(scratch, "survey"))
     job.save(plan)
     runner.run(lambda pipeline: start(pipeline) | RunStep(SurveyStep(job), runner.shards))
-    return job.survey.design_effect
+    return job.survey
 
 
 def _first_checkpoint(rows: int) -> int:

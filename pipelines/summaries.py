@@ -84,7 +84,7 @@ def notice_lines(facts: dict[str, Any], most: int = 20) -> Iterator[str]:
 
 
 def headline(report: dict[str, Any]) -> str:
-    return ", ".join(f"{title} {_measure(report[key])}" for key, title in _HEADLINES.items() if key in report)
+    return ", ".join(f"{title} {measure_text(report[key])}" for key, title in _HEADLINES.items() if key in report)
 
 
 def evaluation_lines(report: dict[str, Any]) -> Iterator[str]:
@@ -105,7 +105,7 @@ def evaluation_lines(report: dict[str, Any]) -> Iterator[str]:
             (
                 "(missing)" if row["group"] is None else printable(row["group"]),
                 f"{row['rows']:,}",
-                *(_measure(row[key]) for key in keys),
+                *(measure_text(row[key]) for key in keys),
             )
             for row in report["by"]
         ]
@@ -123,18 +123,18 @@ def _confusion_lines(report: dict[str, Any]) -> Iterator[str]:
         )
 
     rows = [
-        [name, *cells(weights), _measure(measures["precision"]), _measure(measures["recall"])]
+        [name, *cells(weights), measure_text(measures["precision"]), measure_text(measures["recall"])]
         for name, weights, measures in zip(names, report["confusion_matrix"], report["by_class"], strict=True)
     ]
     if any(report["unknown_classes"]):
-        rows.append(["(not in the model)", *cells(report["unknown_classes"]), "", _measure(0)])
+        rows.append(["(not in the model)", *cells(report["unknown_classes"]), "", measure_text(0)])
     yield (
         "Confusion matrix: actual down, predicted across" if is_narrow else "By class (--json has the confusion matrix)"
     )
     yield from aligned([["", *(names if is_narrow else []), "precision", "recall"], *rows])
 
 
-def _measure(value: float | None) -> str:
+def measure_text(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.4f}"
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from incdt_core.learners import learner_type
 from incdt_core.learners.interface import Learner, Revision, Rows, Setup
 from incdt_core.sampling.reservoir import Reservoir
 from incdt_schemas.arrays import Arrays
@@ -101,3 +102,9 @@ def reservoir_size(settings: TrainSettings, learner: type[Learner], column_count
         return size
     workable_rows = (_WORKING_BYTES + settings.memory) // (_WORKING_BYTES_A_CELL * (column_count + 1))
     return ReservoirSize(min(size.rows, workable_rows), min(size.bytes, int(settings.memory)))
+
+
+def for_one_pass(settings: TrainSettings) -> TrainSettings:
+    """For a run in order that stores nothing, where only a learner that needs a reservoir keeps one."""
+    needs_reservoir = issubclass(learner_type(settings.learner), ReservoirLearner)
+    return settings.model_copy(update={"keep_order": True, "reservoir": settings.reservoir if needs_reservoir else OFF})

@@ -48,8 +48,7 @@ def compare(
         name: options.training_settings(None, _for(name, names, assignments), None, learner=name, **shared_options)
         for name in names
     }
-    if chart and files.list_files(files.absolute(chart)) and not files.exists(files.absolute(chart)):
-        raise InputError(f"{chart} is a folder. Pass a file as --chart.")
+    options.check_chart(chart)
     from incdt_pipelines import curves
     from incdt_pipelines.comparing import compare_on_table
     from incdt_pipelines.runner import Runner

@@ -90,6 +90,16 @@ def output_file(path: str) -> str:
     return files.absolute(path)
 
 
+def check_chart(chart: str | None) -> None:
+    """Before the run, so that a wrong path does not cost one."""
+    if (
+        chart
+        and (os.path.isdir(chart) or files.list_files(files.absolute(chart)))
+        and not files.exists(files.absolute(chart))
+    ):
+        raise InputError(f"{chart} is a folder. Pass a file as --chart.")
+
+
 def reach_remote_files(context: typer.Context, folder: str) -> None:
     """For a command that runs no pipeline, where Beam's flags can only say how to reach a remote folder."""
     if context.obj or files.is_remote(folder):
