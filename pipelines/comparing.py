@@ -1,5 +1,6 @@
 """The job of `incdt compare`: one read of a table in file order, for several learners."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -56,11 +57,16 @@ def compare_on_table(
             expected = Expected.of_fields(settings, plan.table.fields)
             reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, expected))
         effect = 1.0 if settings.id is None else survey_of(plan, scratch, runner).design_effect
-        entrants = [
-            TableEntrant(name, for_one_pass(own), plan.features, effect) for name, own in settings_by_name.items()
-        ]
+        rehearsing, entrants = (
+            [TableEntrant(name, for_one_pass(own), plan.features, effect) for name, own in settings_by_name.items()]
+            for _ in range(2)
+        )
         with showing_progress([Stage("learning", reading.rows)], lambda _: reading.rows_read, poll_seconds=0.2):
-            checkpoints = Race(entrants, _first_checkpoint(reading.rows)).run(reading.training_batches())
+            batches = reading.training_batches()
+            first = next(batches)
+            # Loads the kernels, whose time would otherwise go to whichever learner needs them first.
+            Race(rehearsing, _FIRST_CHECKPOINT).run([first[:_FIRST_CHECKPOINT]])
+            checkpoints = Race(entrants, _first_checkpoint(reading.rows)).run(itertools.chain([first], batches))
     if not checkpoints and not reading.held_out.offered:
         raise InputError(f"No row has a value in the label {quoted(settings.label)}. Check --label.")
     if not checkpoints or reading.held_out.offered < 2:

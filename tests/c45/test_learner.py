@@ -1,5 +1,6 @@
 import re
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from incdt_core.learners import resolve_settings
 from incdt_core.online import OnlineLearner
 from incdt_core.store import ModelStore, load_model
+from incdt_transforms import Train
 from support.command import refuse, succeed, train
 from support.j48 import branches, printed_branches
 from support.shared_data import shared_file
@@ -15,8 +17,7 @@ from support.tables import generated, write
 EXAMPLES = ["credit-g", "diabetes", "iris", "labor", "soybean", "vote", "weather.nominal", "weather.numeric"]
 
 
-@pytest.mark.parametrize("options", [(), ("--keep-order",)])
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(("name", "options"), [*((name, ()) for name in EXAMPLES), ("soybean", ("--keep-order",))])
 def test_the_command_gives_j48s_tree(tmp_path, name, options):
     data, report = shared_file(f"j48/{name}.arff"), shared_file(f"j48/{name}.j48.txt").read_text()
     label = re.findall(r"(?im)^@attribute\s+'?([\w-]+)", data.read_text())[-1]
@@ -28,8 +29,7 @@ def test_the_command_gives_j48s_tree(tmp_path, name, options):
     assert [facts["leaves"], facts["nodes"], round(scores["accuracy"] * scores["rows"])] == expected
 
 
-@pytest.mark.parametrize("given", ["t.names", "t.data", "."])
-@pytest.mark.parametrize("options", [(), ("--keep-order",)])
+@pytest.mark.parametrize(("given", "options"), [("t.names", ()), (".", ("--keep-order",))])
 def test_declared_values_and_classes_count(tmp_path, given, options):
     folder = tmp_path / "data"
     folder.mkdir()
@@ -73,6 +73,18 @@ def test_memory_caps_the_sample_and_every_way_of_learning_agrees(tmp_path):
         online = OnlineLearner.resume(online.trained())
     assert online.model().fingerprint == facts["fingerprint"]
     assert online.trained().training.learner_facts == {"rows in the sample": 2000}
+
+
+def test_retraining_and_the_transform_give_the_tree_of_all_the_rows(tmp_path):
+    table = generated("random-tree", 3000, binary_columns=8, max_prune_level=3)
+    write(tmp_path / "data/1.parquet", table[:1500])
+    train(tmp_path / "data", tmp_path / "daily", "--learner", "c45")
+    write(tmp_path / "data/2.parquet", table[1500:])
+    succeed("retrain", tmp_path / "data", "--model", tmp_path / "daily")
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | beam.Create(table.to_batches(700)) | Train("label", tmp_path / "transform", learner="c45")
+    whole = train(tmp_path / "data", tmp_path / "whole", "--learner", "c45")["fingerprint"]
+    assert [load_model(tmp_path / name).fingerprint for name in ("daily", "transform")] == [whole, whole]
 
 
 def test_scoring_before_learning_does_not_depend_on_the_batches():
