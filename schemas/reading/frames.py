@@ -105,7 +105,7 @@ class FrameTable(Table):
         """`path` is any file, to stand for the frame where a step takes a checksum."""
         groups = tuple(min(_GROUP_ROWS, frame.num_rows - start) for start in range(0, frame.num_rows, _GROUP_ROWS))
         schema = pa.schema(field.with_type(plain_type(field.type)).with_nullable(True) for field in frame.schema)
-        file = TableFile(path=path, size=0, modified=0.0, parquet_path="", row_groups=groups)
+        file = TableFile(path=path, size=0, modified=0.0, parquet_path="", row_groups=groups, stored_names={})
         encoded_schema = base64.b64encode(schema.serialize()).decode()
         table = cls(files=(file,), encoded_schema=encoded_schema, partition_keys=(), conflicts={})
         table._frame = frame
