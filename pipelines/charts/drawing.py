@@ -185,7 +185,8 @@ class _Plot:
         yield '<svg x="{0}" y="{1}" width="{2}" height="{3}" viewBox="{0} {1} {2} {3}">'.format(*box)
         for series in self.panel.series:
             yield from self._band(series, colors[series.name])
-        for series in sorted(self.panel.series, key=lambda series: series.style != "reference"):
+        # Solid lines go on top.
+        for series in sorted(self.panel.series, key=lambda series: series.style not in ("reference", "dashed")):
             yield from self._line(series, colors[series.name])
         yield "</svg>"
 

@@ -15,6 +15,8 @@ from incdt_schemas.settings import TrainSettings
 
 _MOST_LISTED = 5
 _MOST_NOTES = 20
+# A smaller move does not show in a percentage.
+_LEAST_MOVE = 0.001
 _MEASURES = {"auc": "AUC", "average_precision": "Average precision", "log_loss": "Log loss", "accuracy": "Accuracy"}
 
 
@@ -73,7 +75,8 @@ def _moves(subject: Subject, earlier: Model, changes: TreeChanges) -> Iterator[d
     before = earlier.tree.probabilities[
         changes.twin[nodes], earlier.encoding.label.classes.index(subject.positive_name)
     ]
-    moved = np.abs(subject.scores[nodes] - before) * subject.sizes[nodes]
+    moved = np.abs(subject.scores[nodes] - before)
+    moved = np.where(moved > _LEAST_MOVE, moved * subject.sizes[nodes], 0)
     for at in np.argsort(-moved, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(moved))]:
         node = int(nodes[at])
         scores = {"before": before[at], "after": subject.scores[node]}
@@ -85,7 +88,7 @@ def _notes(earlier: ModelVersion, stored: ModelVersion) -> Iterator[str]:
     old, new = earlier.model.encoding, stored.model.encoding
     old_columns, new_columns = ({column.name: column for column in encoding.columns} for encoding in (old, new))
     old_files, new_files = (
-        {entry.checksum: entry.path.rpartition("/")[2] for entry in each.ledger} for each in (was, now)
+        {entry.checksum: "/".join(entry.path.split("/")[-2:]) for entry in each.ledger} for each in (was, now)
     )
     differences = {
         "New files": [name for checksum, name in new_files.items() if checksum not in old_files],

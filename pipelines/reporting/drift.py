@@ -1,4 +1,4 @@
-"""The section on drift, and the small histograms that it shares with the columns."""
+"""The section on drift."""
 
 import math
 from typing import Any
@@ -11,10 +11,12 @@ from incdt_schemas.monitoring import Drift, Histogram, Shift
 from incdt_schemas.values import Kind
 
 _MOST_SHIFTS = 24
+# Beyond these, histograms that have not moved are folded away.
+_LEAST_SHOWN = 4
 _SCORE = Column(name="score", kind=Kind.NUMBER, source_kind=Kind.NUMBER)
 
 
-def bars(column: Column, *histograms: Histogram) -> list[dict[str, Any]]:
+def _bars(column: Column, *histograms: Histogram) -> list[dict[str, Any]]:
     """For each cell that is not empty: its name, and its share and height in each histogram."""
     first = histograms[0]
     if first.categories is None:
@@ -40,25 +42,27 @@ def drift_views(subject: Subject) -> list[dict[str, Any]]:
 
 def _view(subject: Subject, source: str, drift: Drift) -> dict[str, Any]:
     columns = {column.name: column for column in subject.model.encoding.columns}
-    shifts = [_shift(f"{printable(drift.classes.before.name)} (the label)", _SCORE, drift.classes)]
-    shifts += [_shift("The model's scores", _SCORE, drift.scores)] if drift.scores else []
+    shifts = [_shift("Classes", _SCORE, drift.classes)]
+    shifts += [_shift("Scores", _SCORE, drift.scores)] if drift.scores else []
     shifts += [
         _shift(printable(each.before.name), columns.get(each.before.name, _SCORE), each)
         for each in drift.columns[:_MOST_SHIFTS]
     ]
+    shown = max([_LEAST_SHOWN, *(at + 1 for at, shift in enumerate(shifts) if shift["level"] != "none")])
     everything = [drift.classes, *filter(None, [drift.scores]), *drift.columns]
     return {
         "source": source,
         "rows": drift.rows,
         "version": drift.against_version,
-        "shifts": shifts,
+        "shifts": shifts[:shown],
+        "quiet_shifts": shifts[shown:],
         "moved": sum(shift.level != "none" for shift in everything),
         "more": len(everything) - len(shifts),
     }
 
 
 def _shift(name: str, column: Column, shift: Shift) -> dict[str, Any]:
-    cells = bars(column, shift.before, shift.after)
+    cells = _bars(column, shift.before, shift.after)
     return {
         "name": name,
         "psi": shift.psi,

@@ -6,10 +6,10 @@ import numpy as np
 
 from incdt_core.description import importances, printable
 from incdt_core.insight.changes import NO_TWIN
+from incdt_core.insight.effects import partial_dependence
 from incdt_core.insight.segments import extreme_segments
 from incdt_core.rules import plain_words
 from incdt_core.tree import NO_TABLE
-from incdt_pipelines.reporting.drift import bars
 from incdt_pipelines.reporting.subject import Subject
 from incdt_schemas.arrays import Array
 
@@ -17,6 +17,7 @@ from incdt_schemas.arrays import Array
 _LEAST_SIZES = (0.001, 0.01, 0.05)
 _SEGMENTS = 5
 _MOST_COLUMNS = 40
+_MOST_EFFECTS = 12
 _LEADING_CLASSES = 4
 
 
@@ -25,7 +26,8 @@ def segments(subject: Subject) -> list[dict[str, Any]]:
 
     def extremes(sign: int, least_size: float) -> list[dict[str, Any]]:
         nodes = extreme_segments(subject.model.tree, sign * subject.scores, subject.sizes, least_size, _SEGMENTS)
-        return [_segment(subject, node) for node in nodes]
+        found = (_segment(subject, node) for node in nodes)
+        return sorted(found, key=lambda segment: (segment["rate"] is None, -sign * (segment["rate"] or 0)))
 
     return [{"size": size, "highest": extremes(1, size), "lowest": extremes(-1, size)} for size in _LEAST_SIZES]
 
@@ -44,21 +46,19 @@ def _segment(subject: Subject, node: int) -> dict[str, Any]:
 
 
 def columns(subject: Subject) -> dict[str, Any]:
-    model, reference = subject.model, subject.training.reference
+    model = subject.model
     shares, earlier = importances(model), importances(subject.earlier.model) if subject.earlier else {}
     tests = np.bincount(model.tree.column[~model.tree.is_leaf], minlength=len(shares))
     position = {column.name: at for at, column in enumerate(model.encoding.columns)}
-    histograms = {histogram.name: histogram for histogram in reference.columns} if reference else {}
     used = [name for name in shares if tests[position[name]]]
     shown = [
         {
             "name": printable(name),
-            "kind": (column := model.encoding.columns[position[name]]).kind.value,
+            "kind": model.encoding.columns[position[name]].kind.value,
             "share": shares[name],
             "earlier": earlier.get(name, 0.0) if subject.earlier else None,
             "tests": int(tests[position[name]]),
-            "missing": histograms[name].missing if name in histograms else None,
-            "bars": bars(column, histograms[name]) if name in histograms else [],
+            "effects": _effects(subject, position[name]),
         }
         for name in used[:_MOST_COLUMNS]
     ]
@@ -68,6 +68,18 @@ def columns(subject: Subject) -> dict[str, Any]:
         "more": len(used) - len(shown),
         "untested": [name for name in shares if not tests[position[name]]],
     }
+
+
+def _effects(subject: Subject, position: int) -> list[dict[str, Any]]:
+    column = subject.model.encoding.columns[position]
+    return [
+        {
+            "name": plain_words(column, condition).removeprefix("is "),
+            "score": score,
+            "is_value": not condition.takes_missing,
+        }
+        for condition, score in partial_dependence(subject.model, position, subject.positive, _MOST_EFFECTS)
+    ]
 
 
 def tree_data(subject: Subject) -> dict[str, Any]:

@@ -74,8 +74,9 @@ const view = { open: new Uint8Array(nodeCount), listed: [], chosen: 0, top: 0, b
 
 function openLargest() {
   const frontier = [0];
-  for (let listed = 1; frontier.length && listed < FIRST_ROWS - 1; ) {
+  for (let listed = 1; frontier.length && listed < FIRST_ROWS; ) {
     const node = frontier.sort((one, other) => tree.size[one] - tree.size[other]).pop();
+    if (node && listed + tree.childCount[node] > FIRST_ROWS) break;
     view.open[node] = 1;
     listed += tree.childCount[node];
     for (const child of childrenOf(node)) frontier.push(child);
@@ -211,7 +212,7 @@ function describe(node) {
     element("p", "headline", element("strong", "", percent(tree.score[node])), tree.target),
     element("dl", "", ...facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)])),
     element("h4", "", "Who they are, and what each column adds"),
-    step("Base rate", percent(tree.score[0])),
+    step("All rows", percent(tree.score[0])),
     ...contributionsTo(node),
     ...(likeliest ? [element("h4", "", "Likeliest classes"), ...likeliest] : []),
     ...notes.filter(Boolean).map((note) => element("p", "note", note)),
