@@ -1,4 +1,4 @@
-"""The row hash that the stored format fixes, and a hash of ids. Both are built on the SplitMix64 finaliser."""
+"""The row hash that the stored format fixes, a hash of ids and a random stream, all built on SplitMix64."""
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,13 @@ def _mix(state: np.uint64) -> np.uint64:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def next_fraction(stream: Array) -> float:
+    """Advances a SplitMix64 stream, uint64 [1], and gives a number from 0 to below 1."""
+    stream[0] += _GOLDEN
+    return (_mix(stream[0]) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel

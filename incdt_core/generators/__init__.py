@@ -18,6 +18,7 @@ GENERATORS = {
     "stagger": "incdt_core.generators.drifting:Stagger",
     "agrawal": "incdt_core.generators.drifting:Agrawal",
     "threshold": "incdt_core.generators.drifting:Threshold",
+    "oracle": "incdt_core.generators.oracle:Oracle",
 }
 
 

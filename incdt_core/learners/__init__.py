@@ -17,6 +17,9 @@ LEARNERS = {
     "c45": "incdt_core.learners.c45:C45Learner",
     "iti": "incdt_core.learners.iti:ItiLearner",
     "iadem": "incdt_core.learners.iadem:IademLearner",
+    "sliding-box": "incdt_core.learners.pools:SlidingBoxLearner",
+    "health-point": "incdt_core.learners.pools:HealthPointLearner",
+    "window-c45": "incdt_core.learners.window_c45:WindowC45Learner",
 }
 
 

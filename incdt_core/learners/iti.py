@@ -8,8 +8,9 @@ from incdt_core.iti.finishing import finish_tree
 from incdt_core.iti.repair import add_each, add_together
 from incdt_core.iti.workspace import Workspace, clear_tree
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
+from incdt_core.learners.windows import checked_rows
 from incdt_core.scoring import score_values
-from incdt_core.tree import Tree, require, within
+from incdt_core.tree import Tree, require
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.errors import InputError
 from incdt_schemas.settings import Settings
@@ -41,14 +42,8 @@ class ItiLearner(Learner):
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        require({"values", "labels", "is_full"} <= state.keys(), "an array is lost")
-        values, labels, encoding = state["values"], state["labels"], setup.encoding
-        require((values.dtype, labels.dtype, state["is_full"].shape) == (np.float64, np.int32, ()), "it is mistyped")
-        require(labels.ndim == 1 and values.shape == (len(encoding.columns), len(labels)), "its rows are misshapen")
-        require(within(labels, 0, encoding.class_count), "a label names no class")
-        for cells, column in zip(values, encoding.columns, strict=True):
-            if column.is_categorical:
-                require(np.isnan(cells) | np.isin(cells, range(len(column.categories))), "a value names no category")
+        values, labels = checked_rows(state, setup.encoding)
+        require("is_full" in state and state["is_full"].shape == (), "is_full is lost or mistyped")
         learner = cls(setup)
         learner._keep(values, labels)
         # With a larger budget it goes on.

@@ -16,6 +16,12 @@ EXPERIMENTS = {
     "noise": "incdt_pipelines.experiments.thesis:Noise",
     "early-lead": "incdt_pipelines.experiments.thesis:EarlyLead",
     "real-data": "incdt_pipelines.experiments.real_data:RealData",
+    "pool-convergence": "incdt_pipelines.experiments.article:PoolConvergence",
+    "recovery": "incdt_pipelines.experiments.article:Recovery",
+    "window-size": "incdt_pipelines.experiments.article:WindowSize",
+    "class-count": "incdt_pipelines.experiments.article:ClassCount",
+    "quota": "incdt_pipelines.experiments.article:Quota",
+    "improvements": "incdt_pipelines.experiments.article:Improvements",
 }
 
 
