@@ -18,14 +18,15 @@ def balancing_weights(labels: Array) -> Array:
 
 def cuts(values: Array, weights: Array, bins: int) -> tuple[Array, Array]:
     """The neighbouring values on either side of each cut, for at most `bins` bins of about equal weight."""
-    distinct = distinct_values(values)
-    if len(distinct) <= bins:
+    # The first rows mostly show that there are too many values, which spares a sort.
+    if len(distinct_values(values[: 4 * bins])) <= bins and len(distinct := distinct_values(values)) <= bins:
         return distinct[:-1], distinct[1:]
-    order = np.argsort(values)
-    rank = np.empty(len(values), dtype=np.int64)
-    rank[order] = np.cumsum(np.concatenate([[False], values[order[1:]] != values[order[:-1]]]))
-    # Summed in row order, since the order of ties in a sort differs between processors.
-    weight = np.bincount(rank, weights)
+    order, ordered = _stable_sort(values)
+    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    distinct, weight = ordered[is_first], weights[order]
+    if len(distinct) < len(values):
+        # Summed in row order, so that no sum depends on the processor.
+        weight = np.bincount(np.cumsum(is_first), weight)[1:]
     wanted = bins
     while len(below := _balanced_cuts(weight, wanted)) >= bins:
         if wanted == 2:
@@ -33,6 +34,26 @@ def cuts(values: Array, weights: Array, bins: int) -> tuple[Array, Array]:
             break
         wanted = max(2, wanted - max(1, (len(below) - bins + 2) // 2))
     return distinct[below], distinct[below + 1]
+
+
+def _stable_sort(values: Array) -> tuple[Array, Array]:
+    """The order of the rows, and their values in it.
+
+    numpy sorts integers several times faster than it finds an order, so a row's number rides in its key's last bits.
+    """
+    keys, row_mask = np.add(values, 0.0, dtype=np.float64).view(np.int64), (1 << len(values).bit_length()) - 1
+    # As integers, negative floats run backwards.
+    keys ^= (keys >> 63) & np.iinfo(np.int64).max
+    keys &= ~row_mask
+    keys |= np.arange(len(values))
+    keys.sort()
+    keys &= row_mask
+    ordered = values[keys]
+    if (ordered[1:] >= ordered[:-1]).all():
+        return keys, ordered
+    # Some values differ only in the bits that were given up. A stable sort is quick on what is nearly in order.
+    repair = np.argsort(ordered, kind="stable")
+    return keys[repair], ordered[repair]
 
 
 def distinct_values(values: Array) -> Array:
