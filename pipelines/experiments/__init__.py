@@ -19,6 +19,7 @@ EXPERIMENTS = {
     "pool-convergence": "incdt_pipelines.experiments.article:PoolConvergence",
     "recovery": "incdt_pipelines.experiments.article:Recovery",
     "window-size": "incdt_pipelines.experiments.article:WindowSize",
+    "incremental-window": "incdt_pipelines.experiments.article:IncrementalWindow",
     "class-count": "incdt_pipelines.experiments.article:ClassCount",
     "quota": "incdt_pipelines.experiments.article:Quota",
     "improvements": "incdt_pipelines.experiments.article:Improvements",

@@ -1,6 +1,5 @@
-"""The experiments of Piël's article, figures 3 to 6, and two on what it only suggests. Each is a mean over seeds."""
+"""The experiments of Piël's article, figures 3 to 6, and three on what it only suggests, over many seeds."""
 
-import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -139,8 +138,8 @@ class Sweep(Experiment):
     pairs: ClassVar[list[tuple[str, str]]] = [(name, _BOXED) for name in _POOLS]
     has_base: ClassVar[bool] = True
 
-    @abc.abstractmethod
-    def game_and_window(self, seed: int, point: int) -> tuple[Game, int]: ...
+    def game_and_window(self, seed: int, point: int) -> tuple[Game, int]:
+        return Game(seed), point
 
     def run(self, request: Request) -> Result:
         rows = sum(len(self.game_and_window(0, point)[0].scored.labels) for point in self.points)
@@ -190,11 +189,13 @@ class Sweep(Experiment):
 class WindowSize(Sweep):
     title = "The window's size against accuracy and time (figure 5)"
     stem, varied, points = "window-size", "window", (2, 5, 10, 25, 50, 100, 200)
-    players = _PLAYERS
-    pairs: ClassVar = [(name, other) for other in (_BOXED, _INCREMENTAL) for name in _POOLS]
 
-    def game_and_window(self, seed: int, point: int) -> tuple[Game, int]:
-        return Game(seed), point
+
+class IncrementalWindow(Sweep):
+    title = "C4.5 on a window that moves at every row (section 3)"
+    stem, varied, points, has_base = "incremental-window", "window", (10, 25), False
+    players = _PLAYERS
+    pairs: ClassVar = [(_INCREMENTAL, _BOXED), *((name, _INCREMENTAL) for name in _POOLS)]
 
 
 class ClassCount(Sweep):
@@ -207,7 +208,7 @@ class ClassCount(Sweep):
 
 class Quota(Sweep):
     title = f"Longer turns for oracles of 10 classes, with a window of {_FIXED_WINDOW} (sections 4 and 5)"
-    stem, varied, points = "quota", "quota", (100, 300, 1000)
+    stem, varied, points = "quota", "quota", (100, 200, 400)
 
     def game_and_window(self, seed: int, point: int) -> tuple[Game, int]:
         return Game(seed, classes=10, quota=point), _FIXED_WINDOW
@@ -222,9 +223,6 @@ class Improvements(Sweep):
         for variant, settings in {"": {}, **_IMPROVEMENTS}.items()
     }
     pairs: ClassVar = [(f"{name} {variant}", name) for name in _POOLS for variant in _IMPROVEMENTS]
-
-    def game_and_window(self, seed: int, point: int) -> tuple[Game, int]:
-        return Game(seed), point
 
     def panels(self, result: Result) -> list[Panel]:
         def gains(name: str) -> list[Series]:
