@@ -4,11 +4,14 @@ Whatever changes the store is called inside `ModelStore.writing`.
 """
 
 import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from incdt_core.store import ModelStore
+from incdt_core.streaming.job import STREAM_FOLDER, read_commit
+from incdt_core.streaming.units import Unit
+from incdt_schemas import files
 from incdt_schemas.errors import InputError
 from incdt_schemas.manifest import Event, LoggedFile, Manifest
 
@@ -77,9 +80,18 @@ def rollback_target(store: ModelStore, events: Sequence[Event]) -> int | None:
     return None
 
 
-def prune(store: ModelStore, keep: int, protected: Collection[int] = ()) -> list[int]:
+def prune(store: ModelStore, keep: int) -> list[int]:
     """A run of versions that are held back never pushes out the one to roll back to."""
-    return store.prune(keep, {*protected, rollback_target(store, store.events()) or 0})
+    return store.prune(keep, {rollback_target(store, store.events()) or 0, *_needed_by_stream(store)})
+
+
+def _needed_by_stream(store: ModelStore) -> set[int]:
+    """A stream that was stopped goes on from its last version, and replays its open units with those they name."""
+    if (commit := read_commit(store.folder)) is None:
+        return set()
+    logged = files.list_files(files.join(store.folder, STREAM_FOLDER, "units"))
+    units = (Unit.model_validate_json(files.read(file.path)) for file in logged if file.path.endswith(".json"))
+    return {commit.version, *(unit.version or 0 for unit in units if unit.number > commit.position.unit)}
 
 
 def files_beyond(manifest: Manifest, other: Manifest | None) -> tuple[LoggedFile, ...]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from incdt_core.online import RECENT_ROWS_FILE, OnlineLearner
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import ModelStore, ModelVersion, Trained
+from incdt_core.streaming.starting import STREAM_METRICS
 from incdt_core.training.job import Plan, Retraining, TrainingJob, is_learnt_from_sample, is_learnt_in_order
 from incdt_core.training.judging import JUDGING, VALIDATION, Judgement, JudgeStep
 from incdt_core.training.result import collect, reference_for
@@ -171,8 +172,9 @@ def _plan(
             skipped_before=before.skipped_rows,
             first_file_number=max((entry.number for entry in before.ledger), default=0) + 1,
         )
-    # A stream stores no histograms, but they can be made from the rows that it kept.
-    if reference := before.reference or reference_for(_raw_rows_only(current)):
+    # A stream measures no histograms, but they can be made from the rows that it kept.
+    is_measured = before.reference and STREAM_METRICS not in before.metrics
+    if reference := before.reference if is_measured else reference_for(_raw_rows_only(current)):
         job.save(reference)
     job.save(plan.replace(retraining=retraining))
 

@@ -1,9 +1,11 @@
 """Daily files for tests of retraining."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 
-from support.command import succeed
+from support.command import run, succeed, train
 from support.tables import write
 
 
@@ -34,11 +36,21 @@ class Nights:
         self._days += 1
         return write(self.data / f"day-{self._days:03d}.parquet", table)
 
+    def start(self, table=None, **settings):
+        self.add(day(0) if table is None else table)
+        return train(self.data, self.model, **settings)
+
     def retrain_arguments(self, *arguments):
         return ["retrain", self.data, "--model", self.model, *arguments]
 
     def retrain(self, *arguments):
         return succeed(*self.retrain_arguments(*arguments))
+
+    def held_back(self, *arguments):
+        """The JSON of a retrain that exits 3."""
+        outcome = run(*self.retrain_arguments("--json", *arguments))
+        assert outcome.status == 3, outcome
+        return json.loads(outcome.out)
 
     def run(self, command, *arguments):
         return succeed(command, *arguments, "--model", self.model)
