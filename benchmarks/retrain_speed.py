@@ -2,8 +2,8 @@
 
     python benchmarks/retrain_speed.py [--table random-tree|customers] [--rows N] [--data DIR]
 
-random-tree has 10 binary and 10 numeric columns, and grows a tree that fills the memory budget, which makes the fixed
-cost of a retrain as large as it gets. customers has text, dates, nulls and an id.
+random-tree has 10 binary and 10 numeric columns. It grows a large tree, and the fixed cost of a retrain grows with the
+tree's histograms. customers has text, dates, nulls and an id.
 """
 
 import argparse

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from incdt_core.steps import Step
-from incdt_pipelines.console import counted, say
+from incdt_core.threads import map_in_threads
+from incdt_pipelines.console import counted, say, size_text
 from incdt_pipelines.runner import Runner
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.manifest import LedgerEntry, Manifest
 from incdt_schemas.reading.inputs import InputFile
 from incdt_transforms.steps import RunStep, start
+
+_BYTES_WORTH_A_PIPELINE = 1_000_000_000
 
 
 @dataclass
@@ -33,12 +36,16 @@ def checksums_of(found: Sequence[InputFile], ledger: Sequence[LedgerEntry], runn
     """Reads only the files that the ledger does not know by path, size and time."""
     cached = {(entry.path, entry.size, entry.modified): entry.checksum for entry in ledger}
     unknown = [file[:3] for file in found if file[:3] not in cached]
-    if unknown:
-        say(f"identifying: {counted(len(unknown), 'file')}")
+    paths, size = [path for path, *_ in unknown], sum(size for _, size, _ in unknown)
+    if size > _BYTES_WORTH_A_PIPELINE:
+        say(f"identifying: {counted(len(paths), 'file')} of {size_text(size)}")
         with runner.scratch() as scratch:
-            files.write(files.join(scratch, "paths.json"), json.dumps([path for path, *_ in unknown]).encode())
+            files.write(files.join(scratch, "paths.json"), json.dumps(paths).encode())
             runner.run(lambda pipeline: start(pipeline) | RunStep(ChecksumStep(scratch), runner.shards))
-            cached |= zip(unknown, json.loads(files.read(files.join(scratch, "checksums.json"))), strict=True)
+            checksums = json.loads(files.read(files.join(scratch, "checksums.json")))
+    else:
+        checksums = map_in_threads(files.checksum, paths)
+    cached |= zip(unknown, checksums, strict=True)
     return {file: cached[file[:3]] for file in found}
 
 

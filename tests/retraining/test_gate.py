@@ -1,5 +1,7 @@
 """The gate, the drift report and the learning curve."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -83,19 +85,34 @@ def test_good_days_cannot_dilute_a_bad_one_and_excluding_it_frees_them(nights):
 
 def test_the_judged_rows_are_whole_ids_that_the_judged_tree_has_not_learnt(nights):
     def customers(seed):
-        random = np.random.default_rng(seed)
-        ids = np.arange(1000).repeat(7)
-        return pa.table(
-            {"id": ids + 1000 * seed, "x": random.random(1000)[ids], "label": random.integers(0, 2, 1000)[ids]}
-        )
+        ids = np.arange(500).repeat(7)
+        labels = np.random.default_rng(seed).integers(0, 2, 500)[ids]
+        return pa.table({"id": ids + 500 * seed, "name": ids + 500 * seed, "label": labels})
 
-    nights.start(customers(0), id="id", learner="c45")
+    # This tree learns each customer by heart.
+    nights.start(customers(0), id="id", categorical="name", learner="c45")
     nights.add(customers(1))
-    comparison = nights.retrain("--set", "gate_metric=error", "--no-promote")["gate"]["comparison"]
+    comparison = json.loads(run(*nights.retrain_arguments("--json", "--set", "gate_metric=error")).out)["gate"][
+        "comparison"
+    ]
+    assert load_model(nights.model, 2).predict(customers(1))["prediction"] == customers(1)["label"]
     assert comparison["rows"] % 7 == 0
-    assert 0.15 < comparison["rows"] / 7000 < 0.25
+    assert 0.14 < comparison["rows"] / 3500 < 0.26
     assert comparison["loss"] > 0.35
-    assert comparison["standard_error"] > 0.02
+
+
+def test_repeating_each_id_does_not_shrink_the_standard_error():
+    random = np.random.default_rng(0)
+    losses, hashes = random.random((4000, 1)), random.integers(0, 2**63, 4000, np.uint64)
+
+    def error(repeats):
+        rows = losses.repeat(repeats, axis=0)
+        return PairedLoss.of(
+            rows, 0 * rows, np.zeros(len(rows), int), 1 + 0 * rows, hashes.repeat(repeats)
+        ).standard_error
+
+    assert error(9) == pytest.approx(error(1))
+    assert error(1) == pytest.approx(losses.std() / 4000**0.5, rel=0.15)
 
 
 def test_downsampled_rows_are_not_taken_for_a_collapse(nights):

@@ -30,7 +30,8 @@ def reservoir_of(folder):
     return Reservoir.from_bytes(ReservoirSize(), stored(folder).raw_rows[RESERVOIR_FILE])
 
 
-def test_only_new_files_are_learnt_also_after_a_move(nights, tmp_path):
+def test_only_new_files_are_learnt_also_after_a_move(nights, tmp_path, monkeypatch):
+    monkeypatch.setattr("incdt_pipelines.ledger._BYTES_WORTH_A_PIPELINE", 0)
     nights.start()
     assert (nights.retrain()["status"], ModelStore(nights.model).versions()) == ("nothing new", [1])
     nights.data = nights.data.rename(tmp_path / "moved")

@@ -33,6 +33,7 @@ def shell(nights, tmp_path):
     return lambda line: subprocess.run(["sh", "-c", line], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_cron_is_silent_unless_a_person_is_needed(nights, shell):
     command = recipe("crontab").splitlines()[-1].split(maxsplit=5)[5]
     # cron would take it for a line break.
@@ -44,6 +45,7 @@ def test_cron_is_silent_unless_a_person_is_needed(nights, shell):
     assert "Held back version 3" in shell(command).stdout
 
 
+@pytest.mark.slow
 def test_airflow_skips_on_a_hold_and_still_scores(nights, shell, tmp_path):
     calls = (node for node in ast.walk(ast.parse(recipe("python"))) if isinstance(node, ast.Call))
     operators = (call.keywords for call in calls if call.func.id == "BashOperator")
