@@ -16,7 +16,7 @@ from incdt_core.tree import EVERY_BRANCH
 from incdt_schemas.errors import InputError
 from support import engines
 from support.engines import TABLE, assert_agrees
-from support.random_models import AWKWARD_TEXT, POOLS, chain_model, random_model, random_rows
+from support.random_models import AWKWARD_TEXT, POOLS, chain_model, model_of, random_model, random_rows
 
 KINDS = {
     "plain": {},
@@ -81,14 +81,15 @@ def test_each_kind_of_column_agrees_on_each_of_its_values(scored):
         assert_agrees(scored(model, rows), model.predict(rows))
 
 
-def test_classes_that_tie_in_a_blend_give_the_same_prediction(scored):
-    pools = {name: POOLS[name] for name in ("flag", "switch")}
-    rows, ties = random_rows(200, pools=pools), 0
-    for seed in range(8):
-        model = random_model(seed, 12, spreads=True, classes=["a", "b"], pools=pools)
-        ties += (np.ptp(model.predict_proba(rows), axis=1) < 1e-14).sum()
-        assert_agrees(scored(model, rows), model.predict(rows))
-    assert ties
+def test_classes_that_tie_but_for_rounding_give_the_first(scored):
+    counts, shares = [[5, 5], [1, 2], [4, 3]], [1, 3 / 10, 7 / 10]
+    split = {"column": 0, "child_count": 2, "missing_branch": EVERY_BRANCH}
+    model = model_of(chain_model(1).encoding, [split, {}, {}], shares, counts)
+    first, second = (model.tree.probabilities[1:].T * shares[1:]).sum(axis=1)
+    assert first < second
+    rows = pa.table({"row": [0], "x": [math.nan]})
+    assert model.predict(rows)["prediction"].to_pylist() == [0]
+    assert_agrees(scored(model, rows), model.predict(rows))
 
 
 @pytest.mark.parametrize("classes", [[True, False], [-1, 7, 2**40], [0.1, 2.0], ["only"]])
