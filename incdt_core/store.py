@@ -6,23 +6,25 @@ import hashlib
 import json
 import os
 import re
-import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from pydantic import ValidationError
 
 from incdt_core.model import Model
-from incdt_core.tree import Tree
+from incdt_core.tree import Tree, require
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Arrays
 from incdt_schemas.encoding import Encoding, Record
 from incdt_schemas.errors import InputError
+from incdt_schemas.limits import MOST_DEPTH, most_stored_bytes
 from incdt_schemas.manifest import FORMAT, Event, Manifest, Pointer, Training
 
 POINTER = "current.json"
@@ -88,6 +90,10 @@ class ModelStore:
             model = Model(encoding, Tree.from_arrays(arrays.unpack(self.read(manifest, TREE)), encoding))
             encoding.label.typed_classes.validate()
             encoding.label.classes.index(manifest.training.positive)
+            names = [encoding.label.name, *(column.name for column in encoding.columns)]
+            require(len(set(names)) == len(names), "two columns have one name")
+            require(len(set(encoding.label.classes)) == encoding.class_count, "two classes have one name")
+            require(encoding.label.name == manifest.training.settings.label, "it names two labels")
         return model
 
     def trained(self, manifest: Manifest) -> Trained:
@@ -95,7 +101,7 @@ class ModelStore:
         optional = sorted(manifest.checksums.keys() - {ENCODING, TREE, STATE})
         raw_rows = {name: content for name in optional if (content := self.read_optional(manifest, name)) is not None}
         with self._refusing_damage(manifest):
-            state = arrays.unpack(arrays.decompress(self.read(manifest, STATE)))
+            state = arrays.unpack(arrays.decompress(self.read(manifest, STATE), _most_bytes(manifest.training)))
         return Trained(self.model(manifest), manifest.training, state, raw_rows)
 
     def read_optional(self, manifest: Manifest, name: str) -> bytes | None:
@@ -107,13 +113,13 @@ class ModelStore:
         path = self.path(manifest.version, name)
         if not files.exists(path):
             raise self._damaged(f"version {manifest.version} has lost {name}")
-        content = files.read(path)
+        content = self._read(path, _most_bytes(manifest.training))
         if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
             raise self._damaged(f"{name} of version {manifest.version} does not match its checksum")
         return content
 
     def path(self, version: int, name: str) -> str:
-        if not re.fullmatch(r"\w[\w.-]*", name):
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
             raise self._damaged(f"version {version} names a file outside its folder")
         return files.join(self.version_folder(version), name)
 
@@ -152,6 +158,7 @@ class ModelStore:
             STATE: arrays.compress(arrays.pack(trained.state)),
             **trained.raw_rows,
         }
+        _check_limits(trained, contents)
         version = self._claim()
         manifest = Manifest(
             format=FORMAT,
@@ -184,7 +191,7 @@ class ModelStore:
 
         def read(path: str) -> Event:
             try:
-                return Event.model_validate_json(files.read(path))
+                return Event.model_validate_json(self._read(path, most_stored_bytes(0)))
             except ValidationError as error:
                 raise InputError(f"The log entry {path} is damaged. Restore it, or delete it.") from error
 
@@ -234,8 +241,16 @@ class ModelStore:
         )
         return sorted((int(match[1]), match[2]) for match in matches if match)
 
+    def _read(self, path: str, most_bytes: int) -> bytes:
+        name = files.relative(path, self.folder)
+        if not files.is_remote(path) and not Path(path).resolve().is_relative_to(Path(self.folder).resolve()):
+            raise self._damaged(f"{name} is a link that leads out of its folder")
+        if (file := files.info(path)) and file.size > most_bytes:
+            raise self._damaged(f"{name} is larger than the limit of {most_bytes:,} bytes")
+        return files.read(path)
+
     def _parse(self, record: type[Stored], path: str) -> Stored:
-        content = files.read(path)
+        content = self._read(path, most_stored_bytes(0))
         try:
             stored_format = json.loads(content)["format"]
             if stored_format <= FORMAT:
@@ -253,7 +268,7 @@ class ModelStore:
             yield
         except InputError:
             raise
-        except (ValueError, zipfile.BadZipFile, EOFError) as error:
+        except (ValueError, pa.ArrowException) as error:
             fault = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise self._damaged(f"version {manifest.version} is not valid ({fault})") from error
 
@@ -262,6 +277,26 @@ class ModelStore:
             f"The model in {self.folder} is damaged: {fault}. "
             "Restore it from a copy, pass another --version, or train into a new folder."
         )
+
+
+def _most_bytes(training: Training) -> int:
+    return most_stored_bytes(training.settings.memory)
+
+
+def _check_limits(trained: Trained, contents: Mapping[str, bytes]) -> None:
+    """No version is stored that could not be loaded."""
+    if trained.model.tree.depth > MOST_DEPTH:
+        raise InputError(
+            f"The tree is {trained.model.tree.depth:,} levels deep, and the limit is {MOST_DEPTH:,}. "
+            "Leave out the column that numbers the rows, or choose another learner."
+        )
+    sizes = {name: len(content) for name, content in contents.items()}
+    for name, size in (sizes | {STATE: sum(array.nbytes + 1000 for array in trained.state.values())}).items():
+        if size > _most_bytes(trained.training):
+            raise InputError(
+                f"The model's {name} would take {size:,} bytes, and the limit is {_most_bytes(trained.training):,}. "
+                "Raise --memory, or lower the `reservoir` setting."
+            )
 
 
 class ModelVersion:

@@ -1,7 +1,10 @@
 """Named arrays as bytes: NumPy's .npz, which holds data and never code."""
 
 import io
+import math
+import zipfile
 from collections.abc import Mapping
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+_BLOCK_BYTES = 1 << 26
+
 
 def pack(arrays: Mapping[str, Array]) -> bytes:
     buffer = io.BytesIO()
@@ -19,8 +24,28 @@ def pack(arrays: Mapping[str, Array]) -> bytes:
 
 
 def unpack(content: bytes) -> Arrays:
-    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-        return {name: archive[name] for name in archive.files}
+    """Raises ValueError for anything but arrays of numbers, and never allocates more than the content's size."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            is_stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
+            if not is_stored or sum(member.file_size for member in members) > len(content):
+                raise ValueError("its arrays are compressed or overlap")
+            return {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
+    # RuntimeError is zipfile's for what it does not support, and NumPy parses a header as Python does.
+    except (zipfile.BadZipFile, EOFError, RuntimeError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        raise ValueError(f"its arrays cannot be unpacked: {error}") from error
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):
+            raise ValueError("an array has an unknown format")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.kind not in "biuf" or not dtype.isnative or math.prod(shape) * dtype.itemsize > member.file_size:
+            raise ValueError("an array has a wrong type or size")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def compress(content: bytes) -> bytes:
@@ -30,8 +55,20 @@ def compress(content: bytes) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def decompress(content: bytes) -> bytes:
-    return pa.CompressedInputStream(pa.BufferReader(content), "zstd").read()
+def decompress(content: bytes, most_bytes: int = 2**62) -> bytes:
+    """Raises ValueError for damage, or for more than `most_bytes`."""
+    try:
+        # Measured before it is held, since a few bytes can stand for terabytes.
+        stream, size = pa.CompressedInputStream(pa.BufferReader(content), "zstd"), 0
+        while size <= most_bytes and (block := stream.read(_BLOCK_BYTES)):
+            if not size and len(block) < min(_BLOCK_BYTES, most_bytes):
+                return block
+            size += len(block)
+        if size > most_bytes:
+            raise ValueError(f"it unpacks to more than the limit of {most_bytes:,} bytes")
+        return pa.CompressedInputStream(pa.BufferReader(content), "zstd").read(size)
+    except OSError as error:
+        raise ValueError(f"it cannot be decompressed: {error}") from error
 
 
 def narrowed(counts: Array) -> Array:

@@ -68,12 +68,26 @@ def list_files(folder: str) -> list[FileInfo]:
     if is_remote(folder):
         return sorted(_backend(folder).starting_with(join(folder, "")))
     found = []
-    for parent, _, names in os.walk(folder, onerror=_raise_if_forbidden, followlinks=True):
+    walked = [os.path.realpath(folder)]
+    for parent, folders, names in os.walk(folder, onerror=_raise_if_forbidden, followlinks=True):
+        # A link such as `latest`, or one that leads in a circle, must not bring the same files again.
+        folders[:] = [name for name in sorted(folders) if _is_new_ground(join(parent, name), walked)]
         for name in names:
             # A writer may rename its temporary file while we list.
             with contextlib.suppress(FileNotFoundError):
                 found.append(info(join(parent, name)))
     return sorted(file for file in found if file)
+
+
+def _is_new_ground(path: str, walked: list[str]) -> bool:
+    """Adds a link's target to `walked`."""
+    if not os.path.islink(path):
+        return True
+    target = join(os.path.realpath(path), "")
+    if any(target.startswith(join(other, "")) or other.startswith(target) for other in walked):
+        return False
+    walked.append(target)
+    return True
 
 
 def _raise_if_forbidden(error: OSError) -> None:
