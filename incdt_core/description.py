@@ -9,6 +9,7 @@ import numpy as np
 
 from incdt_core.model import Model
 from incdt_core.tree import EVERY_BRANCH
+from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Column
 from incdt_schemas.errors import listing, quoted
 from incdt_schemas.values import Kind
@@ -29,6 +30,13 @@ def escaped_controls(text: str) -> str:
 
 def importances(model: Model) -> dict[str, float]:
     """Each column's share of the information that the tree's splits gain, largest first."""
+    by_column = information_gained(model)
+    shares = by_column / (by_column.sum() or 1)
+    return {model.encoding.columns[at].name: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
+
+
+def information_gained(model: Model) -> Array:
+    """float64 [columns]: nats a row."""
     tree = model.tree
     children = np.arange(1, tree.node_count)
     parents = tree.parent[children]
@@ -40,9 +48,7 @@ def importances(model: Model) -> dict[str, float]:
         own, pooled = (array / array.sum(axis=1, keepdims=True) for array in (counts, family[parents]))
         divergence = np.where(counts > 0, own * np.log(own / pooled), 0.0).sum(axis=1)
     gained = np.maximum(tree.reach[children] * divergence, 0.0)
-    by_column = np.bincount(tree.column[parents], gained, minlength=len(model.encoding.columns))
-    shares = by_column / (by_column.sum() or 1)
-    return {model.encoding.columns[at].name: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
+    return np.bincount(tree.column[parents], gained, minlength=len(model.encoding.columns))
 
 
 def condition(model: Model, node: int) -> str:

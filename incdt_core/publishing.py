@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from incdt_core.description import information_gained
 from incdt_core.learners.interface import Learner, Setup
 from incdt_core.model import Model
 from incdt_core.store import Trained
@@ -16,6 +17,10 @@ from incdt_schemas.manifest import Notice, Training
 from incdt_schemas.settings import TrainSettings
 
 _ONE_LEAF = "The tree is one leaf, because"
+_GIVES_AWAY = "gives the label away"
+# Of the label's entropy.
+_LEAKED_SHARE = 0.9
+_ROWS_TO_SPOT_A_LEAK = 50
 STOPPED = "Learning has stopped."
 
 
@@ -31,7 +36,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         notice
         for notice in notices
         if not (notice.topic == "left_out" and notice.column in tested)
-        and not notice.text.startswith((_ONE_LEAF, STOPPED))
+        and not notice.text.startswith((_ONE_LEAF, STOPPED, _GIVES_AWAY))
     ]
     if learner.stop_reason:
         kept.append(Notice(topic="warning", text=f"{STOPPED} {learner.stop_reason}"))
@@ -44,7 +49,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         state_format=learner.state_format,
         design_effect=setup.design_effect,
         learner_facts=learner.facts(),
-        notices=(*kept, *_why_one_leaf(model, rows, kept)),
+        notices=(*kept, *_why_one_leaf(model, rows, kept), *_leaks(model)),
     )
     return Trained(model, training, learner.state())
 
@@ -74,6 +79,17 @@ def _positive_class(label: Label, rows_by_class: Array, settings: TrainSettings)
     population = [rows / rate_by_position.get(position, 1) for position, rows in enumerate(rows_by_class)]
     # In a tie the last class wins, since `true`, `1` and `yes` sort last.
     return label.classes[min(reversed(range(len(population))), key=lambda position: population[position] or np.inf)]
+
+
+def _leaks(model: Model) -> list[Notice]:
+    counts = model.tree.counts[0]
+    shares = counts[counts > 0] / max(counts.sum(), 1)
+    if counts.sum() < _ROWS_TO_SPOT_A_LEAK or len(shares) < 2:
+        return []
+    explained = information_gained(model) / -(shares * np.log(shares)).sum()
+    text = f"{_GIVES_AWAY} almost alone. If it is known only after the outcome, pass it in --ignore"
+    leaking = (model.encoding.columns[at].name for at in np.flatnonzero(explained >= _LEAKED_SHARE))
+    return [Notice(topic="warning", column=name, text=text) for name in leaking]
 
 
 def _why_one_leaf(model: Model, rows: int, notices: list[Notice]) -> list[Notice]:

@@ -22,6 +22,8 @@ _MOST_CATEGORIES = 254
 _IDENTIFIER_DISTINCT_SHARE = 0.9
 _ROWS_TO_SPOT_AN_IDENTIFIER = 30
 _CROWDED_BIN_SHARE = 0.05
+# More than marks or ratings have.
+_MOST_FRACTIONS = 50
 
 
 class Sample(NamedTuple):
@@ -41,7 +43,8 @@ class Profile(NamedTuple):
 
 
 def check_classes(label: str, class_count: int, rows: int) -> None:
-    if class_count > MOST_CLASSES or class_count > max(rows / 2, 100):
+    is_unique = rows >= _ROWS_TO_SPOT_AN_IDENTIFIER and class_count > _IDENTIFIER_DISTINCT_SHARE * rows
+    if class_count > MOST_CLASSES or class_count > max(rows / 2, 100) or is_unique:
         raise InputError(
             f"The label {quoted(label)} has {class_count:,} values or more in {rows:,} rows, so it looks like an id "
             f"or an amount. Choose a column of at most {MOST_CLASSES:,} classes, or group its values first."
@@ -53,6 +56,11 @@ def label_of(field: pa.Field, classes: Iterable[str]) -> Label:
     names = {*classes, *declared_in(field)}
     if len(names) > MOST_CLASSES:
         raise InputError(f"The label {quoted(field.name)} declares over {MOST_CLASSES:,} classes. Group its values.")
+    if kind_of(field.type) is Kind.NUMBER and sum("." in name for name in names) > _MOST_FRACTIONS:
+        raise InputError(
+            f"The label {quoted(field.name)} has {len(names):,} different numbers with fractions, so it looks like an "
+            "amount. A tree here predicts classes, so group its values first."
+        )
     return Label.of(field.name, field.type, names)
 
 

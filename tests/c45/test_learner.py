@@ -56,7 +56,8 @@ def test_every_category_is_kept(tmp_path, options):
     facts = train(data, tmp_path / "model", "--learner", "c45", *options)
     assert facts["leaves"] == 600
     assert succeed("evaluate", data, "--model", tmp_path / "model")["accuracy"] == 1
-    assert not ModelStore(tmp_path / "model").manifest().training.notices
+    notices = ModelStore(tmp_path / "model").manifest().training.notices
+    assert all("gives the label away" in notice.text for notice in notices)
 
 
 def test_memory_caps_the_sample_and_every_way_of_learning_agrees(tmp_path):

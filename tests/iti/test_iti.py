@@ -92,7 +92,7 @@ def test_categories_have_no_cap_and_their_order_of_arrival_decides_nothing():
     assert rising.model.fingerprint == falling.model.fingerprint
     assert len(rising.model.encoding.columns[0].categories) == 600
     assert rising.model.predict(table)["prediction"] == table["label"]
-    assert not rising.training.notices
+    assert all("gives the label away" in notice.text for notice in rising.training.notices)
 
 
 def test_a_category_that_no_row_had_fails_every_test():
