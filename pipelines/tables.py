@@ -1,7 +1,5 @@
 """Opens the input of a job. Text files are converted on the job's workers."""
 
-import dataclasses
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -16,7 +14,7 @@ from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import PARQUET, InputFile, Inputs
 from incdt_schemas.reading.staging import Staged, restage, stage
 from incdt_schemas.reading.table import Table
-from incdt_schemas.values import Kind
+from incdt_schemas.reading.text_columns import Choice
 from incdt_transforms.steps import RunStep, start
 
 _CONVERSION = TypeAdapter(Conversion)
@@ -45,15 +43,15 @@ class ConvertTextStep(Step[int, Staged]):
 
 
 @dataclass
-class ConvertAgainStep(Step[tuple[int, dict], None]):
+class ConvertAgainStep(Step[tuple[int, dict[str, Choice]], None]):
     """For files whose columns turned out to need other types."""
 
     first: ConvertTextStep
 
-    def tasks(self) -> list[tuple[int, dict]]:
+    def tasks(self) -> list[tuple[int, dict[str, Choice]]]:
         return list(self.first.conversion().unfinished.items())
 
-    def run(self, task: tuple[int, dict]) -> None:
+    def run(self, task: tuple[int, dict[str, Choice]]) -> None:
         number, choices = task
         restage(self.first.text_files[number], self.first.target(number), self.first.expected, choices)
 
@@ -61,9 +59,7 @@ class ConvertAgainStep(Step[tuple[int, dict], None]):
         pass
 
 
-def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected | Collection[str] = ()) -> Table:
-    if not isinstance(expected, Expected):
-        expected = dataclasses.replace(Expected(), kinds=dict.fromkeys(expected, Kind.CATEGORY))
+def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected) -> Table:
     if inputs.passed_over:
         say(f"Passing over files in no known format: {listing(inputs.passed_over, 3)}")
     text_files = [file for file in inputs.files if file.format != PARQUET]

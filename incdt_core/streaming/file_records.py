@@ -23,6 +23,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.files import FileInfo
 from incdt_schemas.reading import delimited, inputs, json_lines, parquet
+from incdt_schemas.reading.column_names import aligned
 from incdt_schemas.reading.inputs import CSV, JSON_LINES, PARQUET
 from incdt_schemas.reading.partitions import partition_of
 from incdt_schemas.settings import ReadSettings
@@ -159,6 +160,8 @@ class FileReader:
     def _records(self, rows: FileRows, columns: Collection[str] | None) -> Records:
         opened = self._opened(rows)
         names = opened.schema.names
+        if columns is not None:
+            columns = {own for own, name in zip(names, aligned(names, columns), strict=True) if name in columns}
         wanted = [name for name in names if columns is None or name in columns or name in (MESSAGE, _BAD_ROW)]
         table = opened.take(range(rows.start, rows.stop), wanted or names[:1])
         sources = named_sources([rows.name], [len(table)])

@@ -1,5 +1,6 @@
 """From a unit's records to rows in the kinds that the model knows. A record that does not fit them gets a fault."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,10 @@ from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.features import choose_features
 from incdt_schemas.manifest import Notice
 from incdt_schemas.reading import text_types
+from incdt_schemas.reading.column_names import aligned
 from incdt_schemas.reading.conforming import Fitted, fit, fit_type, likeliest_kind
+from incdt_schemas.reading.expected import Expected
+from incdt_schemas.reading.text_rows import read_text
 from incdt_schemas.values import Kind, kind_of, plain
 
 _SHOWN_CHARACTERS = 60
@@ -33,6 +37,8 @@ class RowTyper:
     def __init__(self, job: StreamJob) -> None:
         self._job, self._settings, self._notes = job, job.settings, Notes(job)
         self._kept_types: dict[str, pa.DataType] = {}
+        self._encoding: Encoding | None = None
+        self._expected = Expected.of(job.settings)
 
     def wanted(self, status: Status) -> set[str] | None:
         return None if status.is_warming_up else {self._settings.label, *status.features, *self._job.keep}
@@ -41,6 +47,8 @@ class RowTyper:
         known = {
             column.name: column for column in (encoding.columns if encoding else ()) if column.kind is not Kind.EMPTY
         }
+        expected = self._expected_by(encoding)
+        records = _respelled(records, expected)
         table, label = records.table, self._settings.label
         present = {name: plain(cells) for name, cells in zip(table.schema.names, table.columns, strict=True)}
         features, notices = self._features(records, status, encoding is not None)
@@ -48,9 +56,10 @@ class RowTyper:
             raise UnreadableError(f"The file has no column {quoted(lost[0])}, which the model learns from.")
         if encoding is None and label not in present and present:
             self._notes.once(f"These rows have no label {quoted(label)}. {suggestion(label, present)}")
+        read = self._read_text(records, {name: present.get(name) for name in [label, *features, *known]}, expected)
         columns, faults = {}, dict(records.faults)
         for name in dict.fromkeys([label, *features, *known]):
-            cells = present.get(name, pa.nulls(table.num_rows))
+            cells = read[name] if name in read else present.get(name, pa.nulls(table.num_rows))
             if name == label and encoding:
                 fitted, wanted = fit_type(cells, encoding.label.arrow_type), f"of the type {encoding.label.type}"
             else:
@@ -69,6 +78,30 @@ class RowTyper:
             typed, places = typed.filter(is_good), places[is_good]
             kept = {name: cells.filter(is_good) for name, cells in kept.items()}
         return TypedRows(typed, kept, places, faults, notices)
+
+    def _expected_by(self, encoding: Encoding | None) -> Expected:
+        if encoding is not self._encoding:
+            self._encoding, self._expected = encoding, Expected.of(self._settings, encoding)
+        return self._expected
+
+    def _read_text(self, records: Records, used: dict[str, pa.Array | None], expected: Expected) -> dict[str, pa.Array]:
+        """The columns of text, as the other commands read them."""
+        text = {name: cells for name, cells in used.items() if cells is not None and cells.type == pa.string()}
+        if not records.is_text or not text:
+            return {}
+        read = read_text(text, expected)
+        for ambiguity in read.ambiguities:
+            if records.header is not None:
+                raise UnreadableError(ambiguity)
+            self._notes.once(ambiguity)
+        for fact in read.facts:
+            self._notes.once(f"Detected {fact}.")
+        # A column of names keeps its type for the whole stream, which a few rows cannot decide.
+        return {
+            name: cells
+            for name, cells in read.columns.items()
+            if name not in self._settings.categorical or cells.type == pa.string()
+        }
 
     def _features(self, records: Records, status: Status, has_model: bool) -> tuple[Sequence[str], list[Notice]]:
         settings, fields = self._settings, {field.name: field for field in records.table.schema}
@@ -113,6 +146,15 @@ class RowTyper:
             cells = cells if len(fitted.misfits) else fitted.cells
         self._kept_types[name] = cells.type
         return cells
+
+
+def _respelled(records: Records, expected: Expected) -> Records:
+    """With the model's names for columns that the records spell in another case."""
+    names = records.table.schema.names
+    if (spelled := aligned(names, expected.names)) == names:
+        return records
+    header = records.header and aligned(records.header, expected.names)
+    return dataclasses.replace(records, table=records.table.rename_columns(spelled), header=header)
 
 
 def _fit_column(cells: pa.Array, kind: Kind, column: Column | None) -> Fitted:

@@ -41,9 +41,9 @@ _DATE_CODES = {
 }
 
 
-def read_batches(path: str) -> Iterator[pa.RecordBatch]:
+def read_batches(path: str, encoding: str | None = None) -> Iterator[pa.RecordBatch]:
     """Numbers as float64, dates as timestamps in UTC, and nominal and string columns as strings."""
-    with open_lines(path) as lines:
+    with open_lines(path, encoding) as lines:
         try:
             columns = _read_header(lines)
         except LineError as fault:

@@ -33,11 +33,11 @@ _BLANKS = re.compile(r"[ \t]+")
 _SUFFIX = re.compile(r"\.(names|data|test)(\.gz)?$", re.IGNORECASE)
 
 
-def read_batches(path: str) -> Iterator[pa.RecordBatch]:
+def read_batches(path: str, encoding: str | None = None) -> Iterator[pa.RecordBatch]:
     """The rows of a .data or .test file; for a .names file, those of its .data. Ignored columns are left out."""
-    with open_lines(_beside(path, "names")) as lines:
+    with open_lines(_beside(path, "names"), encoding) as lines:
         columns = _read_names(lines)
-    with open_lines(rows_path(path)) as lines:
+    with open_lines(rows_path(path), encoding) as lines:
         yield from read_rows(lines, columns, _as_csv, _split_row)
 
 

@@ -1,16 +1,11 @@
 """What ARFF and C4.5 files share: a header declares each column, and rows of text follow."""
 
-import codecs
 import contextlib
-import gzip
-import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +14,14 @@ from pyarrow import csv
 
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, quoted, suggestion
+from incdt_schemas.limits import check_columns
+from incdt_schemas.reading.text_files import TextFile
 
 # In a field's metadata: the values that the file declares, as a JSON list in declared order.
 DECLARED_KEY = b"incdt.declared"
 MISSING_MARK = "?"
 
 _BLOCK_CHARACTERS = 1 << 22
-_LONGEST_LINE = 1 << 26
 _MOST_CELLS_A_BATCH = 1 << 21
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -104,6 +100,7 @@ def declared_values(values: Sequence[str]) -> tuple[str, ...]:
 
 def add_column(columns: dict[str, DeclaredColumn], column: DeclaredColumn) -> None:
     check_decoded([column.name])
+    check_columns(len(columns) + 1, "the header")
     if columns.setdefault(column.name, column) is not column:
         raise LineError(f"Two columns are named {excerpt(column.name)}. Rename one.")
 
@@ -111,39 +108,32 @@ def add_column(columns: dict[str, DeclaredColumn], column: DeclaredColumn) -> No
 class Lines:
     """A text file's lines, counted, one at a time or in blocks. Each ends in a line feed."""
 
-    def __init__(self, path: str, text: io.TextIOWrapper) -> None:
+    def __init__(self, path: str, blocks: Iterator[bytes]) -> None:
         self.path = path
         self.count = 0
-        self._text = text
+        self._blocks = (block.decode(errors="surrogateescape") for block in blocks)
+        self._text, self._position = "", 0
 
     def __iter__(self) -> Iterator[str]:
         return iter(lambda: self.block(0), "")
 
     def block(self, characters: int) -> str:
-        try:
-            block, last = self._text.read(characters), self._text.readline(_LONGEST_LINE)
-        except (EOFError, UnicodeError, gzip.BadGzipFile, zlib.error) as error:
-            raise fault_at(self.path, self.count + 1, f"The file is damaged from here on ({error}).") from None
-        block += last
-        if block and not block.endswith("\n"):
-            block += "\n"
+        """At least one line, unless the file has ended, and no line after the one that passes `characters`."""
+        if self._position == len(self._text):
+            self._text, self._position = next(self._blocks, ""), 0
+        start = self._position
+        self._position = self._text.find("\n", start + characters) + 1 or len(self._text)
+        block = self._text[start : self._position]
         self.count += block.count("\n")
-        if len(last) == _LONGEST_LINE:
-            raise fault_at(self.path, self.count, f"The line passes {_LONGEST_LINE:,} characters. Is this file text?")
         return block
 
 
 @contextlib.contextmanager
-def open_lines(path: str) -> Iterator[Lines]:
-    """Reads UTF-8, or UTF-16 with its mark, either of them gzipped or not."""
+def open_lines(path: str, encoding: str | None = None) -> Iterator[Lines]:
     if not files.exists(path):
         raise InputError(f"There is no file {path}. Check the path.")
-    with files.reading(path) as stored:
-        start = stored.read(2)
-        stored.seek(0)
-        source: Any = gzip.GzipFile(fileobj=stored) if start == b"\x1f\x8b" else stored
-        encoding = "utf-16" if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        yield Lines(path, io.TextIOWrapper(source, encoding, errors="surrogateescape"))
+    with contextlib.closing(TextFile(path, encoding, is_lenient=True).blocks()) as blocks:
+        yield Lines(path, blocks)
 
 
 def read_rows(

@@ -22,6 +22,21 @@ _NOT_A_ROW = re.compile(r"[\s,;|]*|#\s.*|```|\(\d+ rows?( affected)?\)")
 _TOTAL = re.compile(rb"\s*(grand )?(totals?|sum|summe|gesamt|totale|totaal):?\s*", re.IGNORECASE)
 # Read after the last line. A quote that never closes swallows it, where Arrow would take the rest for one cell.
 _END = "\x1eend of file\x1e"
+# Arrow cannot hand over a bad row that is not UTF-8, so stray bytes pass through it as private characters.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_HIDDEN_BYTE = re.compile("[\U0010fd80-\U0010fdff]")
+_HIDING_SHIFT = 0x10FD80 - 0xDC80
+
+
+def _hidden(stray: re.Match[str]) -> str:
+    return chr(ord(stray[0]) + _HIDING_SHIFT)
+
+
+def _unhidden(cell: bytes | None) -> bytes | None:
+    if cell is None or cell.isascii():
+        return cell
+    text = _HIDDEN_BYTE.sub(lambda hidden: chr(ord(hidden[0]) - _HIDING_SHIFT), cell.decode())
+    return text.encode(errors="surrogateescape")
 
 
 class DelimitedFile:
@@ -44,6 +59,7 @@ class DelimitedFile:
         pairs = list(zip(self.names, self.dialect.header, strict=True))
         self.unnamed = {name for name, written in pairs if not written}
         self._renamed = [name for name, written in pairs if written and name.startswith(f"{written}_")]
+        self._has_stray_bytes = False
         self._facts: dict[str, None] = {}
         self._refused: pyarrow.csv.InvalidRow | None = None
         self._passed_over, self._has_ended = 0, False
@@ -60,7 +76,10 @@ class DelimitedFile:
         self._passed_over, self._has_ended = 0, False
         try:
             parsed = self._parsed(schema)
-            yield from parsed if self._set_aside else self._without_total(map(self._without_fillers, parsed))
+            if self._set_aside:
+                yield from map(self._with_stray_bytes, parsed)
+            else:
+                yield from self._without_total(map(self._without_fillers, parsed))
         except pa.ArrowInvalid as error:
             raise self._refusal(error) from error
         if not self._has_ended:
@@ -91,9 +110,18 @@ class DelimitedFile:
             if lines_left:
                 *skipped, block = block.split(b"\n", lines_left)
                 lines_left -= len(skipped)
+            if self._set_aside and not block.isascii():
+                hidden = _STRAY_BYTE.sub(_hidden, block.decode(errors="surrogateescape")).encode()
+                self._has_stray_bytes |= len(hidden) > len(block)
+                block = hidden
             yield padding.sub(rb'\1"', block) if self.dialect.has_padded_quotes else block
         # One cell too many, so that it reaches `_handle`.
         yield _END.encode() + delimiter * len(self.names) + b"\n"
+
+    def _with_stray_bytes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self._has_stray_bytes:
+            return batch
+        return pa.record_batch([[*map(_unhidden, cells.to_pylist())] for cells in batch.columns], schema=batch.schema)
 
     def _handle(self, row: pyarrow.csv.InvalidRow) -> str:
         if row.text.startswith(_END):
@@ -102,7 +130,8 @@ class DelimitedFile:
             self._passed_over += 1
         elif self._set_aside:
             self._has_ended = _END in row.text
-            self._set_aside(row._replace(number=row.number + 1 - self._passed_over, text=row.text.partition(_END)[0]))
+            text = _HIDDEN_BYTE.sub("\ufffd", row.text.partition(_END)[0])
+            self._set_aside(row._replace(number=row.number + 1 - self._passed_over, text=text))
         else:
             self._refused = row
             return "error"

@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from incdt_schemas import files
@@ -13,10 +15,11 @@ from incdt_schemas.limits import check_columns
 
 _READ_BUFFER_BYTES = 1 << 18
 _MOST_BATCH_BYTES = 128_000_000
+_SMALL_DICTIONARY_BYTES = 16_000
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
+def _opened(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
         with files.reading(path) if files.is_remote(path) else pa.OSFile(path) as source:
             # Buffered pages, so that one huge row group is never held whole.
@@ -26,6 +29,7 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
+                **options,
             )
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{path} is gone or may not be read. Check the file, and run again.") from error
@@ -53,7 +57,7 @@ def read_ranges(
     """Batches with the position of their first row. The ranges rise and do not overlap."""
     with _opened(path) as file:
         for groups, position, stop in _runs(row_groups, ranges):
-            most_rows = _affordable_rows(file, groups, batch_rows)
+            most_rows = min(batch_rows, _MOST_BATCH_BYTES // _row_bytes(file, path, groups, columns) + 1)
             for batch in file.iter_batches(most_rows, groups, list(columns), use_threads=False):
                 for wanted in ranges:
                     first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
@@ -66,10 +70,31 @@ def read_ranges(
                 raise OSError("it holds fewer rows than its footer says")
 
 
-def _affordable_rows(file: pq.ParquetFile, groups: Sequence[int], batch_rows: int) -> int:
-    """Fewer rows a batch where they hold long text."""
-    widest = max(group.total_byte_size // group.num_rows for group in map(file.metadata.row_group, groups))
-    return max(min(batch_rows, _MOST_BATCH_BYTES // max(widest, 1)), 1)
+def _row_bytes(file: pq.ParquetFile, path: str, groups: Sequence[int], columns: Sequence[str]) -> int:
+    """At least 1, and enough for the widest row group, so that batches of long text can take fewer rows."""
+    wanted, widest = set(columns), 1
+    leaves = map(file.schema.column, range(file.metadata.num_columns))
+    text = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY" and leaf.path in wanted]
+    for number in groups:
+        group = file.metadata.row_group(number)
+        chunks = [group.column(at) for at in text]
+        row_bytes = sum(chunk.total_uncompressed_size for chunk in chunks) // group.num_rows
+        # A dictionary stores a long cell once, however many rows have it.
+        if suspects := [chunk.path_in_schema for chunk in chunks if _dictionary_bytes(chunk) > _SMALL_DICTIONARY_BYTES]:
+            with _opened(path, metadata=file.metadata, read_dictionary=suspects) as coded:
+                for batch in itertools.islice(coded.iter_batches(1, [number], suspects, use_threads=False), 1):
+                    names = (cells.dictionary for cells in batch.columns if pa.types.is_dictionary(cells.type))
+                    row_bytes += sum(pc.max(pc.binary_length(each)).as_py() or 0 for each in names)
+        widest = max(widest, row_bytes)
+    return widest
+
+
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """An upper bound: the chunk unpacked, less its other pages as they are stored."""
+    if not chunk.has_dictionary_page:
+        return 0
+    other_pages = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    return chunk.total_uncompressed_size - other_pages
 
 
 def _runs(row_groups: Sequence[int], ranges: Sequence[range]) -> list[tuple[list[int], int, int]]:

@@ -54,7 +54,7 @@ class Staged:
 def stage(file: InputFile, target: str, expected: Expected) -> Staged:
     if file.format in _DECLARING_READERS:
         with _writing(target) as write:
-            for batch in _DECLARING_READERS[file.format](file.path):
+            for batch in _DECLARING_READERS[file.format](file.path, expected.settings.encoding):
                 write(pa.table(batch))
         return Staged(FileEvidence(file.path))
     source = _Source(file, expected)
