@@ -120,6 +120,10 @@ def _floats(values: object) -> Array:
     return np.asarray(values, dtype=np.float64)
 
 
+def _joined(parts: Sequence[object]) -> Array:
+    return np.concatenate([np.empty(0), *map(_floats, parts)])
+
+
 def _colors(panels: Sequence[Panel]) -> dict[str, str]:
     colors: dict[str, str] = {}
     unused = 0
@@ -165,11 +169,11 @@ class _Plot:
         self.top = (30 if panel.title else 10) + (12 if any(mark.label for mark in panel.marks) else 0)
         self.bottom = height - (46 if panel.x.title else 28)
         heights = [part for series in panel.series for part in (series.y, series.low, series.high) if part is not None]
-        self.y = Scale(panel.y, np.concatenate([[], *map(_floats, heights)]), max((self.bottom - self.top) // 34, 3))
+        self.y = Scale(panel.y, _joined(heights), max((self.bottom - self.top) // 34, 3))
         widest = max(map(len, self.y.ticks.values()), default=0)
         self.left, self.right = round((22 if panel.y.title else 2) + widest * _CHARACTER + 10), width - 20
-        along = [*(_floats(series.x) for series in panel.series), [mark.x for mark in panel.marks]]
-        self.x = Scale(panel.x, np.concatenate(along), max((self.right - self.left) // 50, 3))
+        along = [*(series.x for series in panel.series), [mark.x for mark in panel.marks]]
+        self.x = Scale(panel.x, _joined(along), max((self.right - self.left) // 50, 3))
 
     def across(self, values: object) -> Array:
         return self.left + self.x.share(_floats(values)) * (self.right - self.left)
