@@ -44,7 +44,7 @@ def format_of(file: FileInfo) -> str | None:
 
 
 def staged_path(job: StreamJob, checksum: str) -> str:
-    return job.path("staged", f"{checksum}.parquet")
+    return files.join(job.work_dir or job.path("staged"), f"{checksum}.parquet")
 
 
 @dataclass

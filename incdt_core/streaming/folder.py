@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import os
 import time
 from collections.abc import Collection, Sequence
 
@@ -140,11 +141,13 @@ class FolderSource(Source):
             rows = rows.replace(file=entry.replace(checksum=""), start=0, fault=str(error))
         if files.info(file.path) != file:
             self.is_expecting = True
-            return None
-        if rows.start >= rows.file.rows and not rows.fault:
+        elif rows.start >= rows.file.rows and not rows.fault:
             self._done.add(file)
-            return None
-        return rows
+        else:
+            return rows
+        self._reader.close()
+        files.remove(file_records.staged_path(self.job, checksum))
+        return None
 
     def _is_whole(self, file: FileInfo, file_format: str) -> bool:
         unchanged = max(time.time() - file.modified, time.monotonic() - self._first_seen[file])
@@ -184,7 +187,10 @@ def _checksums(path: str, start_bytes: int) -> tuple[str, str]:
 def require_folder(job: StreamJob) -> None:
     if files.exists(job.source):
         raise InputError(f"{job.source} is a file. Pass the folder that files arrive in, or use `incdt train`.")
-    for option, folder in (("--model", job.model), ("--output", job.output), ("--dead-letters", job.dead_letters)):
+    if not files.is_remote(job.source) and not os.path.isdir(job.source):
+        raise InputError(f"There is no folder {job.source}. Check the path, or create it.")
+    own = {"--model": job.model, "--output": job.output, "--dead-letters": job.dead_letters, "--work-dir": job.work_dir}
+    for option, folder in own.items():
         is_inside = folder and files.join(folder, "").startswith(files.join(job.source, ""))
         if folder and is_inside and not is_hidden(files.relative(folder, job.source)):
             raise InputError(f"{option} is inside the watched folder, so the stream would read it. Move it out.")

@@ -3,6 +3,7 @@
 Beam has no cycles, so all feedback goes through the model's folder.
 """
 
+import contextlib
 import hashlib
 import time
 from typing import Any, TypeVar
@@ -57,6 +58,7 @@ class StreamJob(Record):
     excluded: frozenset[str] = frozenset()
     output: str | None = None
     keep: tuple[str, ...] = ()
+    work_dir: str | None = None
     kafka_config: str | None = None
     shards: int = 1
     promotes: bool = True
@@ -79,7 +81,12 @@ class StreamJob(Record):
     def take_over(self) -> None:
         """Makes this the model's one stream. A job that a killed launcher left on a cluster sees that, and stops."""
         files.write(self.path("owner"), self.run.encode(), durable=True)
-        files.remove_folder(self.path("runs"))
+        # The earlier job may still be writing there.
+        with contextlib.suppress(OSError):
+            files.remove_folder(self.path("runs"))
+        for file in files.list_files(self.path()):
+            if file.path.endswith(".tmp"):
+                files.remove(file.path)
 
     def require_ownership(self) -> None:
         if files.read(self.path("owner")).decode() != self.run:

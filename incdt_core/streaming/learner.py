@@ -9,11 +9,13 @@ import pyarrow as pa
 from incdt_core.learners.histogram_learner import HistogramLearner
 from incdt_core.learners.interface import Revision
 from incdt_core.online import OnlineLearner
+from incdt_core.sampling.reservoir import joined_tables
 from incdt_core.streaming.counting import Routing, Share
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Encoding
 from incdt_schemas.manifest import Notice
-from incdt_schemas.reading.conforming import joinable
+from incdt_schemas.reading.conforming import fit
+from incdt_schemas.values import Kind, kind_of
 
 
 class StreamLearner(OnlineLearner):
@@ -55,18 +57,26 @@ class StreamLearner(OnlineLearner):
             self._revise_columns()
 
     @cached_property
-    def _types(self) -> dict[str, pa.DataType]:
-        """The first type that each column has shown."""
-        return {field.name: field.type for field in (self._recent_table().schema if self._recent else ())}
+    def _kinds(self) -> dict[str, Kind | None]:
+        """The first kind that each column has shown."""
+        return {field.name: kind_of(field.type) for field in (self._recent_table().schema if self._recent else ())}
 
     def _joinable(self, table: pa.Table) -> pa.Table:
-        """Shards that meet a column's first values at the same time may read them differently."""
+        """Shards that meet a column's first values at once may read them differently. The first reading stands."""
         columns, present = [], set(table.schema.names)
         for name in self.columns:
-            earlier = self._types.get(name, pa.null())
-            columns.append(joinable(table[name], earlier) if name in present else pa.nulls(table.num_rows))
-            self._types[name] = columns[-1].type if earlier == pa.null() else earlier
+            cells = table[name] if name in present else pa.nulls(table.num_rows)
+            if (kind := self._kinds.get(name)) and kind is not Kind.EMPTY:
+                cells = fit(cells, kind).cells
+            else:
+                self._kinds[name] = kind_of(cells.type)
+            columns.append(cells)
         return pa.table(columns, names=self.columns)
+
+    def _recent_table(self) -> pa.Table:
+        # Formats give one kind in types that Arrow would not join, such as times with and without a zone.
+        self._recent = collections.deque([joined_tables(list(self._recent))])
+        return super()._recent_table()
 
     def _add_features(self, names: list[str]) -> None:
         self.features += names

@@ -101,7 +101,9 @@ class Planner:
             return None
         unit = unit.replace(version=status.version)
         if not self._job.log(unit):
-            self._position = None
+            # The source takes its cut as made, so it starts afresh too.
+            self._source.close()
+            self._source, self._position = open_source(self._job), None
             return None
         position.advance(unit)
         if self._sent == status.unit:

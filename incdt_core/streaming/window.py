@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from incdt_core.metrics import Tally
 
+# Small units are joined, so that a trickle of rows does not make a report slow.
+_MOST_PARTS = 32
+
 
 class Scored(NamedTuple):
     rows: int
@@ -17,7 +20,7 @@ class Scored(NamedTuple):
 
 
 class Window:
-    """The fewest whole units that hold at least `rows` labelled rows."""
+    """The latest whole units, which hold at least `rows` labelled rows."""
 
     def __init__(self, rows: int) -> None:
         self._least_rows = rows
@@ -33,7 +36,10 @@ class Window:
         if (scored.classes, scored.positive) != self._classes:
             self._classes, self._rows = (scored.classes, scored.positive), 0
             self._tallies.clear()
-        self._tallies.append(scored.tally)
+        if self._tallies and self._tallies[-1].rows < self._least_rows // _MOST_PARTS:
+            self._tallies.append(Tally.merged([self._tallies.pop(), scored.tally]))
+        else:
+            self._tallies.append(scored.tally)
         self._rows += scored.tally.rows
         while self._rows - self._tallies[0].rows >= self._least_rows:
             self._rows -= self._tallies.popleft().rows

@@ -1,5 +1,5 @@
 import uuid
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -45,18 +45,23 @@ def stream(
     id_column: options.IdName = None,
     sampling_rate: options.SamplingRates = None,
     where: options.Where = None,
+    validation: Annotated[list[str] | None, Option(metavar="INPUT", help="Rows to judge the last version on.")] = None,
+    work_dir: Annotated[str | None, Option(metavar="DIR", help="Where text files wait as Parquet.")] = None,
     memory: options.Memory = None,
     seed: options.Seed = None,
     keep_order: options.KeepOrder = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Score rows as they arrive, learn from them, and publish versions as it goes."""
-    from incdt_core.store import ModelStore
+    from incdt_core.evaluation import Evaluation
+    from incdt_core.store import ModelStore, ModelVersion
     from incdt_core.streaming.job import StreamJob, read_commit
     from incdt_core.streaming.starting import starting_version
     from incdt_pipelines.lifecycle import excluded_files
     from incdt_pipelines.runner import Runner
+    from incdt_pipelines.scoring import evaluate
     from incdt_pipelines.streaming import run_stream, stream_facts
+    from incdt_schemas.reading.inputs import find_inputs
 
     runner, store = Runner(context.obj, shards), ModelStore(model)
     start = starting_version(store, read_commit(store.folder))
@@ -91,6 +96,7 @@ def stream(
         output=output and files.absolute(output),
         keep=tuple(kept) if output else (),
         dead_letters=files.absolute(dead_letters or files.join(store.folder, "dead-letters")),
+        work_dir=work_dir and files.absolute(work_dir),
         kafka_config=kafka_config and files.absolute(kafka_config),
         shards=shards,
         promotes=not no_promote,
@@ -100,12 +106,19 @@ def stream(
         window_rows=window,
         idle_seconds=stop_after_idle,
     )
+    if validation:
+        find_inputs(validation)
     status = run_stream(job, runner)
-    facts, lines = {"version": None, "rows": 0}, ["No row has come, so there is no model yet."]
+    facts: dict[str, Any] = {"version": None, "rows": 0}
+    lines = ["No row has come, so there is no model yet."]
     if status.version is not None:
         manifest = store.manifest(status.version)
         facts = summaries.version_facts(manifest, store.model(manifest))
-        lines = [*summaries.overview_lines(facts), *summaries.notice_lines(facts)]
+        lines = list(summaries.overview_lines(facts))
+        if validation:
+            judged = facts["validation"] = evaluate(validation, Evaluation(ModelVersion(model, status.version)), runner)
+            lines.append(f"  on {counted(judged['rows'], 'validation row')}: {summaries.headline(judged)}")
+        lines += summaries.notice_lines(facts)
         lines.append(
             f"Stored in {model}" + (", and not made current" if store.current_version() != status.version else "")
         )

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.reading import text_types
-from incdt_schemas.values import Kind, kind_of, plain, to_numbers, to_text
+from incdt_schemas.values import Kind, kind_of, plain, to_text
 
 _NUMBERS = (pa.int64(), pa.float64(), pa.bool_())
 _TIMES = (pa.timestamp("us"), pa.timestamp("us", "UTC"))
@@ -36,6 +36,9 @@ class Fitted(NamedTuple):
 def likeliest_kind(cells: pa.Array) -> Kind:
     """The kind of a column of text, going by its first cells."""
     judged = cells.drop_null()[:_JUDGED_CELLS]
+    if text_types.convert(judged, pa.null()) is not None:
+        # They all spell "missing", so the rare values further on decide.
+        judged = pc.unique(cells).drop_null()[:_JUDGED_CELLS]
     if (kind := kind_of(text_types.narrowest(judged, pa.null()).type)) and kind is not Kind.CATEGORY:
         return kind
     allowed = max(int(_STRAY_SHARE * len(judged)), len(judged) >= 10)
@@ -87,28 +90,6 @@ def fit_type(cells: pa.Array | pa.ChunkedArray, arrow_type: pa.DataType) -> Fitt
             fits.append(False)
     distinct = pa.concat_arrays(typed) if typed else pa.nulls(0, arrow_type)
     return Fitted(distinct.take(encoded.indices), _rows_where(pc.invert(pa.array(fits, pa.bool_())), encoded))
-
-
-def joinable(cells: pa.Array | pa.ChunkedArray, earlier: pa.DataType) -> pa.Array:
-    """Cells that can be joined to earlier ones of that type. What cannot be of their kind becomes missing."""
-    cells, kind = plain(cells), kind_of(earlier)
-    if cells.type == earlier or kind in (None, Kind.EMPTY):
-        return cells
-    assert kind is not None
-    cells = fit(cells, kind).cells
-    if cells.type in (earlier, pa.null()) or {cells.type, earlier} <= {
-        pa.int32(),
-        pa.int64(),
-        pa.float32(),
-        pa.float64(),
-    }:
-        return cells
-    if kind is Kind.NUMBER and not pa.types.is_temporal(earlier):
-        return pa.array(to_numbers(cells), from_pandas=True)
-    try:
-        return cells.cast(earlier, safe=False)
-    except pa.ArrowException:
-        return pa.nulls(len(cells), earlier)
 
 
 def _fit_each(cells: pa.Array, kind: Kind) -> Fitted:

@@ -23,7 +23,8 @@ from incdt_core.store import ModelStore
 from incdt_schemas import files
 from support.command import command_line
 
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 400
+_MOST_ROWS_AHEAD = 10_000
 
 
 def rows(first, count, numbers=3, names=1):
@@ -102,6 +103,7 @@ def started(*arguments, **options):
 class Folder:
     def __init__(self, path, suffixes=("parquet", "csv", "jsonl")):
         self.source, self._suffixes, self._count = str(path), suffixes, 0
+        files.write(f"{self.source}/_keep", b"")
 
     def send(self, table, with_bad_record=False):
         """Returns how many bad records it sent."""
@@ -154,6 +156,7 @@ class Feeder:
     """Sends rows at a steady rate on a thread. Every tenth has no label, and some records are broken."""
 
     target: Folder | Topic
+    model: str
     rows_a_batch: int = 500
     seconds_a_batch: float = 0.25
     sent: int = 0
@@ -172,7 +175,12 @@ class Feeder:
             feeding.result()
 
     def _feed(self):
+        scored = 0
         while not self._stopping.wait(self.seconds_a_batch):
+            # So that a slow machine takes longer, and does not fall behind for good.
+            scored = max(scored, live_status(self.model).get("scored_rows", 0))
+            if self.sent - scored > _MOST_ROWS_AHEAD:
+                continue
             if self.should_grow:
                 self.should_grow = False
                 self.target.grow()
@@ -182,21 +190,21 @@ class Feeder:
             self.bad_records += self.target.send(table, self.sent // self.rows_a_batch % 4 == 1)
             self.sent += self.rows_a_batch
 
-    def check(self, model, output):
+    def check(self, output):
         """Every row was learnt once and predicted once, and every bad record set aside once."""
-        store = ModelStore(model)
+        store = ModelStore(self.model)
         manifest, labelled = store.manifest(), self.sent - self.sent // 10
         assert (manifest.training.rows, manifest.training.skipped_rows) == (labelled, self.sent // 10)
         assert store.model(manifest).tree.counts[0].sum() == labelled
         assert np.array_equal(np.sort(predictions(output)["id"]), np.arange(self.sent))
-        assert len(dead_letters(model)) == self.bad_records
+        assert len(dead_letters(self.model)) == self.bad_records
         return {
             "rows sent": self.sent,
             "labelled": labelled,
             "learnt": manifest.training.rows,
             "predictions": predictions(output).num_rows,
             "bad records": self.bad_records,
-            "dead letters": len(dead_letters(model)),
+            "dead letters": len(dead_letters(self.model)),
         }
 
 
@@ -207,7 +215,7 @@ def stream_arguments(target, folder, shards):
 
 def survive_kills(target, folder, kills, shards=1, seed=0):
     """SIGKILLs a local stream at random moments while rows arrive, and then lets it finish."""
-    chance, feeder = random.Random(seed), Feeder(target)
+    chance, feeder = random.Random(seed), Feeder(target, f"{folder}/model")
     arguments, model = stream_arguments(target, folder, shards), f"{folder}/model"
     with feeder.running():
         for kill in range(kills):
@@ -219,7 +227,7 @@ def survive_kills(target, folder, kills, shards=1, seed=0):
                 time.sleep(chance.uniform(0, 2.5))
     with started(*arguments, "--stop-after-idle", 1) as process:
         assert process.wait(PATIENCE_SECONDS) == 0
-    return feeder.check(model, f"{folder}/output")
+    return feeder.check(f"{folder}/output")
 
 
 def _has_a_unit(model, earlier_run):
@@ -229,7 +237,7 @@ def _has_a_unit(model, earlier_run):
 
 def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
     """SIGKILLs a Python worker of a stream on Flink, which must recover by itself."""
-    feeder, model = Feeder(target), f"{folder}/model"
+    feeder, model = Feeder(target, f"{folder}/model"), f"{folder}/model"
     flags = [*beam_flags, "--checkpointing_interval=2000", "--sdk_worker_parallelism=2"]
 
     def learn_more():
@@ -247,7 +255,7 @@ def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
         learn_more()
         process.terminate()
         assert process.wait(PATIENCE_SECONDS) == 0
-    return feeder.check(model, f"{folder}/output")
+    return feeder.check(f"{folder}/output")
 
 
 def _own_flink_workers():
