@@ -5,7 +5,9 @@ import io
 import json
 import os
 import random
+import signal
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -217,14 +219,20 @@ def survive_kills(target, folder, kills, shards=1, seed=0):
     """SIGKILLs a local stream at random moments while rows arrive, and then lets it finish."""
     chance, feeder = random.Random(seed), Feeder(target, f"{folder}/model")
     arguments, model = stream_arguments(target, folder, shards), f"{folder}/model"
-    with feeder.running():
+    forker = [sys.executable, "-P", Path(__file__).with_name("stream_forker.py"), "stream", *map(str, arguments)]
+    with subprocess.Popen(forker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as parent, feeder.running():
         for kill in range(kills):
             feeder.should_grow |= kill == kills // 2
             is_new = partial(_has_a_unit, model, live_status(model).get("run"))
-            with started(*arguments) as process:
-                # Timed from its first unit, or most kills would land among the imports.
-                wait_for(is_new, process)
+            parent.stdin.write(b"\n")
+            child = int(parent.stdout.readline())
+            try:
+                # Timed from its first unit, so that it is killed at work.
+                wait_for(is_new)
                 time.sleep(chance.uniform(0, 2.5))
+            finally:
+                os.kill(child, signal.SIGKILL)
+            assert int(parent.stdout.readline()) == -signal.SIGKILL
     with started(*arguments, "--stop-after-idle", 1) as process:
         assert process.wait(PATIENCE_SECONDS) == 0
     return feeder.check(f"{folder}/output")
@@ -249,7 +257,7 @@ def survive_worker_kills(target, folder, beam_flags, kills, shards=2):
             for kill in range(kills):
                 incarnation = learn_more()["incarnation"]
                 feeder.should_grow = kill == 0
-                os.kill(random.Random(kill).choice(_own_flink_workers()), 9)
+                os.kill(random.Random(kill).choice(_own_flink_workers()), signal.SIGKILL)
                 wait_for(lambda: live_status(model)["incarnation"] != incarnation, process)  # noqa: B023
             learn_more()
         learn_more()

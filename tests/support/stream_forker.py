@@ -1,0 +1,26 @@
+"""Starts `incdt` again and again without paying for its imports and kernels each time.
+
+For each line of standard input it forks the command in its own arguments, and prints the child's id and then its status.
+"""
+
+import os
+import sys
+
+import pyarrow as pa
+
+import incdt_pipelines.streaming  # noqa: F401
+from incdt_core.learners import resolve_settings
+from incdt_core.online import OnlineLearner
+from incdt_pipelines import cli
+
+if __name__ == "__main__":
+    online = OnlineLearner(resolve_settings({"label": "label"}), ["number", "name"])
+    table = pa.table({"label": [0, 1] * 100, "number": [0.5, 1.5] * 100, "name": ["a", "b"] * 100})
+    online.learn(table)
+    online.model().predict(table)
+    for _ in sys.stdin:
+        if not (child := os.fork()):
+            os.dup2(2, 1)
+            os._exit(cli.run(sys.argv[1:]))
+        print(child, flush=True)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
