@@ -152,7 +152,7 @@ class _Writer:
             weight = [(self._taken(child), "1"), (self._spread(node), real(tree.share[child]))]
             terms.append(f"{self._blended(child, label)}\n  * {_case(weight, '0')}")
         if leaves:
-            mean = real(tree.share[leaves] @ tree.probabilities[leaves, label])
+            mean = real(float(tree.share[leaves] @ tree.probabilities[leaves, label]))
             choices = [(self._taken(leaf), self._blended(leaf, label)) for leaf in leaves]
             terms.append(_case([*choices, (self._spread(node), mean)], "0"))
         return f"({chained(' + ', terms)})"
@@ -186,7 +186,7 @@ class _Writer:
         bayes, prior = self._tree.bayes, self._tree.probabilities[leaf]
         if not bayes or bayes.table_of_node[leaf] == NO_TABLE or not prior[label]:
             return self._dialect.real(prior[label])
-        odds = [self._odds(bayes, leaf, other, label) for other in np.flatnonzero(prior) if other != label]
+        odds = [self._odds(bayes, leaf, other, label) for other in np.flatnonzero(prior).tolist() if other != label]
         return f"1 / ({chained(' + ', ['1', *odds])})"
 
     def _odds(self, bayes: BayesLeaves, leaf: int, label: int, against: int) -> str:

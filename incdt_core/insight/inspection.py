@@ -139,6 +139,6 @@ def _sums_of(batch: Batch, evaluations: list[Evaluation]) -> _Sums:
     return _Sums(
         tallies,
         np.stack([np.bincount(stops, weight, model.tree.node_count) for weight in by_row]),
-        reference and BinCounts.of(reference, model, rows, scores[0][is_labelled]),
+        BinCounts.of(reference, model, rows, scores[0][is_labelled]) if reference else None,
         int((predictions[0] != predictions[-1]).sum()),
     )

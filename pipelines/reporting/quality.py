@@ -92,7 +92,7 @@ def ranking_charts(subject: Subject) -> dict[str, str]:
         return Axis(title, unit="percent", low=0, high=high)
 
     calibration = _calibration(name, ranking)
-    highest = float(np.max([calibration.x, calibration.y]))  # type: ignore[arg-type]
+    highest = float(np.max([calibration.x, calibration.y]))
     perfect = Series("perfect", [0, highest], [0, highest], style="reference")
     panels = {
         "roc": Panel("", lines(_roc, [0, 1]), share("false positive rate"), share("true positive rate")),

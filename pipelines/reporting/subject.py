@@ -72,7 +72,7 @@ class Subject:
 
     @cached_property
     def changes(self) -> TreeChanges | None:
-        return self.earlier and TreeChanges.between(self.earlier.model, self.model)
+        return TreeChanges.between(self.earlier.model, self.model) if self.earlier else None
 
     @cached_property
     def rules(self) -> Rules:
