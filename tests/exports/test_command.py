@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from incdt_core import load_model
 from incdt_core.exports.text import to_dot, to_rules
+from incdt_core.learners import LEARNERS
 from incdt_schemas.errors import InputError
 from support import command, engines, tables
 from support.engines import TABLE, assert_agrees
 from support.random_models import chain_model, random_model
 from support.service_fixtures import program
 
-LEARNERS = {"hoeffding": {}, "c45": {}, "vfdt": {"leaves": "naive-bayes", "tau": 0.1}}
+SETTINGS = {"hoeffding": {}, "c45": {}, "vfdt": {"leaves": "naive-bayes", "tau": 0.1}}
 CONTRACT, MONTHLY, CHURNED = "x'); DROP", '<script>"é"\\&lt;', "it's <b>"
 
 
@@ -39,7 +41,7 @@ def folder(tmp_path_factory):
     rows[CONTRACT][::9] = ["unseen"] * len(rows[CONTRACT][::9])
     gappy = {name: pa.array(values, mask=random.random(1500) < 0.05) for name, values in rows.items()}
     tables.write(folder / "rows.parquet", {"row": range(1500), **gappy})
-    for learner, settings in LEARNERS.items():
+    for learner, settings in SETTINGS.items():
         assert command.train(path, folder / learner, "--learner", learner, **settings)["nodes"] > 1
     return folder
 
@@ -51,7 +53,7 @@ def exported(model, form, *arguments):
 
 
 @pytest.mark.postgresql
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", SETTINGS)
 def test_every_engine_agrees_with_predict(folder, learner, postgresql, tmp_path):
     model, rows = folder / learner, pq.read_table(folder / "rows.parquet")
     command.succeed("predict", folder / "rows.parquet", "--model", model, "--output", tmp_path / "out")
@@ -64,6 +66,18 @@ def test_every_engine_agrees_with_predict(folder, learner, postgresql, tmp_path)
     content = (tmp_path / "model.onnx").read_bytes()
     assert written["bytes"] == len(content)
     assert_agrees(engines.in_onnxruntime(content, rows, expected.column_names), expected)
+
+
+@pytest.mark.parametrize("learner", sorted(LEARNERS.keys() - SETTINGS.keys()))
+def test_every_other_learner_is_exported_and_reported(folder, learner, tmp_path):
+    model, rows = tmp_path / "model", pq.read_table(folder / "rows.parquet")
+    command.train(tables.write(tmp_path / "train.parquet", customers(1000, 0)), model, "--learner", learner)
+    expected = load_model(model).predict(rows)
+    assert_agrees(engines.in_sqlite(exported(model, "sql", "--table", TABLE), rows), expected)
+    exported(model, "onnx", "--output", tmp_path / "model.onnx")
+    assert_agrees(engines.in_onnxruntime((tmp_path / "model.onnx").read_bytes(), rows, expected.column_names), expected)
+    command.succeed("report", "--model", model, "--output", tmp_path / "report.html")
+    assert f"{learner} tree" in (tmp_path / "report.html").read_text()
 
 
 def test_standard_output_is_utf8_in_any_locale(folder):
