@@ -75,7 +75,8 @@ case ${1:-} in
 --test)
     set_up test
     cd "$root"
-    exec "$venv/bin/python" -m pytest --numprocesses 2 -m "not slow and not flink and not kafka and not s3" "${@:2}"
+    everyday="not (slow or flink or kafka or postgresql or s3)"
+    exec "$venv/bin/python" -m pytest --numprocesses 2 --dist loadfile -m "$everyday" "${@:2}"
     ;;
 --flink)
     on_flink=yes

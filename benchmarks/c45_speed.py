@@ -3,7 +3,8 @@
     scripts/fetch_peers.sh
     python benchmarks/c45_speed.py [--tables binary covertype] [--rows N]
 
-J48 uses one core, so our time is given for one thread as well as for all.
+J48 uses one core, so our time is given for one thread as well as for all. It needs about ten minutes for covertype,
+so it is stopped after --patience seconds, and the ratio is then a lower bound.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from incdt_schemas.values import Kind
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 JAR = REPOSITORY / ".services/peers/moa.jar"
+OUT_OF_PATIENCE = 124
 COVERTYPE = REPOSITORY.parent / "shared/data/tables/covertype.parquet"
 
 
@@ -54,7 +56,8 @@ def encoding_of(table: pa.Table, kind: Kind) -> Encoding:
     return Encoding(label=label, columns=tuple(columns[:-1]))
 
 
-def time_j48(table: pa.Table, encoding: Encoding) -> tuple[float, int]:
+def time_j48(table: pa.Table, encoding: Encoding, patience: float) -> tuple[float, int | None]:
+    """Seconds and nodes. There are no nodes if it was stopped."""
     header = ["@relation benchmark"]
     header += [f"@attribute {c.name} {'{0,1}' if c.is_categorical else 'numeric'}" for c in encoding.columns]
     header += [f"@attribute label {{{','.join(encoding.label.classes)}}}", "@data\n"]
@@ -63,28 +66,31 @@ def time_j48(table: pa.Table, encoding: Encoding) -> tuple[float, int]:
         with path.open("wb") as file:
             file.write("\n".join(header).encode())
             csv.write_csv(table, file, csv.WriteOptions(include_header=False))
-        command = ["java", "-Xmx6g", "-Xss64m", "-cp", str(JAR), str(REPOSITORY / "benchmarks/peers/RunJ48.java")]
+        command = ["java", "-Xmx6g", "-Xss64m", f"-Dpatience={patience}", "-cp", str(JAR)]
+        command.append(str(REPOSITORY / "benchmarks/peers/RunJ48.java"))
         finished = subprocess.run(command, input=f"{path}\n", text=True, capture_output=True)
+        if finished.returncode == OUT_OF_PATIENCE:
+            return patience, None
         if finished.returncode:
             sys.exit(f"J48 failed. Has scripts/fetch_peers.sh been run?\n{finished.stderr}")
         size = re.findall(r"Size of the tree\D+(\d+)", Path(f"{path}.tree").read_text())[0]
         return float(Path(f"{path}.seconds").read_text()), int(size)
 
 
-def compare(name: str, table: pa.Table, kind: Kind, thread_counts: list[int]) -> None:
+def compare(name: str, table: pa.Table, kind: Kind, thread_counts: list[int], patience: float) -> None:
     encoding = encoding_of(table, kind)
     values, labels = encoding.values(table), encoding.label.positions(table["label"])
     grow_c45(encoding, values[:, :2000], labels[:2000], C45Settings())
-    peer_seconds, peer_nodes = time_j48(table, encoding)
-    print(f"{name}, {table.num_rows:,} rows\n  J48: {peer_seconds:.2f} s, {peer_nodes:,} nodes")
+    peer_seconds, peer_nodes = time_j48(table, encoding, patience)
+    outcome, bound = (f"{peer_nodes:,} nodes", "") if peer_nodes else ("stopped", "over ")
+    print(f"{name}, {table.num_rows:,} rows\n  J48: {peer_seconds:.2f} s, {outcome}")
     for threads in thread_counts:
         os.environ["INCDT_THREADS"] = str(threads)
         start = time.perf_counter()
         nodes = grow_c45(encoding, values, labels, C45Settings()).node_count
         seconds = time.perf_counter() - start
-        print(
-            f"  incdt, threads={threads}: {seconds:.2f} s, {nodes:,} nodes, {peer_seconds / seconds:.1f}x J48's speed"
-        )
+        ratio = f"{bound}{peer_seconds / seconds:.1f}x J48's speed"
+        print(f"  incdt, threads={threads}: {seconds:.2f} s, {nodes:,} nodes, {ratio}")
 
 
 def main() -> None:
@@ -92,12 +98,13 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=["binary", "covertype"], default=["binary", "covertype"])
     parser.add_argument("--rows", type=int, help="use only the first rows, for a quick run")
     parser.add_argument("--covertype", type=Path, default=COVERTYPE, help="Parquet, with `label` as its last column")
+    parser.add_argument("--patience", type=float, default=75, help="seconds for J48 (default: 75)")
     arguments = parser.parse_args()
-    thread_counts = sorted({1, thread_count()})
+    how = sorted({1, thread_count()}), arguments.patience
     if "binary" in arguments.tables:
-        compare("binary", binary_table()[: arguments.rows], Kind.CATEGORY, thread_counts)
+        compare("binary", binary_table()[: arguments.rows], Kind.CATEGORY, *how)
     if "covertype" in arguments.tables:
-        compare("covertype", parquet.read_table(arguments.covertype)[: arguments.rows], Kind.NUMBER, thread_counts)
+        compare("covertype", parquet.read_table(arguments.covertype)[: arguments.rows], Kind.NUMBER, *how)
 
 
 if __name__ == "__main__":
