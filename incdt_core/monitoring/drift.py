@@ -158,7 +158,7 @@ def _count_column(bins: Histogram, column: Column, cells: pa.Array | pa.ChunkedA
 def _count_numbers(bins: Histogram, values: Array) -> Array:
     # With so few edges, a comparison for each beats a search.
     missing = np.count_nonzero(np.isnan(values))
-    above = [len(values) - missing, *(np.count_nonzero(values > edge) for edge in bins.edges), 0]
+    above = np.array([len(values) - missing, *(np.count_nonzero(values > edge) for edge in bins.edges), 0])
     return np.array([*-np.diff(above), 0, 0, missing], np.int64)
 
 

@@ -203,11 +203,14 @@ def test_the_curve_ends_near_the_loss_on_rows_never_learnt(nights, settings):
     assert curve[-1].prior_log_loss == pytest.approx(0.68, abs=0.02)
 
 
-def test_the_curve_of_a_tree_that_learns_noise_by_heart_shows_no_skill(nights):
-    noise = replaced(day(0, 4000), "label", np.random.default_rng(0).choice(["no", "yes"], 4000))
-    assert nights.start(noise, root_evidence=0, head_evidence=0, learner="hoeffding", smoothing=0.5)["rows"] == 4000
-    curve = ModelStore(nights.model).manifest().training.curve
-    assert all(point.log_loss > point.prior_log_loss - 0.001 for point in curve)
+def test_a_rounds_point_is_the_loss_of_the_tree_before_it(nights):
+    nodes, rows = nights.start(head_rows=2000, gate_metric="none")["nodes"], day(1, 300)
+    nights.add(rows)
+    assert nights.retrain()["rounds"] == 1
+    point = ModelStore(nights.model).manifest().training.curve[-1]
+    assert (point.rows, point.nodes, point.scored_rows, point.method) == (2000, nodes, 300, "next rows")
+    truth = np.array(rows["label"].to_pylist()) == "yes"
+    assert point.log_loss == pytest.approx(log_loss(truth, chances(nights.model, 1, rows)))
 
 
 def test_a_long_curve_keeps_its_start_and_its_latest_points():
