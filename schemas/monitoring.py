@@ -87,7 +87,7 @@ class Verdict(Record):
     judged_on: Literal["validation", "new rows"]
     # The candidate's loss, where the current version's is expected. None where there were too few rows.
     comparison: Check | None = None
-    # The current version's log loss on the new rows, where its record on the learning curve is expected.
+    # The current version's bounded log loss on the new rows, where its record on the learning curve is expected.
     collapse: Check | None = None
     # The checksums of the files that a failed check points to.
     blamed: tuple[str, ...] = ()
@@ -103,6 +103,8 @@ class CurvePoint(Record):
     log_loss: float
     # The log loss, on the same rows, of always giving the tree's class shares.
     prior_log_loss: float
+    # For the gate: the log loss with no probability taken as below a hundredth of its class's share.
+    bounded_log_loss: float | None = None
     # "next rows": the growing tree, on the rows that it learnt next.
     # "trial": a tree grown on part of the head for this curve alone, on other rows of the head.
     method: Literal["next rows", "trial"]

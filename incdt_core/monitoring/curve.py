@@ -10,7 +10,7 @@ from incdt_core.growth.counting import route
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.hashing import row_hashes
 from incdt_core.model import Model
-from incdt_core.monitoring.losses import as_sampled, class_shares, losses_by_class
+from incdt_core.monitoring.losses import as_sampled, bounded_log_losses, class_shares, losses_by_class
 from incdt_core.online import OnlineLearner
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Encoding
@@ -37,6 +37,7 @@ def point_of(growing: GrowingTree, counts: Array, encoding: Encoding, smoothing:
         scored_rows=rows,
         log_loss=(counts * losses_by_class("log_loss", tree.probabilities)).sum() / rows,
         prior_log_loss=-(counts.sum(axis=0) * np.log(class_shares(tree))).sum() / rows,
+        bounded_log_loss=(counts * bounded_log_losses(tree.probabilities, class_shares(tree))).sum() / rows,
         method="next rows",
     )
 
@@ -80,23 +81,24 @@ def _trial_sizes(rows: int, column_count: int) -> list[int]:
 
 
 def _losses(model: Model, batch: Batch, sampling_rates: dict[str, float]) -> Array:
-    """float64 [rows, 2]: the log loss of the model, and of its class shares. Only rows of classes that it knows."""
+    """float64 [rows of known classes, 3]: the log loss of the model and of its class shares, and the bounded one."""
     label = model.encoding.label
     labels = label.positions(batch[label.name])
     (known,) = (labels >= 0).nonzero()
     probabilities = as_sampled(model.predict_proba(batch), label, sampling_rates)
     of_truth = np.column_stack([probabilities[known, labels[known]], class_shares(model.tree)[labels[known]]])
-    return losses_by_class("log_loss", of_truth)
+    return np.column_stack([losses_by_class("log_loss", of_truth), bounded_log_losses(*of_truth.T)])
 
 
 def _point_from_losses(model: Model, learnt_rows: int, losses: Array) -> CurvePoint:
-    log_loss, prior_log_loss = losses.mean(axis=0)
+    log_loss, prior_log_loss, bounded_log_loss = losses.mean(axis=0)
     return CurvePoint(
         rows=learnt_rows,
         nodes=model.tree.node_count,
         scored_rows=len(losses),
         log_loss=log_loss,
         prior_log_loss=prior_log_loss,
+        bounded_log_loss=bounded_log_loss,
         method="next rows",
     )
 

@@ -40,7 +40,7 @@ def usual_lead(curve: Sequence[CurvePoint]) -> tuple[float, int] | None:
         # Trials share their scored rows, and a tree of half the rows is another model.
         if rows and (rows >= _RECORD_ROWS or point.method == "trial" or 2 * point.rows < curve[-1].rows):
             break
-        lead += point.scored_rows * (point.prior_log_loss - point.log_loss)
+        lead += point.scored_rows * (point.prior_log_loss - (point.bounded_log_loss or point.log_loss))
         rows += point.scored_rows
     return (lead / rows, rows) if rows else None
 

@@ -15,6 +15,7 @@ from incdt_schemas.encoding import Label
 # Rows fall into groups by the hash of their id. The spread between groups allows for an id's rows being alike.
 _GROUPS = 256
 _LEAST_GROUPS = 30
+_LEAST_PART_OF_SHARE = 0.01
 
 
 def losses_by_class(metric: str, probabilities: Array) -> Array:
@@ -24,6 +25,11 @@ def losses_by_class(metric: str, probabilities: Array) -> Array:
     if metric == "error":
         return 1.0 * (np.arange(probabilities.shape[1]) != probabilities.argmax(axis=1)[:, np.newaxis])
     return -np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+
+
+def bounded_log_losses(probabilities: Array, shares: Array) -> Array:
+    """A leaf that is certain costs 35 nats for each row that it gets wrong, and a few such rows are no collapse."""
+    return -np.log(np.maximum(probabilities, _LEAST_PART_OF_SHARE * shares))
 
 
 def class_shares(tree: Tree) -> Array:

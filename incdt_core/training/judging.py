@@ -13,7 +13,14 @@ import pyarrow as pa
 from incdt_core.model import Model
 from incdt_core.monitoring.drift import BinCounts
 from incdt_core.monitoring.gate import NO_SCORE, FileScore, Gate, apparent_lead, usual_lead
-from incdt_core.monitoring.losses import PairedLoss, as_sampled, class_shares, losses_by_class, over_classes
+from incdt_core.monitoring.losses import (
+    PairedLoss,
+    as_sampled,
+    bounded_log_losses,
+    class_shares,
+    losses_by_class,
+    over_classes,
+)
 from incdt_core.steps import Step
 from incdt_core.training.job import Retraining, TrainingJob
 from incdt_core.training.start import column_faults
@@ -195,6 +202,6 @@ def _against_class_shares(model: Model, probabilities: Array, labels: Array, has
     is_known = labels >= 0
     probabilities = probabilities[is_known]
     baseline = np.broadcast_to(-np.log(class_shares(model.tree)), probabilities.shape)
-    losses = losses_by_class("log_loss", probabilities)
+    losses = bounded_log_losses(probabilities, class_shares(model.tree))
     paired = PairedLoss.of(losses, baseline, labels[is_known], probabilities, hashes[is_known])
     return FileScore(paired, len(labels) - paired.rows)
