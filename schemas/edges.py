@@ -62,9 +62,13 @@ def distinct_values(values: Array) -> Array:
 
 
 def _balanced_cuts(weight: Array, bins: int) -> Array:
+    running = np.cumsum(weight)
+    if weight.max() < (share := running[-1] / bins):
+        bin_of_value = np.floor((running - weight / 2) / share)
+        return np.flatnonzero(bin_of_value[1:] > bin_of_value[:-1])
     # A heavy value takes one bin's share at most, and has that bin to itself.
     heaviest = np.sort(np.partition(weight, -bins)[-bins:])[::-1][: bins - 1]
-    shares = (np.cumsum(weight)[-1] - np.cumsum([0, *heaviest])) / np.arange(bins, 0, -1)
+    shares = (running[-1] - np.cumsum([0, *heaviest])) / np.arange(bins, 0, -1)
     share = shares[np.argmax(np.append(heaviest <= shares[:-1], True))]
     capped = np.minimum(weight, share)
     bin_of_value = np.floor((np.cumsum(capped) - capped / 2) / share)

@@ -25,6 +25,9 @@ class Head:
         # Node i holds the rows `_order[_starts[i]:_stops[i]]`.
         self._order = np.arange(len(rows), dtype=np.int32)
         self._starts, self._stops = np.array([0]), np.array([len(rows)])
+        # For a node that is about to split, its histogram. For the larger child of one, its sibling and that histogram.
+        self._kept: dict[int, Array] = {}
+        self._subtractions: dict[int, tuple[int, Array]] = {}
 
         self.tree = GrowingTree.root(encoding.class_count)
         level = np.zeros(1, np.int64)
@@ -46,17 +49,29 @@ class Head:
         offsets = self._encoding.code_offsets
         histograms = np.zeros((len(leaves), offsets[-1], self._encoding.class_count), np.int64)
         starts, stops = self._starts[leaves], self._stops[leaves]
+        slot_of = {leaf: slot for slot, leaf in enumerate(leaves.tolist())}
+        derived = [
+            (slot, *self._subtractions.pop(leaf)) for leaf, slot in slot_of.items() if leaf in self._subtractions
+        ]
+        for slot, sibling, _ in derived:
+            # The sibling's rows are counted in its place, unless they are counted anyway.
+            starts[slot] = self._stops[sibling] if sibling in slot_of else self._starts[sibling]
+            stops[slot] = self._stops[sibling]
         count_groups(self._rows, self._labels, self._order, starts, stops, offsets, histograms)
+        for slot, sibling, of_parent in derived:
+            np.subtract(of_parent, histograms[slot_of.get(sibling, slot)], out=histograms[slot])
         return histograms
 
     def _test(self, level: Array, rule: SplitRule) -> Splits:
         parts = [Splits.blank(0, self._encoding.class_count)]
         for leaves in self._batches(level):
             dropped = np.zeros((len(leaves), len(self._encoding.columns)), np.bool_)
-            slots = np.arange(len(leaves))
-            parts.append(
-                propose_splits(rule, Phase.HEAD, self._encoding, self.histograms(leaves), dropped, slots, leaves)
-            )
+            histograms, slots = self.histograms(leaves), np.arange(len(leaves))
+            parts.append(propose_splits(rule, Phase.HEAD, self._encoding, histograms, dropped, slots, leaves))
+            # Only where the rows outweigh the histogram: then subtracting pays, and memory stays bounded by the head's.
+            is_large = (self._stops[leaves] - self._starts[leaves]) * self._rows.shape[1] >= histograms[0].nbytes
+            for slot in np.flatnonzero(is_large & np.isin(leaves, parts[-1].leaf)):
+                self._kept[int(leaves[slot])] = histograms[slot].copy()
         return Splits.joined(parts)
 
     def _batches(self, leaves: Array) -> Iterator[Array]:
@@ -69,4 +84,9 @@ class Head:
         first_child = len(self._starts)
         self._starts = np.append(self._starts, np.column_stack([starts, middles]))
         self._stops = np.append(self._stops, np.column_stack([middles, stops]))
+        self._subtractions = {}
+        for at in np.flatnonzero(np.isin(parents, list(self._kept))).tolist():
+            left, is_right_larger = first_child + 2 * at, int(stops[at] - middles[at] > middles[at] - starts[at])
+            self._subtractions[left + is_right_larger] = left + 1 - is_right_larger, self._kept[int(parents[at])]
+        self._kept = {}
         return np.arange(first_child, len(self._starts))
