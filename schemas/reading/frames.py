@@ -41,6 +41,7 @@ def frame_to_arrow(frame: Any) -> pa.Table:
         table = pa.table(columns)
     elif hasattr(frame, "columns") and hasattr(frame, "__arrow_c_stream__"):
         table = pa.table(frame)
+        table = pa.table([_decoded(cells) for cells in table.columns], names=table.schema.names)
     else:
         table = _from_array(frame)
     for name, count in collections.Counter(table.schema.names).items():
@@ -52,12 +53,12 @@ def frame_to_arrow(frame: Any) -> pa.Table:
 def cells_to_arrow(cells: Any) -> pa.Array:
     """One column. Where Python objects are of mixed types, numbers become floats and anything else text."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
-        return plain(cells)
+        return plain(_decoded(pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells))
     kind = getattr(getattr(cells, "dtype", None), "kind", None)
     if kind == "c":
         raise InputError("Complex data not supported. Pass the real and imaginary parts as columns of their own.")
     if kind is None and hasattr(cells, "__arrow_c_stream__"):
-        return plain(pa.chunked_array(cells))
+        return plain(_decoded(pa.chunked_array(cells)))
     try:
         # NaN is missing to a tree anyway, and a float array that keeps its NaNs needs no copy.
         return plain(pa.array(cells, from_pandas=not (isinstance(cells, np.ndarray) and kind == "f")))
@@ -75,6 +76,15 @@ def records_to_arrow(records: Sequence[Mapping[str, Any]], names: Iterable[str])
     columns = {name: cells_to_arrow([record.get(name) for record in records]) for name in names}
     # A table of no columns must still know its length.
     return pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
+
+
+def _decoded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow cannot cast a dictionary of string views, which is what a category of Polars is."""
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    return pa.chunked_array(
+        [plain(part.dictionary).take(part.indices) for part in cells.chunks], plain_type(cells.type)
+    )
 
 
 def _from_array(rows: Any) -> pa.Table:
