@@ -1,0 +1,63 @@
+"""Runs the Python blocks of every page in docs/, and the tutorial's shell blocks too."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support.command import succeed
+from support.shared_data import REPOSITORY
+
+TUTORIAL = REPOSITORY / "docs/tutorial.md"
+# Too large for the `test` extra. A block that imports one runs only where it is installed.
+OPTIONAL_PACKAGES = ["airflow"]
+
+
+def blocks_of(page):
+    """Each block's language and code. Blank lines before the code give a traceback the page's line numbers."""
+    text, languages = page.read_text(), ("python", "sh") if page == TUTORIAL else ("python",)
+    return [
+        (match[2], "\n" * text.count("\n", 0, match.start(3)) + textwrap.dedent(match[3]))
+        for match in re.finditer(r"^( *)```(\w*)\n(.*?)^\1```$", text, re.DOTALL | re.MULTILINE)
+        if match[2] in languages
+    ]
+
+
+PAGES = [page for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))] if blocks_of(page)]
+
+
+def test_the_examples_are_found():
+    assert {"library.md", "tutorial.md"} <= {page.name for page in PAGES}
+    assert len(blocks_of(TUTORIAL)) == TUTORIAL.read_text().count("```") // 2
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page == TUTORIAL)) for page in PAGES]
+)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, customers, customers_model):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    if page != TUTORIAL:
+        # What the tutorial leaves, and other pages take as given.
+        shutil.copytree(customers.parent, "customers")
+        shutil.copytree(customers_model, "churn")
+        succeed("export", "--model", "churn", "--format", "onnx", "--output", "churn.onnx")
+    names, lacking = {"__name__": "__main__"}, set()
+    for language, code in blocks_of(page):
+        if language == "sh":
+            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+            continue
+        compiled = compile(code, page, "exec")
+        imported = [name for name in OPTIONAL_PACKAGES if re.search(rf"^(from|import) {name}\b", code, re.MULTILINE)]
+        if absent := {name for name in imported if not importlib.util.find_spec(name)}:
+            lacking |= absent
+        else:
+            exec(compiled, names)
+    if lacking:
+        pytest.skip(f"a block needs {', '.join(lacking)}, and was only compiled")
