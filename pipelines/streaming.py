@@ -24,7 +24,7 @@ from incdt_transforms.streaming import release, stream_pipeline
 
 OWNER_FILE = "_stream.json"
 
-_SUBSCRIPTION = re.compile(r"projects/[^/]+/subscriptions/[^/]+")
+_SUBSCRIPTION = re.compile(r"projects/[a-z][-a-z0-9:.]{4,61}[a-z0-9]/subscriptions/[^/]+")
 _SECONDS_BETWEEN_LINES = 5
 _FLINK_DEFAULTS = {
     "checkpointing_interval": 10_000,

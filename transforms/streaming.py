@@ -186,18 +186,18 @@ class SpoolMessages(beam.DoFn):
         self._folder = watched_folder(job)
 
     def start_bundle(self) -> None:
-        self._messages: list[Any] = []
+        self._messages: list[bytes] = []
         self._bytes = 0
 
-    def process(self, message: Any) -> None:
+    def process(self, message: bytes) -> None:
         self._messages.append(message)
-        self._bytes += len(message.data or b"")
+        self._bytes += len(message)
         if self._bytes >= _MOST_SPOOLED_BYTES:
             self.finish_bundle()
 
     def finish_bundle(self) -> None:
         if self._messages:
-            table = pa.table({MESSAGE: pa.array([message.data for message in self._messages], pa.binary())})
+            table = pa.table({MESSAGE: pa.array(self._messages, pa.binary())})
             name = f"{time.time_ns()}-{uuid.uuid4().hex}"
             # The name is in the content too, or two bundles of equal messages would count as one file.
             with files.writing(files.join(self._folder, f"{name}.parquet"), durable=True) as sink:
@@ -205,17 +205,21 @@ class SpoolMessages(beam.DoFn):
         self.start_bundle()
 
 
+def add_stages(pipeline: beam.Pipeline, job: StreamJob, is_local: bool) -> None:
+    (
+        pipeline
+        | "Start" >> beam.Impulse()
+        | "Plan" >> beam.ParDo(PlanUnits(job, is_local)).with_output_types(Keyed)
+        | "Work" >> beam.ParDo(WorkOnUnits(job)).with_output_types(Keyed)
+        | "Merge" >> beam.ParDo(MergeUnits(job, is_local))
+    )
+
+
 def stream_pipeline(job: StreamJob, is_local: bool) -> Callable[[beam.Pipeline], None]:
     def build(pipeline: beam.Pipeline) -> None:
         if job.source.startswith(PUBSUB):
-            read = beam.io.ReadFromPubSub(subscription=job.source.removeprefix(PUBSUB), with_attributes=True)
+            read = beam.io.ReadFromPubSub(subscription=job.source.removeprefix(PUBSUB))
             pipeline | "Subscribe" >> read | "Spool" >> beam.ParDo(SpoolMessages(job))
-        (
-            pipeline
-            | "Start" >> beam.Impulse()
-            | "Plan" >> beam.ParDo(PlanUnits(job, is_local)).with_output_types(Keyed)
-            | "Work" >> beam.ParDo(WorkOnUnits(job)).with_output_types(Keyed)
-            | "Merge" >> beam.ParDo(MergeUnits(job, is_local))
-        )
+        add_stages(pipeline, job, is_local)
 
     return build

@@ -1,12 +1,13 @@
 """A Kafka topic of JSON messages. Positions live in the model's folder, and nothing is committed to the broker."""
 
 import bisect
+import contextlib
 import logging
 import operator
 import os
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -213,7 +214,11 @@ class KafkaSource(Source):
         answers = self._consumer.offsets_for_times(asked, timeout=_REQUEST_SECONDS) if asked else []
         return {answer.partition: answer.offset for answer in answers if answer.error is None and answer.offset >= 0}
 
-    def _assign(self, offsets: Iterable[Offsets]) -> None:
+    def _assign(self, offsets: Sequence[Offsets]) -> None:
+        if any(part.partition not in self._fetched for part in offsets):
+            # By itself the client would hear of an added partition only minutes later.
+            with contextlib.suppress(KafkaException):
+                self._consumer.list_topics(self._topic, timeout=_REQUEST_SECONDS)
         for part in offsets:
             fetched, place = (
                 self._fetched.get(part.partition),

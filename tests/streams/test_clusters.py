@@ -2,7 +2,6 @@
 
 import apache_beam as beam
 import pytest
-from apache_beam.io.gcp.pubsub import PubsubMessage
 from apache_beam.portability.api import beam_runner_api_pb2
 
 from incdt_core.learners import resolve_settings
@@ -10,11 +9,11 @@ from incdt_core.streaming.job import StreamJob
 from incdt_pipelines.runner import Runner
 from incdt_pipelines.streaming import streaming_flags
 from incdt_schemas import files
-from incdt_transforms.streaming import SpoolMessages, release, stream_pipeline
+from incdt_transforms.streaming import SpoolMessages, add_stages, release, stream_pipeline
 from support import command, streams
 
 DATAFLOW_GRAPH_BYTES = 10_000_000
-SUBSCRIPTION = "pubsub://projects/p/subscriptions/s"
+SUBSCRIPTION = "pubsub://projects/example/subscriptions/s"
 
 
 def job_of(source, model, **options):
@@ -83,11 +82,11 @@ def test_the_graph_for_dataflow_is_small_streams_and_holds_no_secret(source, tmp
 def test_spooled_messages_are_learnt_and_then_removed(tmp_path):
     """All of the Pub/Sub path but the subscription. Two equal bundles are both learnt, as a redelivery would be."""
     job = job_of(SUBSCRIPTION, tmp_path / "model", idle_seconds=0)
-    bundle = [PubsubMessage(data, {}) for data in [*streams.messages(streams.rows(0, 300)), b"cut off"]]
+    bundle = [*streams.messages(streams.rows(0, 300)), b"cut off"]
     for _ in range(2):
         Runner().run(lambda pipeline: pipeline | beam.Create(bundle) | beam.ParDo(SpoolMessages(job)))
     job.take_over()
-    Runner().run(stream_pipeline(job, is_local=True))
+    Runner().run(lambda pipeline: add_stages(pipeline, job, is_local=True))
     release(job)
     training = job.store.manifest().training
     assert (training.rows, training.ledger, len(streams.dead_letters(job.model))) == (600, (), 2)

@@ -33,6 +33,8 @@ class KilledError(Exception):
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(planner, "_TICK_SECONDS", 0.002)
+    # Or a slow machine would publish less often.
+    monkeypatch.setattr("incdt_core.streaming.merger._WORKING_TIME_A_PUBLISH", 0)
 
 
 def new_run(folder, name="model", settings=None, **options):

@@ -220,7 +220,9 @@ def test_bad_usage_is_refused(place):
     assert "two columns" in command.refuse(*arguments(*label, "--output", "out", "--keep", "model_version"))
     assert "no folder" in command.refuse("stream", "absent", "--model", "model", *label)
     assert "is a file" in command.refuse("stream", "input/a.parquet", "--model", "model", *label)
-    assert "Dataflow" in command.refuse("stream", "pubsub://projects/p/subscriptions/s", "--model", "model", *label)
+    assert "Dataflow" in command.refuse(
+        "stream", "pubsub://projects/example/subscriptions/s", "--model", "model", *label
+    )
     stream()
     assert "cannot change" in command.refuse(*arguments("--learner", "vfdt"))
     assert "cannot change" in command.refuse(*arguments("--label", "c0"))

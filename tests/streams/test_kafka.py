@@ -81,7 +81,7 @@ def test_bad_sources_and_settings_are_refused(kafka, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_broker_that_is_down_is_waited_for(kafka, tmp_path):
+def test_a_running_stream_waits_for_its_broker_and_finds_added_partitions(kafka, tmp_path):
     topic, model, log = streams.Topic(kafka), tmp_path / "model", tmp_path / "log"
     topic.send(streams.rows(0, 1000))
     with (
@@ -94,6 +94,7 @@ def test_a_broker_that_is_down_is_waited_for(kafka, tmp_path):
             streams.wait_for(lambda: "cannot be reached" in log.read_text(), process)
         finally:
             kafka.start()
+        topic.grow()
         topic.send(streams.rows(1000, 1000))
         streams.wait_for(lambda: streams.live_status(model).get("rows") == 2000, process)
         process.terminate()
