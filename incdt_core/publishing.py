@@ -103,6 +103,8 @@ def _why_one_leaf(model: Model, rows: int, notices: list[Notice]) -> list[Notice
         reason = f"every row has the class {quoted(model.encoding.label.classes[present[0]])}"
     elif all(column.name in left_out for column in model.encoding.columns):
         reason = "every column is constant or left out"
+    elif model.tree.bayes:
+        reason = f"no split has earned its place in {rows:,} rows; the leaf's own model weighs the columns"
     else:
         reason = f"no column separates the classes by more than chance would in {rows:,} rows"
     return [Notice(topic="warning", text=f"{_ONE_LEAF} {reason}")]

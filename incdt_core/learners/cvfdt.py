@@ -1,0 +1,269 @@
+"""Hulten, Spencer and Domingos's CVFDT: a Hoeffding tree kept consistent with a sliding window of rows."""
+
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from incdt_core.coding import encode_rows
+from incdt_core.compilation import cold_helper, hot_helper, hot_kernel
+from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
+from incdt_core.drift.forest import stored_like
+from incdt_core.drift.leaves import Leaves
+from incdt_core.drift.pool import (
+    ALTERNATE,
+    LEFT,
+    NO_NODE,
+    TOP,
+    Cells,
+    Fields,
+    Layout,
+    Pool,
+    Record,
+    Task,
+    add_to_histogram,
+    count_until_test,
+    count_visit,
+    cut_link,
+    finish_row,
+    follow_child,
+    lay_trail,
+    must_return,
+    new_leaf,
+    note_drift,
+    pass_on,
+    replace_with_alternate,
+    scoring_node,
+)
+from incdt_core.drift.splitting import best_column, column_by_bound, gain_of_test, gains_at, split
+from incdt_core.growth.counting import NO_SLOT
+from incdt_core.growth.splits import NO_SPLIT
+from incdt_core.learners.drift_learner import Confidence, DriftLearner, RowCount
+from incdt_core.learners.interface import Revision, Setup
+from incdt_core.learners.vfdt import squared_bound_at_one_row
+from incdt_core.tree import LEAF, require, within
+from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.encoding import Encoding
+from incdt_schemas.settings import Settings
+
+# An alternate is dropped once it trails by this much more accuracy than it did at its best.
+_MOST_SETBACK = 0.01
+
+
+class CvfdtSettings(Settings):
+    delta: Confidence = 0.01
+    tau: float = Field(default=0.05, ge=0, le=1)
+    n_min: RowCount = 300
+    window: RowCount = 50_000
+    check: RowCount = 10_000
+    # The last rows before each check, on which alternates are compared.
+    test_rows: RowCount = 1000
+
+    @model_validator(mode="after")
+    def _check_cycle(self) -> Self:
+        if self.test_rows >= self.check:
+            raise ValueError(f"test_rows ({self.test_rows}) must be fewer than check ({self.check}). Lower test_rows.")
+        return self
+
+
+class _Rule(NamedTuple):
+    squared_bound: float
+    tau: float
+    n_min: int
+    check: int
+    test_rows: int
+
+
+class CvfdtLearner(DriftLearner):
+    """Every node counts the rows of the window that came after it did. The window is a ring, in raw values."""
+
+    settings_type = CvfdtSettings
+    settings: CvfdtSettings
+    inner_nodes_count = True
+    node_fields: ClassVar[Fields] = [
+        ("checked_cycle", np.int64),
+        # Of an alternate: its rows in the present test, how many more of them it got right, and its best lead so far.
+        ("tested_rows", np.int64),
+        ("tested_lead", np.int64),
+        ("best_lead", np.float64),
+    ]
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        rows, columns = self._window_rows(setup), len(setup.encoding.columns)
+        self._window = Cells(np.zeros((columns, rows)), np.zeros((rows, columns), np.uint8), np.zeros(rows, np.int32))
+
+    @classmethod
+    def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
+        no_counts = _without_counts(state, setup.encoding)
+        learner = super().restore(setup, no_counts, state_format)
+        window, held = learner._window, learner._held_rows
+        window.values[:, :held] = stored_like(state, "window_values", (len(window.values), held), window.values.dtype)
+        window.labels[:held] = stored_like(state, "window_labels", (held,), window.labels.dtype)
+        require(within(window.labels, 0, setup.encoding.class_count), "a row of the window has no class")
+        learner._recount()
+        return learner
+
+    def state(self) -> Arrays:
+        """Without histograms, which the window gives again."""
+        state, window, held = super().state(), self._window, self._held_rows
+        del state["histograms"]
+        return {**state, "window_values": window.values[:, :held].copy(), "window_labels": window.labels[:held].copy()}
+
+    @property
+    def memory_bytes(self) -> int:
+        return super().memory_bytes + sum(array.nbytes for array in self._window)
+
+    def facts(self) -> dict[str, int | float | str]:
+        return {**super().facts(), "rows that the window holds": len(self._window.labels)}
+
+    def revise(self, revision: Revision) -> None:
+        super().revise(revision)
+        self._window.labels[:] = revision.class_positions[self._window.labels]
+        self._recount()
+
+    @property
+    def _held_rows(self) -> int:
+        return min(int(self.forest.clock.rows), len(self._window.labels))
+
+    def _window_rows(self, setup: Setup) -> int:
+        """The window gets at most half of the budget."""
+        return max(min(self.settings.window, setup.settings.memory // 2 // _row_bytes(setup.encoding)), 1)
+
+    def _tree_bytes(self, setup: Setup) -> int:
+        return max(int(setup.settings.memory) - self._window_rows(setup) * _row_bytes(setup.encoding), 0)
+
+    def _make_leaves(self, encoding: Encoding) -> CountingLeaves:
+        return CountingLeaves(encoding, has_bayes=False)
+
+    def _blank_node(self, leaves: Leaves) -> Array:
+        blank = super()._blank_node(leaves)
+        blank["best_lead"] = -1
+        return blank
+
+    def _recount(self) -> None:
+        pool, held = self.forest.pool, self._held_rows
+        self._window.codes[:held] = encode_rows(self._setup.encoding, self._window.values[:, :held].copy())
+        pool.counts[TOP + 1 :], pool.histograms[:] = 0, 0
+        _count_window(pool, self._layout, self._window)
+
+    def _run(self, task: Task) -> int:
+        settings, (encoding, _, design_effect), forest = self.settings, self._setup, self.forest
+        squared_bound = squared_bound_at_one_row(settings.delta, encoding.class_count, design_effect)
+        rule = _Rule(squared_bound, settings.tau, settings.n_min, settings.check, settings.test_rows)
+        return _learn(forest.pool, self._layout, self._leaves.layout, rule, task, self._window)
+
+
+def _row_bytes(encoding: Encoding) -> int:
+    return 9 * len(encoding.columns) + 4
+
+
+def _without_counts(state: Arrays, encoding: Encoding) -> Arrays:
+    slots = np.count_nonzero(state.get("node_slot", np.zeros(0)) != NO_SLOT)
+    return {**state, "histograms": np.broadcast_to(0, (slots, encoding.code_offsets[-1], encoding.class_count))}
+
+
+@hot_helper
+def _count_held_row(pool: Pool, layout: Layout, window: Cells, number: int, weight: int) -> None:
+    """Adds the stream's row of that number, or takes it away, at each node that was there when it came."""
+    place = number % len(window.labels)
+    for at in range(lay_trail(pool, layout, window, place)):
+        held_by = pool.trail[at].node
+        node = pool.nodes[held_by]
+        if node.born <= number:
+            pool.counts[held_by, window.labels[place]] += weight
+        if node.slot != NO_SLOT and node.slot_since <= number:
+            add_to_histogram(pool, layout, node.slot, window, place, weight)
+
+
+@hot_kernel
+def _count_window(pool: Pool, layout: Layout, window: Cells) -> None:
+    rows = pool.clock[0].rows
+    for number in range(max(rows - len(window.labels), 0), rows):
+        _count_held_row(pool, layout, window, number, 1)
+
+
+@hot_helper
+def _slide(pool: Pool, layout: Layout, window: Cells, cells: Cells, row: int) -> None:
+    """Puts the row in the window, in place of the oldest."""
+    rows, place = pool.clock[0].rows, pool.clock[0].rows % len(window.labels)
+    if rows >= len(window.labels):
+        _count_held_row(pool, layout, window, rows - len(window.labels), -1)
+    window.labels[place] = cells.labels[row]
+    for column in range(len(layout.categorical)):
+        window.values[column, place], window.codes[place, column] = cells.values[column, row], cells.codes[row, column]
+
+
+@cold_helper
+def _test(pool: Pool, layout: Layout, rule: _Rule, number: int) -> None:
+    """Splits a leaf. At an inner node whose test is no longer the best, starts an alternate with the best."""
+    node, clock, target = pool.nodes[number], pool.clock[0], np.int64(number)
+    gains, _ = gains_at(pool, layout, node, rule.n_min)
+    if node.column == LEAF:
+        column = column_by_bound(gains, rule.squared_bound, rule.tau)
+        if column == NO_SPLIT or clock.free_nodes < 2:
+            return
+    else:
+        (column, gain), (present_gain, rows) = best_column(gains), gain_of_test(pool, layout, node)
+        lead, bound = gain - present_gain, math.sqrt(rule.squared_bound / max(rows, 1))
+        is_better = lead > bound or (bound < rule.tau and lead >= rule.tau / 2)
+        if column == NO_SPLIT or not is_better or clock.free_nodes < 3:
+            return
+        target = np.int64(new_leaf(pool, number, ALTERNATE))
+    # The children's first guess weighs one row, since rows that they did not count could never leave them.
+    hand_down(pool, pool.nodes[target], split(pool, layout, target, node, column), 1.0)
+
+
+@hot_helper
+def _end_test(pool: Pool, step: Record) -> bool:
+    """Whether the alternate took over."""
+    alternate = pool.nodes[pool.nodes[step.node].links[ALTERNATE]]
+    lead = alternate.tested_lead / alternate.tested_rows
+    alternate.tested_rows = alternate.tested_lead = 0
+    alternate.best_lead = max(alternate.best_lead, lead)
+    if lead > 0:
+        replace_with_alternate(pool, step)
+    elif lead < alternate.best_lead - _MOST_SETBACK:
+        cut_link(pool, step.node, ALTERNATE)
+    return lead > 0
+
+
+@hot_kernel
+def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Task, window: Cells) -> int:
+    for row in range(task.start, task.stop):
+        if task.scores_ahead:
+            leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
+            score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
+            pass_on(pool, task, row)
+        label, (cycle, into_cycle) = task.learnt.labels[row], divmod(pool.clock[0].rows, rule.check)
+        is_testing = into_cycle >= rule.check - rule.test_rows
+        for at in range(lay_trail(pool, layout, task.learnt, row) - 1, -1, -1):
+            step = pool.trail[at]
+            node = pool.nodes[step.node]
+            if step.child_step:
+                follow_child(pool, step)
+            else:
+                judge_and_learn(pool, layout.offsets, bayes, task, step, row)
+            count_visit(pool, step, label)
+            is_due = count_until_test(pool, layout, node, task.learnt, row)
+            if step.child_step:
+                # A node is checked by the first row that reaches it in each cycle.
+                is_due = cycle > node.checked_cycle and node.slot != NO_SLOT and step.link != ALTERNATE
+                node.checked_cycle = cycle
+            if step.alternate_step:
+                rival = pool.trail[step.alternate_step]
+                alternate = pool.nodes[rival.node]
+                if is_testing:
+                    alternate.tested_rows += 1
+                    alternate.tested_lead += np.int64(step.is_wrong) - rival.is_wrong
+                elif alternate.tested_rows and _end_test(pool, step):
+                    note_drift(pool, task, row)
+                    continue
+            if is_due and node.links[ALTERNATE] == NO_NODE:
+                _test(pool, layout, rule, step.node)
+        _slide(pool, layout, window, task.learnt, row)
+        finish_row(pool, label)
+        if must_return(pool, task):
+            return row + 1
+    return task.stop

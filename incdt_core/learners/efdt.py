@@ -1,0 +1,112 @@
+"""Manapragada, Webb and Salehi's extremely fast decision tree: split as soon as it helps, and think again later."""
+
+import math
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from incdt_core.compilation import cold_helper, hot_kernel
+from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
+from incdt_core.drift.pool import (
+    LEFT,
+    TOP,
+    Layout,
+    Pool,
+    Task,
+    collapse,
+    count_until_test,
+    count_visit,
+    finish_row,
+    follow_child,
+    lay_trail,
+    must_return,
+    note_drift,
+    pass_on,
+    scoring_node,
+)
+from incdt_core.drift.splitting import best_column, gain_of_test, gains_at, split
+from incdt_core.growth.splits import NO_SPLIT
+from incdt_core.learners.drift_learner import Confidence, DriftLearner, RowCount
+from incdt_core.learners.vfdt import squared_bound_at_one_row
+from incdt_core.tree import LEAF
+from incdt_schemas.encoding import Encoding
+from incdt_schemas.settings import Settings
+
+
+class EfdtSettings(Settings):
+    delta: Confidence = 1e-7
+    tau: float = Field(default=0.05, ge=0, le=1)
+    n_min: RowCount = 200
+    recheck: RowCount = 2000
+    leaves: Literal["adaptive-bayes", "majority"] = "adaptive-bayes"
+
+
+class _Rule(NamedTuple):
+    squared_bound: float
+    tau: float
+    n_min: int
+    recheck: int
+
+
+class EfdtLearner(DriftLearner):
+    settings_type = EfdtSettings
+    settings: EfdtSettings
+    inner_nodes_count = True
+
+    def _make_leaves(self, encoding: Encoding) -> CountingLeaves:
+        return CountingLeaves(encoding, has_bayes=self.settings.leaves != "majority")
+
+    def _run(self, task: Task) -> int:
+        settings, (encoding, _, design_effect) = self.settings, self._setup
+        squared_bound = squared_bound_at_one_row(settings.delta, encoding.class_count, design_effect)
+        rule = _Rule(squared_bound, settings.tau, settings.n_min, settings.recheck)
+        return _learn(self.forest.pool, self._layout, self._leaves.layout, rule, task)
+
+
+@cold_helper
+def _test(pool: Pool, layout: Layout, rule: _Rule, number: int) -> bool:
+    """Puts the best test at a node if it beats the present one, which at a leaf is none. Whether a subtree went."""
+    node = pool.nodes[number]
+    is_inner = node.column != LEAF
+    gains, _ = gains_at(pool, layout, node, rule.recheck if is_inner else rule.n_min)
+    column, gain = best_column(gains)
+    if column == NO_SPLIT:
+        return False
+    rows, tie_lead = gains.rows[0, column], 0.0
+    if is_inner:
+        present_gain, present_rows = gain_of_test(pool, layout, node)
+        gain, rows, tie_lead = gain - present_gain, min(rows, present_rows), rule.tau / 2
+    bound = math.sqrt(rule.squared_bound / max(rows, 1))
+    if gain <= bound and not (bound < rule.tau and gain > tie_lead):
+        return False
+    if is_inner:
+        collapse(pool, number)
+        pool.clock[0].replacements += 1
+    if pool.clock[0].free_nodes >= 2:
+        hand_down(pool, node, split(pool, layout, number, node, column), math.inf)
+        node.rows_until_test = rule.recheck
+    return is_inner
+
+
+@hot_kernel
+def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Task) -> int:
+    for row in range(task.start, task.stop):
+        if task.scores_ahead:
+            leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
+            score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
+            pass_on(pool, task, row)
+        label = task.learnt.labels[row]
+        for at in range(lay_trail(pool, layout, task.learnt, row) - 1, -1, -1):
+            step = pool.trail[at]
+            if step.child_step:
+                follow_child(pool, step)
+            else:
+                judge_and_learn(pool, layout.offsets, bayes, task, step, row)
+            count_visit(pool, step, label)
+            is_due = count_until_test(pool, layout, pool.nodes[step.node], task.learnt, row)
+            if is_due and _test(pool, layout, rule, step.node):
+                note_drift(pool, task, row)
+        finish_row(pool, label)
+        if must_return(pool, task):
+            return row + 1
+    return task.stop
