@@ -20,6 +20,7 @@ from incdt_schemas.settings import ReadSettings
 _NOT_A_RECORD = re.compile(rb"\s*(//|#|```)")
 # Arrow's parser recurses, and would overflow the stack.
 _MOST_BRACKETS = 500
+_MOST_CELLS = 4_000_000
 
 
 class Parsed(NamedTuple):
@@ -46,12 +47,12 @@ class JsonLinesFile:
         lines_before = 0
         keys: set[str] = set()
         for block in self._text.blocks():
-            lines = _lines(block)
-            table = self._table(lines, lines_before)
-            keys.update(table.schema.names)
-            check_columns(len(keys), self.path)
-            yield from table.combine_chunks().to_batches()
-            lines_before += len(lines)
+            for lines in _affordable_parts(_lines(block)):
+                table = self._table(lines, lines_before)
+                keys.update(table.schema.names)
+                check_columns(len(keys), self.path)
+                yield from table.combine_chunks().to_batches()
+                lines_before += len(lines)
         if not keys:
             raise InputError(f"{self.path} is empty: no record has a key. Write it again, or leave it out.")
 
@@ -71,6 +72,21 @@ class JsonLinesFile:
 def read_lines(path: str, encoding: str | None = None) -> Iterator[pa.Array]:
     """A file's lines as bytes, blank ones included, so that they can be numbered."""
     return map(_lines, TextFile(path, encoding, is_lenient=True).blocks())
+
+
+def _affordable_parts(lines: pa.Array) -> Iterator[pa.Array]:
+    """Each key takes room in every row, which adds up where records have keys of their own, at any depth."""
+    content = np.frombuffer(lines.buffers()[2] or b"", np.uint8)
+    start, stop = np.frombuffer(lines.buffers()[1], np.int32)[[lines.offset, lines.offset + len(lines)]]
+    quotes = start + np.flatnonzero(content[start : max(stop - 1, start)] == ord('"')).astype(np.int32)
+    (ends_key,) = np.isin(content[quotes[1:] + 1], list(b": \t")).nonzero()
+    if len(lines) > 1 and len(lines) * len(ends_key) > _MOST_CELLS:
+        between = pa.Array.from_buffers(pa.binary(), len(quotes) - 1, [None, pa.py_buffer(quotes), lines.buffers()[2]])
+        if len(lines) * len(between.take(ends_key).unique()) > _MOST_CELLS:
+            yield from _affordable_parts(lines[: len(lines) // 2])
+            yield from _affordable_parts(lines[len(lines) // 2 :])
+            return
+    yield lines
 
 
 def _lines(block: bytes) -> pa.Array:

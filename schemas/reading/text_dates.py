@@ -12,7 +12,7 @@ _MONTHS = (
 )
 _MONTH_NAMES = pa.array([*_MONTHS, *(name[:3] for name in _MONTHS), "sept"])
 _MONTH_NUMBERS = np.array([*range(1, 13), *range(1, 13), 9, 0])
-_PATTERN = (
+PATTERN = (
     r"^(?P<first>[0-9]{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?"
     r"(?P<second>[0-9]{1,2}|[a-z]{3,9})[-/., ] ?(?P<third>[0-9]{1,4})"
     r"(?:(?:t|,? +)(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])"
@@ -26,7 +26,7 @@ _FIRST_SHORT_YEAR = 1969
 def times(cells: pa.Array, *, is_day_first: bool, with_time: bool) -> pa.Array | None:
     """Dates, or timestamps in UTC; None unless every cell fits. A leading year or a month's name decides the order."""
     encoded = cells.dictionary_encode()
-    matches = pc.extract_regex(pc.ascii_lower(encoded.dictionary), _PATTERN)
+    matches = pc.extract_regex(pc.ascii_lower(encoded.dictionary), PATTERN)
     if matches.null_count:
         return None
     parts = dict(zip(matches.type.names, matches.flatten(), strict=True))

@@ -1,6 +1,7 @@
 """The ways in which a column of text cells can be read, and the values that each gives."""
 
 import enum
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -66,6 +67,11 @@ IMPLIED = {
     Spelling.DAY_FIRST: frozenset({Spelling.DAY_FIRST_TIME}),
     Spelling.MONTH_FIRST: frozenset({Spelling.MONTH_FIRST_TIME}),
 }
+# Python tests one cell sooner than Arrow can compile a pattern, which counts where files are many.
+_SHAPES = {
+    **dict.fromkeys(_DATES | _TIMES, re.compile(text_dates.PATTERN)),
+    **dict.fromkeys((Spelling.POINT, Spelling.COMMA), re.compile(r"^\W*(\d|inf|nan)")),
+}
 
 
 def present(cells: pa.Array, also_missing: Sequence[str] = ()) -> pa.Array:
@@ -80,6 +86,9 @@ def parse(cells: pa.Array, spelling: Spelling, *, takes_codes: bool = False) -> 
     """Cells that `present` gave, or None if one does not fit. `takes_codes` makes `007` a number."""
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), TYPES[spelling])
+    first = cells[0] if cells[0].is_valid else cells.drop_null()[0]
+    if spelling in _SHAPES and not _SHAPES[spelling].match(first.as_py()[:200].lower()):
+        return None
     if len(cells) > _TRIAL_CELLS and parse(cells[:_TRIAL_CELLS], spelling, takes_codes=takes_codes) is None:
         return None
     if spelling is Spelling.EMPTY:
