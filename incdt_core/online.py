@@ -22,6 +22,7 @@ from incdt_core.model import Model
 from incdt_core.publishing import population_probabilities, scoring_model, trained_from
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import Trained
+from incdt_core.tree import require
 from incdt_schemas.arrays import Array
 from incdt_schemas.edges import balancing_weights
 from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Column, Encoding, Label, cells_of
@@ -39,7 +40,7 @@ from incdt_schemas.profiling import (
 )
 from incdt_schemas.raw_categories import with_every_category
 from incdt_schemas.settings import TrainSettings
-from incdt_schemas.values import Kind, plain, to_text
+from incdt_schemas.values import Kind, kind_of, plain, to_text
 
 RECENT_ROWS_FILE = "recent-rows.arrow"
 
@@ -83,13 +84,12 @@ class OnlineLearner:
         """Goes on from a stored version, whether a table or a stream made it."""
         training, encoding = trained.training, trained.model.encoding
         stored = trained.raw_rows.get(RECENT_ROWS_FILE)
-        recent = None if stored is None else pa.ipc.open_stream(stored).read_all()
+        recent = None if stored is None else _stored_rows(stored, encoding)
         columns = [column.name for column in encoding.columns]
         features = columns if recent is None else recent.schema.names[1:]
         online = cls(training.settings, features, training.notices, training.design_effect)
         online.rows, online.skipped_rows = training.rows, training.skipped_rows
         if recent is not None:
-            recent.validate(full=True)
             online._remember(recent)
         online._is_warming_up = online._recent_rows == online.rows < online._most_recent
         if online._is_warming_up:
@@ -395,3 +395,17 @@ class OnlineLearner:
         recent = joined.slice(max(joined.num_rows - self._most_recent, 0)).combine_chunks()
         self._recent, self._recent_rows = collections.deque([recent]), recent.num_rows
         return recent
+
+
+def _stored_rows(content: bytes, encoding: Encoding) -> pa.Table:
+    try:
+        rows = pa.ipc.open_stream(content).read_all()
+        rows.validate(full=True)
+        names = rows.schema.names
+        require(names[:1] == [encoding.label.name] and len(set(names)) == len(names), "its columns are out of place")
+        require({column.name for column in encoding.columns} <= set(names), "it lacks a column")
+        require(all(map(kind_of, rows.schema.types)), "a column has no kind")
+        require(encoding.label.positions(rows.column(0)) >= 0, "a row has no class")
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"The model's {RECENT_ROWS_FILE} is damaged. Delete it, or restore it.") from error
+    return rows

@@ -14,6 +14,7 @@ from incdt_schemas.reading.declared_columns import (
     LineError,
     Lines,
     add_column,
+    check_decoded,
     declared_values,
     excerpt,
     fault_at,
@@ -130,14 +131,15 @@ def _column(line: str, tokens: list[str]) -> DeclaredColumn:
 
 def _strptime_format(pattern: str) -> str:
     """From a pattern of Java's SimpleDateFormat."""
+    check_decoded([pattern])
     used = set()
 
     def translate(part: re.Match[str]) -> str:
         if not (letter := part[1]):
             return "'" if part[0] == "''" else part[0].strip("'").replace("%", "%%")
-        if letter not in _DATE_CODES or letter in used:
+        if letter not in _DATE_CODES or _DATE_CODES[letter] in used:
             raise LineError(f"The {part[0]} in the date format cannot be read. Write the dates as {_ISO_DATE}.")
-        used.add(letter)
+        used.add(_DATE_CODES[letter])
         return "%" + _DATE_CODES[letter][: len(part[0])][-1]
 
     return re.sub(r"([A-Za-z])\1*|'[^']*'|%", translate, pattern)

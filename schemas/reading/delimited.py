@@ -161,7 +161,7 @@ class DelimitedFile:
         return found
 
     def _without_total(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch, following in itertools.pairwise(itertools.chain(filter(len, batches), [None])):
+        for batch, following in itertools.pairwise(itertools.chain((batch for batch in batches if len(batch)), [None])):
             assert batch is not None
             if following is None and self._ends_in_total(batch):
                 self._facts["a last row of totals, left out"] = None

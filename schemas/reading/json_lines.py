@@ -47,7 +47,12 @@ class JsonLinesFile:
         lines_before = 0
         keys: set[str] = set()
         for block in self._text.blocks():
-            for lines in _affordable_parts(_lines(block)):
+            parts = list(_affordable_parts(_lines(block)))
+            # Counted first, since giving out very many columns takes long.
+            for lines in parts if len(parts) > 1 else ():
+                keys.update(parse(lines).table.schema.names)
+                check_columns(len(keys), self.path)
+            for lines in parts:
                 table = self._table(lines, lines_before)
                 keys.update(table.schema.names)
                 check_columns(len(keys), self.path)

@@ -148,6 +148,8 @@ def _note_stray(name: str, file: FileEvidence, settlement: Settlement, expected:
         return
     cell = f"{quoted(evidence.stray.text)} in row {evidence.stray.row:,} of the data in {file.path}"
     remedy = "Correct the cell or, if it means a missing value, name it in --set missing=A,B"
+    if kind.family is Kind.TIMESTAMP and evidence.stray.text.replace(".", "").isdecimal():
+        remedy = "If these are a spreadsheet's serial numbers, format them as dates and save the file again"
     if kind not in (Kind.EMPTY, Kind.CATEGORY) and name not in expected.named:
         settlement.faults[name] = f"Column {quoted(name)} must hold {kind}s, but it has {cell}. {remedy}."
     elif evidence.is_stray_rare and name not in expected.named:

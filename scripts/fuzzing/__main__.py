@@ -17,6 +17,7 @@ from pathlib import Path
 # Before numba is imported.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
+from fuzzing.models import StoredModels
 from fuzzing.targets import TARGETS, run_case
 
 # Enough for a kernel to compile.
@@ -32,11 +33,13 @@ def _hang(*_: object) -> None:
     raise HangError
 
 
-def fuzz(name: str, seed: int, seconds: float, only: int | None) -> int:
+def fuzz(name: str, seed: int, seconds: float, only: int | None, learners: list[str] | None) -> int:
     finds: set[tuple[object, ...]] = set()
     cases = refused = 0
     with tempfile.TemporaryDirectory(prefix="incdt-fuzzing-") as folder:
-        target = TARGETS[name](Path(folder))
+        target = (
+            StoredModels(Path(folder), tuple(learners)) if name == "model" and learners else TARGETS[name](Path(folder))
+        )
         started, cpu_started = time.monotonic(), time.process_time()
         for case in itertools.count() if only is None else [only]:
             if time.monotonic() - started > seconds:
@@ -66,10 +69,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--case", type=int)
+    parser.add_argument("--learners", nargs="+", help="for the target `model`; all by default")
     given = parser.parse_args()
     faulthandler.enable()
     signal.signal(signal.SIGPROF, _hang)
-    sys.exit(bool(sum(fuzz(name, given.seed, given.seconds, given.case) for name in given.targets)))
+    sys.exit(bool(sum(fuzz(name, given.seed, given.seconds, given.case, given.learners) for name in given.targets)))
 
 
 main()

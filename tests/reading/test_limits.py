@@ -1,5 +1,6 @@
 """Past each limit comes one clear refusal, within 2 GB and 30 s."""
 
+import dataclasses
 import gzip
 import hashlib
 import io
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 from incdt_core.model import Model
+from incdt_core.online import RECENT_ROWS_FILE, OnlineLearner
 from incdt_core.store import ModelStore, Trained
 from incdt_core.tree import Tree
 from incdt_schemas import InputError, arrays
@@ -20,6 +22,7 @@ from incdt_schemas.encoding import MOST_CLASSES
 from incdt_schemas.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_DEPTH, MOST_LINE_BYTES, MOST_NESTING
 from support.capped import capped, refuse_capped
 from support.command import refuse, succeed, train
+from support.learning import learnt
 from support.tables import write
 
 NAMES = [*(f"x{number}" for number in range(MOST_COLUMNS)), "label"]
@@ -155,6 +158,14 @@ def test_loading_follows_no_link_out_of_the_folder(model, tmp_path, name):
     succeed("describe", "--model", tmp_path / "link")
     (model / name).symlink_to((model / name).rename(tmp_path / "outside"))
     assert "leads out of its folder" in refuse("describe", "--model", model)
+
+
+def test_damaged_recent_rows_are_refused():
+    stored = learnt(pa.table({"x": np.arange(400), "label": np.arange(400) % 2}), "hoeffding").trained()
+    content = stored.raw_rows[RECENT_ROWS_FILE]
+    for damaged in (content[:-40], content.replace(b"label", b"lapel"), b""):
+        with pytest.raises(InputError, match="is damaged"):
+            OnlineLearner.resume(dataclasses.replace(stored, raw_rows={RECENT_ROWS_FILE: damaged}))
 
 
 def test_a_manifest_cannot_name_a_file_outside_its_folder(model):

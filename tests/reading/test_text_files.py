@@ -8,6 +8,7 @@ import pytest
 
 from incdt_schemas import InputError
 from incdt_schemas.reading import text_files
+from incdt_schemas.reading.delimited import DelimitedFile
 from incdt_schemas.reading.expected import Expected
 from incdt_schemas.settings import ReadSettings
 from incdt_schemas.values import Kind
@@ -207,6 +208,13 @@ def test_json_lines_with_absent_late_and_nested_keys(saved, monkeypatch):
     assert "lists or objects" in found.conflicts["deep"]
 
 
+def test_a_bad_row_that_is_not_utf_8_is_set_aside_alone(saved):
+    path, bad_rows = saved("a,b\né,é\né,é\n".encode() + b"\x97\n\x97,2\n"), []
+    batches = DelimitedFile(str(path), ReadSettings(), bad_rows.append).batches()
+    assert pa.Table.from_batches(batches)["a"].to_pylist() == ["é".encode(), "é".encode(), b"\x97"]
+    assert [row.number for row in bad_rows] == [4]
+
+
 def test_a_key_that_no_record_has_is_missing_for_a_model(saved):
     found = read(saved('{"a": 1}\n', "t.jsonl"), expected=Expected(kinds={"a": Kind.NUMBER, "b": Kind.NUMBER}))
     assert found.table == pa.table({"a": [1], "b": [None]})
@@ -221,6 +229,8 @@ def test_a_key_that_no_record_has_is_missing_for_a_model(saved):
         ("t.csv", 'a,b\n1,"x\n2,y\n', "never closed"),
         ("t.csv", "a,b\né,1\né,1\n".encode() + b"\xe9,2\n", "Line 4 of .* --set encoding="),
         ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
+        ("t.arff", b'@attribute d date "yyyy\x81"\n@data\n', "line 1: The text is not UTF-8"),
+        ("t.arff", '@attribute d date "ZX"\n@data\n1\n', "line 1: The X in the date format"),
         ("t.csv", b"PK\x03\x04", "Excel workbook"),
         ("t.json", '[\n{"a": 1}\n]', "JSON array"),
         ("t.jsonl", '{"a": 1}\n{"a": \n', "Line 2 of"),
