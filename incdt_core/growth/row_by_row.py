@@ -95,7 +95,7 @@ def learn_until_test(
                 cells[first_cell + (np.uint64(offsets[position]) + codes[row, position]) * class_count] += 1
             rows_until_test[leaf] -= 1
             if rows_until_test[leaf] <= 0:
-                return first + at + 1, np.int64(leaf)
+                return first + at + 1, int(np.int64(leaf))
     return stop, NO_LEAF
 
 
