@@ -46,7 +46,7 @@ def main() -> None:
             arguments = [target.source, "--label", "label", "--id", "id", "--memory", options.memory, *places]
             processes[name] = stack.enter_context(streams.started(*arguments, stderr=subprocess.DEVNULL))
         print(
-            f"| minutes | rows | {' | '.join(f'{name}, MB: median (most)' for name in targets)} |\n|---|---:|---:|---:|"
+            f"| minutes | rows learnt | {' | '.join(f'{name}, MB: median (most)' for name in targets)} |\n|---|---:|---:|---:|"
         )
         started, sent, minutes = time.monotonic(), 0, options.minutes / PERIODS
         for period in range(PERIODS):
@@ -59,7 +59,8 @@ def main() -> None:
                     samples[name].append(resident_megabytes(processes[name]))
                 time.sleep(max(started + sent / options.rate - time.monotonic(), 0))
             cells = " | ".join(f"{statistics.median(sizes):.0f} ({max(sizes):.0f})" for sizes in samples.values())
-            print(f"| {minutes * period:g} to {minutes * (period + 1):g} | {sent:,} | {cells} |", flush=True)
+            learnt = min(streams.live_status(folder / name / "model").get("rows", 0) for name in targets)
+            print(f"| {minutes * period:g} to {minutes * (period + 1):g} | {learnt:,} | {cells} |", flush=True)
         for name, process in processes.items():
             model = folder / name / "model"
             streams.wait_for(lambda model=model: streams.live_status(model).get("rows") == sent, process)

@@ -119,8 +119,12 @@ class PlanUnits(beam.DoFn):
             if is_over:
                 tracker.try_claim(tracker.current_restriction().stop)
                 return
+            if isinstance(message, Assignment):
+                yield message.unit.shard % self._job.shards, message
+                continue
             if message:
-                yield message.unit.shard % self._job.shards if isinstance(message, Assignment) else 0, message
+                # To every shard: Flink can hold back a bundle's output at a checkpoint until the next element comes.
+                yield from ((shard, message) for shard in range(self._job.shards))
                 continue
             # Neither the local runner nor Flink waits as long as it is asked to.
             time.sleep(_NAP_SECONDS)
@@ -143,6 +147,8 @@ class WorkOnUnits(beam.DoFn):
             with _at_home(self._job, shard) as home:
                 home.stage = home.stage or Shard(self._job)
                 message = home.stage.work(message)
+        elif shard:
+            return
         yield 0, message
 
 
