@@ -45,9 +45,8 @@ def main() -> None:
             places = ["--model", folder / name / "model", "--output", folder / name / "output"]
             arguments = [target.source, "--label", "label", "--id", "id", "--memory", options.memory, *places]
             processes[name] = stack.enter_context(streams.started(*arguments, stderr=subprocess.DEVNULL))
-        print(
-            f"| minutes | rows learnt | {' | '.join(f'{name}, MB: median (most)' for name in targets)} |\n|---|---:|---:|---:|"
-        )
+        titles = " | ".join(f"{name}, MB: median (most)" for name in targets)
+        print(f"| minutes | rows learnt | {titles} |\n|---|---:|---:|---:|")
         started, sent, minutes = time.monotonic(), 0, options.minutes / PERIODS
         for period in range(PERIODS):
             samples: dict[str, list[float]] = {name: [] for name in targets}

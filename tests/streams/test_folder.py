@@ -139,7 +139,7 @@ def test_unreadable_records_become_dead_letters(place):
         ("c.jsonl", 5, '"x1" holds'),
         ("d.parquet", None, "damaged"),
         ("e.parquet", None, 'no column "x1"'),
-        ("g.csv", None, "UTF-8"),
+        ("g.csv", None, "damaged"),
     ]
     for letter, (name, position, reason) in zip(letters, expected, strict=True):
         assert (letter["source"], letter["position"]) == (name, position)
