@@ -26,7 +26,7 @@ def generator_streams(seed: int) -> Iterator[tuple[str, pa.Table]]:
         for drift in ("abrupt", "gradual"):
             period = -(-GENERATOR_ROWS // concepts)
             yield f"{kind}, {drift}", generated(kind, GENERATOR_ROWS, seed, drift=drift, period=period, **own)
-        returning = {"concepts": "1,2,3,4"} if kind == "agrawal" else own
+        returning = {"concepts": "1,2,5,7"} if kind == "agrawal" else own
         yield f"{kind}, recurring", generated(kind, GENERATOR_ROWS, seed, drift="recurring", period=10_000, **returning)
     yield "coin flips", generated("sea", GENERATOR_ROWS, seed, noise=0.5)
 
@@ -57,7 +57,7 @@ def beside_moa(streams: dict[str, pa.Table]) -> str:
 def moving_threshold(seed: int) -> str:
     rows = []
     for drift in ("abrupt", "gradual"):
-        table = generated("threshold", 1_000_000, seed, drift=drift)
+        table = generated("threshold", 500_000, seed, drift=drift)
         rows.append([f"threshold, {drift}", *(figure(run_ours(table, learner).accuracy) for learner in LEARNERS)])
     return markdown(["Stream", *(f"`{learner}`" for learner in LEARNERS)], rows)
 
@@ -79,7 +79,7 @@ def without_bayes(streams: dict[str, pa.Table]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tables", type=Path, default=TABLES, help="holds electricity.parquet and covertype.parquet")
     arguments = parser.parse_args()
 

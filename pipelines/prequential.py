@@ -140,11 +140,14 @@ def prequential_chart(result: dict[str, Any]) -> str:
 
     panels = [
         panel(
-            "accuracy", [baseline(name, "accuracy") for name in _BASELINES], Axis("accuracy", unit="percent"), "drift"
+            "accuracy",
+            [baseline(name, "accuracy") for name in _BASELINES],
+            Axis("accuracy", unit="percent", high=1),
+            "drift",
         ),
         panel("log_loss", [baseline("majority", "log_loss")], Axis("log loss", low=0)),
         *(panel(key, [], Axis(_TITLES[key])) for key in ("auc", "kappa", "temporal_kappa") if key in result),
         *([] if has_marks else [panel("drifts", [], Axis("drifts detected", low=0))]),
     ]
     title = f"{prequential_title(result)}; windows of {counted(result['window'], 'row')}"
-    return chart(panels, title=title, columns=1, panel_size=(860, 220))
+    return chart(panels, title=title, columns=1, panel_size=(860, 270))

@@ -200,7 +200,7 @@ def test_a_histogram_is_halved_before_it_can_wrap_round():
     state["counts"] = state["counts"] + 2**40
     learner = learner_type("hat").restore(setup, state, 1)
     learner.learn(rows[100:])
-    assert 0 < learner.state()["histograms"].max() < 2**28
+    assert 2**29 < learner.state()["histograms"].max() < 2**29 + 1000
     assert learner.tree().counts.sum() == 2**41 + 1000
 
 

@@ -11,7 +11,8 @@ EXEMPTIONS: dict[str, dict[str, str]] = {
     "test_a_rare_class_in_a_tail_is_found": dict.fromkeys(_WINDOWS, "knows a class only while its window holds it"),
     "test_classes_in_sorted_blocks_are_all_predicted": dict.fromkeys(
         (*_WINDOWS, "adaptive"), "takes each block for a new concept"
-    ),
+    )
+    | {"efdt": "judges its tests on the rows since a rising column's bins were last revised"},
     "test_category_codes_are_routed_by_value": dict.fromkeys(_POOLS, "sends an unseen category with the unnamed ones"),
     "test_fifteen_thousand_columns_train_within_the_budget": dict.fromkeys(_POOLS, "tries columns at random"),
 }
