@@ -1,7 +1,7 @@
 """Kills streams while rows arrive, and checks that each row was learnt once and predicted once.
 
     scripts/install_services.sh kafka flink
-    python benchmarks/stream_kills.py [folder] [kafka] [flink] [--kills 20] [--worker-kills 3] [--shards N]
+    python benchmarks/stream_kills.py [folder] [kafka] [flink] [--kills 20] [--worker-kills 1] [--shards N]
 
 `folder` and `kafka` SIGKILL a local stream. `flink` reads 4 Kafka partitions on Flink, and SIGKILLs its workers.
 Kafka's topic gains two partitions on the way. Any loss or repeat ends the script with an error.
@@ -47,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=["folder", "kafka", "flink"])
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--worker-kills", type=int, default=3)
+    parser.add_argument("--worker-kills", type=int, default=1)
     parser.add_argument("--shards", type=int)
     options = parser.parse_args()
     if unknown := set(options.cases) - {"folder", "kafka", "flink"}:

@@ -85,7 +85,8 @@ def river_rate(count: int) -> tuple[float, float]:
     from river import tree
 
     messages = streams.messages(table(0, max(count, FILE_ROWS)))[:count]
-    model, hits = tree.HoeffdingTreeClassifier(), []
+    names = [name for name, cell in json.loads(messages[0]).items() if isinstance(cell, str) and name != "label"]
+    model, hits = tree.HoeffdingTreeClassifier(nominal_attributes=names), []
     started = time.perf_counter()
     for message in messages:
         row = json.loads(message)
