@@ -38,9 +38,8 @@ def main() -> None:
     print("| Label | Right size | Runs of that size | Median nodes | Most nodes |\n|---|---|---|---|---|")
     for concept, (_, right) in CONCEPTS.items():
         sizes = np.array([nodes(concept, seed, options.rows) for seed in range(options.seeds)])
-        print(
-            f"| {concept} | {right} | {(sizes == right).sum()} of {len(sizes)} | {np.median(sizes):.0f} | {sizes.max()} |"
-        )
+        exact = f"{(sizes == right).sum()} of {len(sizes)}"
+        print(f"| {concept} | {right} | {exact} | {np.median(sizes):.0f} | {sizes.max()} |")
 
 
 if __name__ == "__main__":

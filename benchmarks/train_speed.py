@@ -117,10 +117,8 @@ def main() -> None:
         ("MOA HoeffdingTree", 1, moa_rows, moa_seconds, "", f"{moa_accuracy:.4f}"),
         ("pyarrow, only decoding", cores, rows, decoding, "", ""),
     ]:
-        rate = count / took
-        print(
-            f"| {name} | {used} | {count:,} | {took:.1f} | {rate:,.0f} | {rate / moa_rate:.1f}x | {memory} | {quality} |"
-        )
+        speed = f"{took:.1f} | {count / took:,.0f} | {count / took / moa_rate:.1f}x"
+        print(f"| {name} | {used} | {count:,} | {speed} | {memory} | {quality} |")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class ConceptList(DriftingGenerator):
         settings = self.settings
         columns, labels = self.draw(len(positions), random)
         if settings.drift == "gradual":
-            # Logistic jitter gives the usual curve: the new concept's share is 1 / (1 + exp(-4 (row - change) / width)).
+            # With logistic jitter, the new concept's share is 1 / (1 + exp(-4 (row - change) / width)).
             positions = positions + random.logistic(0, (settings.width or settings.period / 5) / 4, len(positions))
         steps = (positions // settings.period).astype(np.int64) * (settings.drift != "none")
         concepts = self._order.take(steps, mode="wrap" if settings.drift == "recurring" else "clip")

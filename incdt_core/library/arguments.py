@@ -123,4 +123,4 @@ def _column_name(column: Any, columns: Sequence[str], key: str) -> Any:
         return column
     if isinstance(column, bool) or not 0 <= column < len(columns):
         raise InputError(f"The setting {key} holds {column}. Pass names, or positions below {len(columns)}.")
-    return columns[column]
+    return columns[int(column)]

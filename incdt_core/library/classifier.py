@@ -64,7 +64,9 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         self.learner, self.lag_rows = learner, lag_rows
         # A clone passes None for every setting that was not given.
         known = self.get_params() if settings else {}
-        vars(self).update({key: value for key, value in settings.items() if value is not None or key not in known})
+        for key, value in settings.items():
+            if value is not None or key not in known:
+                setattr(self, key, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Every setting of the run and of the chosen learner."""
@@ -78,7 +80,8 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         known = type(self)(params.get("learner", self.learner)).get_params() | self.get_params()
         for key in params.keys() - known.keys():
             raise InputError(f"Invalid parameter {quoted(key)} for estimator {self!r}. {suggestion(key, known)}")
-        vars(self).update(params)
+        for key, value in params.items():
+            setattr(self, key, value)
         return self
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -1,22 +1,26 @@
 """Learning from one dictionary at a time, as River does."""
 
 import datetime
+import os
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from river import datasets, evaluate, metrics
 
 from incdt_core import TreeClassifier
 from incdt_core.learners import LEARNERS
 from support.tables import generated
 
 
-@pytest.mark.parametrize("metric", [metrics.Accuracy, metrics.ROCAUC])
+@pytest.mark.parametrize("metric", ["Accuracy", "ROCAUC"])
 @pytest.mark.parametrize("delay", [None, 5])
 def test_rivers_loop_runs_it(metric, delay):
-    model = TreeClassifier(lag_rows=20)
-    assert evaluate.progressive_val_score(datasets.Phishing(), model, metric(), delay=delay).get() > 0.8
+    if not os.environ.get("CI"):
+        pytest.importorskip("river", reason="River is missing. Run scripts/fetch_peers.sh")
+    from river import datasets, evaluate, metrics
+
+    model, measure = TreeClassifier(lag_rows=20), getattr(metrics, metric)()
+    assert evaluate.progressive_val_score(datasets.Phishing(), model, measure, delay=delay).get() > 0.8
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

@@ -1,6 +1,6 @@
 """Starts `incdt` again and again without paying for its imports and kernels each time.
 
-For each line of standard input it forks the command in its own arguments, and prints the child's id and then its status.
+For each line of standard input it forks the command in its own arguments, and prints the child's id, then its status.
 """
 
 import os
