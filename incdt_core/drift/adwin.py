@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from incdt_core.compilation import hot_helper
-from incdt_core.drift.pool import Fields, Record
+from incdt_core.drift.pool import Fields, Record, Whole
 from incdt_core.tree import require
 from incdt_schemas.arrays import Array
 
@@ -58,7 +58,7 @@ def watch(node: Record, is_wrong: bool, delta: float) -> int:
 
 
 @hot_helper
-def _pop_oldest(node: Record, level: int) -> int:
+def _pop_oldest(node: Record, level: int) -> Whole:
     errors = node.bucket_errors[level, 0]
     for at in range(BUCKETS_A_LEVEL):
         node.bucket_errors[level, at] = node.bucket_errors[level, at + 1]

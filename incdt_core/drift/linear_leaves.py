@@ -11,7 +11,7 @@ import numpy as np
 
 from incdt_core.compilation import hot_helper
 from incdt_core.drift.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
-from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, judge
+from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, Whole, judge
 from incdt_core.growth.bayes import pooled_cells
 from incdt_core.learners.interface import Revision
 from incdt_core.scoring import softmax
@@ -100,7 +100,7 @@ class LinearLeaves(Leaves):
         # A slope that goes leaves its average effect behind.
         models[:, INTERCEPT] += (models[:, lost] * models[:, lost + MEAN, :1]).sum(axis=1)
         revised = super().revised(models, revision, new)
-        moments = (new._slope_rows[:, np.newaxis] + [MEAN, VARIANCE]).ravel()
+        moments = (new._slope_rows[:, np.newaxis] + [MEAN, VARIANCE]).ravel().astype(np.int64)
         revised[:, moments] = np.roll(revised[:, moments], -revision.class_positions[0], axis=2)
         # A new class starts as unlikely as a leaf's least likely one, or as a rare one where there was only one.
         is_new = np.isin(np.arange(revision.new.class_count), revision.class_positions, invert=True)
@@ -125,7 +125,7 @@ def _fill_terms(terms: Array, column: Column, cells: Array, first_row: int) -> i
 
 
 @hot_helper
-def read_terms(offsets: Array, linear: LinearLayout, cells: Cells, row: int) -> int:
+def read_terms(offsets: Array, linear: LinearLayout, cells: Cells, row: int) -> Whole:
     """Fills `linear.terms` with those of the row that count, and returns how many."""
     count, at = np.uint64(0), np.uint64(row)
     for column in range(np.uint64(len(linear.terms))):

@@ -24,6 +24,8 @@ LEFT, RIGHT, ALTERNATE = 0, 1, 2
 
 # One element of a record array. Kernels read and write its fields as attributes.
 Record = Any
+# An integer that a kernel casts, so that all of a variable's values have one type. Python sees a NumPy scalar.
+Whole = Any
 Fields = list[tuple[Any, ...]]
 
 NODE_FIELDS: Fields = [
@@ -90,7 +92,7 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, rows: Rows) -> "Cells":
         # One type for each array, so that a loop compiles once.
-        return cls(*(np.require(array, requirements="CW") for array in (rows.values, rows.codes, rows.labels)))
+        return cls(*(np.require(array, requirements=("C", "W")) for array in (rows.values, rows.codes, rows.labels)))
 
 
 class Task(NamedTuple):
@@ -132,12 +134,12 @@ def note_drift(pool: Pool, task: Task, row: int) -> None:
 
 
 @hot_helper
-def code_side(node: Record, code: int) -> int:
+def code_side(node: Record, code: Whole) -> int:
     return (node.right_codes[code >> 3] >> (code & 7)) & 1
 
 
 @hot_helper
-def side_of_row(node: Record, layout: Layout, cells: Cells, row: int) -> int:
+def side_of_row(node: Record, layout: Layout, cells: Cells, row: int) -> Whole:
     """On raw values, so that a test outlives a revision of the bins."""
     column, at = np.uint64(node.column), np.uint64(row)
     if layout.categorical[column]:
@@ -147,7 +149,7 @@ def side_of_row(node: Record, layout: Layout, cells: Cells, row: int) -> int:
 
 
 @hot_helper
-def scoring_node(pool: Pool, layout: Layout, root: int, cells: Cells, row: int) -> int:
+def scoring_node(pool: Pool, layout: Layout, root: Whole, cells: Cells, row: int) -> Whole:
     number = np.int64(root)
     while pool.nodes[number].column != LEAF and not pool.nodes[number].is_closed:
         node = pool.nodes[number]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from incdt_core.compilation import cold_helper, hot_helper
-from incdt_core.drift.pool import Layout, Pool, Record, code_side, new_leaf
+from incdt_core.drift.pool import Layout, Pool, Record, Whole, code_side, new_leaf
 from incdt_core.growth.splits import ENTROPY, MASK_BYTES, NO_SPLIT, TIE, ColumnGains, Splits, column_gains, fill_splits
 from incdt_core.learners.vfdt import choose_by_bound
 from incdt_schemas.arrays import Array
@@ -76,7 +76,7 @@ def _n_log2_n(count: int) -> float:
 
 
 @cold_helper
-def split(pool: Pool, layout: Layout, number: int, evidence: Record, column: int) -> Array:
+def split(pool: Pool, layout: Layout, number: Whole, evidence: Record, column: int) -> Array:
     """Gives a leaf two new children and the column's best test on the histogram of `evidence`. Two nodes must be free.
 
     Returns int64 [2, classes]: the rows of that histogram on each side.

@@ -33,6 +33,7 @@ from incdt_core.drift.pool import (
     Pool,
     Record,
     Task,
+    Whole,
     brier_loss,
     collapse,
     count_until_test,
@@ -240,7 +241,8 @@ def _race_shelf(
     pool: Pool, layout: Layout, linear: LinearLayout, term_count: int, task: Task, row: int, has_alarm: bool
 ) -> int:
     """Returns the shelved tree to recall, or NO_NODE. Shelved trees score, and do not learn."""
-    number, leader, most_lead = np.int64(pool.nodes[TOP].links[_SHELF]), NO_NODE, _SHELVED_WINS
+    number: Whole = np.int64(pool.nodes[TOP].links[_SHELF])
+    leader, most_lead = NO_NODE, _SHELVED_WINS
     while number != NO_NODE:
         tree = pool.nodes[number]
         if has_alarm and tree.race_rows <= 0:

@@ -160,7 +160,7 @@ def _row_bytes(encoding: Encoding) -> int:
 
 
 def _without_counts(state: Arrays, encoding: Encoding) -> Arrays:
-    slots = np.count_nonzero(state.get("node_slot", np.zeros(0)) != NO_SLOT)
+    slots = int(np.count_nonzero(state.get("node_slot", np.zeros(0)) != NO_SLOT))
     return {**state, "histograms": np.broadcast_to(0, (slots, encoding.code_offsets[-1], encoding.class_count))}
 
 
