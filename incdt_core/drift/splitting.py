@@ -81,7 +81,8 @@ def split(pool: Pool, layout: Layout, number: Whole, evidence: Record, column: i
 
     Returns int64 [2, classes]: the rows of that histogram on each side.
     """
-    node, only = pool.nodes[number], np.zeros(1, np.int64)
+    node: Record = pool.nodes[number]
+    only = np.zeros(1, np.int64)
     found = Splits(
         only,
         np.zeros(1, np.int64),

@@ -244,7 +244,7 @@ def _race_shelf(
     number: Whole = np.int64(pool.nodes[TOP].links[_SHELF])
     leader, most_lead = NO_NODE, _SHELVED_WINS
     while number != NO_NODE:
-        tree = pool.nodes[number]
+        tree: Record = pool.nodes[number]
         if has_alarm and tree.race_rows <= 0:
             tree.lead, tree.race_rows = 0.0, _SHELF_RACE_ROWS
         elif tree.race_rows > 0:
