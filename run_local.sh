@@ -76,7 +76,7 @@ case ${1:-} in
     set_up test
     cd "$root"
     everyday="not (slow or flink or kafka or postgresql or s3)"
-    exec "$venv/bin/python" -m pytest --numprocesses 2 --dist loadfile -m "$everyday" "${@:2}"
+    exec "$venv/bin/python" -m pytest --numprocesses 2 --dist worksteal -m "$everyday" "${@:2}"
     ;;
 --flink)
     on_flink=yes

@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Kernels cast integers so that all of a variable's values have one type. To a type checker they are all `int`.
+as_int64 = cast(Callable[[Any], int], np.int64)
 
 _HELPER_MARK = "is_kernel_helper"
 

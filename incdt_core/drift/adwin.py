@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper
-from incdt_core.drift.pool import Fields, Record, Whole
+from incdt_core.compilation import as_int64, hot_helper
+from incdt_core.drift.pool import Fields, Record
 from incdt_core.tree import require
 from incdt_schemas.arrays import Array
 
@@ -22,7 +22,7 @@ STEADY, ROSE, FELL = 0, 1, -1
 ADWIN_FIELDS: Fields = [
     ("block_rows", np.int32),
     ("block_errors", np.int32),
-    # Whole blocks only.
+    # int blocks only.
     ("window_rows", np.int64),
     ("window_errors", np.int64),
     ("bucket_count", np.uint8, (_LEVELS,)),
@@ -58,7 +58,7 @@ def watch(node: Record, is_wrong: bool, delta: float) -> int:
 
 
 @hot_helper
-def _pop_oldest(node: Record, level: int) -> Whole:
+def _pop_oldest(node: Record, level: int) -> int:
     errors = node.bucket_errors[level, 0]
     for at in range(BUCKETS_A_LEVEL):
         node.bucket_errors[level, at] = node.bucket_errors[level, at + 1]
@@ -68,7 +68,7 @@ def _pop_oldest(node: Record, level: int) -> Whole:
 
 @hot_helper
 def _close_block(node: Record) -> None:
-    errors = np.int64(node.block_errors)
+    errors = as_int64(node.block_errors)
     node.window_rows += BLOCK_ROWS
     node.window_errors += errors
     node.block_rows = node.block_errors = 0
@@ -89,7 +89,7 @@ def _has_changed(node: Record, delta: float) -> bool:
     variance, surprise = errors / rows * (1 - errors / rows), math.log(2 * math.log(rows) / delta)
     newer_rows = newer_errors = 0.0
     for level in range(_LEVELS):
-        for at in range(np.int64(node.bucket_count[level]) - 1, -1, -1):
+        for at in range(as_int64(node.bucket_count[level]) - 1, -1, -1):
             newer_rows += BLOCK_ROWS << level
             newer_errors += node.bucket_errors[level, at]
             if newer_rows >= rows:

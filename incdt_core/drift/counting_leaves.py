@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper
+from incdt_core.compilation import as_int64, hot_helper
 from incdt_core.drift.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
 from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, judge, likeliest
 from incdt_core.growth.bayes import pooled_cells
@@ -174,7 +174,7 @@ def judge_and_learn(pool: Pool, offsets: Array, bayes: BayesLayout, task: Task, 
     _by_bayes(pool, offsets, bayes, step.node, task.learnt, row)
     if node.bayes_lead >= 0:
         judge(pool, task, step, row)
-    node.bayes_lead += np.int64(counts_were_wrong) - (likeliest(pool.probabilities) != task.learnt.labels[row])
+    node.bayes_lead += as_int64(counts_were_wrong) - (likeliest(pool.probabilities) != task.learnt.labels[row])
     model = pool.models[step.node]
     for column in range(np.uint64(len(offsets) - 1)):
         term = bayes.term_of_code[np.uint64(offsets[column]) + task.learnt.codes[np.uint64(row), column]]

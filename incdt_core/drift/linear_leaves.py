@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper
+from incdt_core.compilation import as_int64, hot_helper
 from incdt_core.drift.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
-from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, Whole, judge
+from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, judge
 from incdt_core.growth.bayes import pooled_cells
 from incdt_core.learners.interface import Revision
 from incdt_core.scoring import softmax
@@ -125,14 +125,14 @@ def _fill_terms(terms: Array, column: Column, cells: Array, first_row: int) -> i
 
 
 @hot_helper
-def read_terms(offsets: Array, linear: LinearLayout, cells: Cells, row: int) -> Whole:
+def read_terms(offsets: Array, linear: LinearLayout, cells: Cells, row: int) -> int:
     """Fills `linear.terms` with those of the row that count, and returns how many."""
     count, at = np.uint64(0), np.uint64(row)
     for column in range(np.uint64(len(linear.terms))):
         term = linear.term_of_code[np.uint64(offsets[column]) + cells.codes[at, column]]
         linear.terms[count] = term
         count += np.uint64(term.is_slope | (term.value != 0))
-    return np.int64(count)
+    return as_int64(count)
 
 
 @hot_helper

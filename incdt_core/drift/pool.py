@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper, hot_kernel
+from incdt_core.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.growth.counting import NO_SLOT
 from incdt_core.growth.splits import MASK_BYTES
 from incdt_core.learners.interface import Rows
@@ -24,8 +24,6 @@ LEFT, RIGHT, ALTERNATE = 0, 1, 2
 
 # One element of a record array. Kernels read and write its fields as attributes.
 Record = Any
-# An integer that a kernel casts, so that all of a variable's values have one type. Python sees a NumPy scalar.
-Whole = Any
 Fields = list[tuple[Any, ...]]
 
 NODE_FIELDS: Fields = [
@@ -134,26 +132,26 @@ def note_drift(pool: Pool, task: Task, row: int) -> None:
 
 
 @hot_helper
-def code_side(node: Record, code: Whole) -> int:
+def code_side(node: Record, code: int) -> int:
     return (node.right_codes[code >> 3] >> (code & 7)) & 1
 
 
 @hot_helper
-def side_of_row(node: Record, layout: Layout, cells: Cells, row: int) -> Whole:
+def side_of_row(node: Record, layout: Layout, cells: Cells, row: int) -> int:
     """On raw values, so that a test outlives a revision of the bins."""
     column, at = np.uint64(node.column), np.uint64(row)
     if layout.categorical[column]:
-        return code_side(node, np.int64(cells.codes[at, column]))
+        return code_side(node, as_int64(cells.codes[at, column]))
     value = cells.values[column, at]
-    return code_side(node, MISSING_CODE) if math.isnan(value) else np.int64(value > node.threshold)
+    return code_side(node, MISSING_CODE) if math.isnan(value) else as_int64(value > node.threshold)
 
 
 @hot_helper
-def scoring_node(pool: Pool, layout: Layout, root: Whole, cells: Cells, row: int) -> Whole:
-    number = np.int64(root)
+def scoring_node(pool: Pool, layout: Layout, root: int, cells: Cells, row: int) -> int:
+    number = as_int64(root)
     while pool.nodes[number].column != LEAF and not pool.nodes[number].is_closed:
         node = pool.nodes[number]
-        number = np.int64(node.links[side_of_row(node, layout, cells, row)])
+        number = as_int64(node.links[side_of_row(node, layout, cells, row)])
     return number
 
 

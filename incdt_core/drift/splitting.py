@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from incdt_core.compilation import cold_helper, hot_helper
-from incdt_core.drift.pool import Layout, Pool, Record, Whole, code_side, new_leaf
+from incdt_core.compilation import as_int64, cold_helper, hot_helper
+from incdt_core.drift.pool import Layout, Pool, Record, code_side, new_leaf
 from incdt_core.growth.splits import ENTROPY, MASK_BYTES, NO_SPLIT, TIE, ColumnGains, Splits, column_gains, fill_splits
 from incdt_core.learners.vfdt import choose_by_bound
 from incdt_schemas.arrays import Array
@@ -58,7 +58,7 @@ def gain_of_test(pool: Pool, layout: Layout, node: Record) -> tuple[float, int]:
     counts = np.zeros((2, class_count), np.int64)
     for code in range(layout.offsets[node.column + 1] - first_code):
         is_listed = layout.categorical[node.column] or code == MISSING_CODE
-        side = code_side(node, code) if is_listed else np.int64(layout.edges[node.column, code - 1] > node.threshold)
+        side = code_side(node, code) if is_listed else as_int64(layout.edges[node.column, code - 1] > node.threshold)
         for label in range(class_count):
             counts[side, label] += pool.histograms[node.slot, first_code + code, label]
     gain, left_rows, right_rows = 0.0, 0, 0
@@ -76,7 +76,7 @@ def _n_log2_n(count: int) -> float:
 
 
 @cold_helper
-def split(pool: Pool, layout: Layout, number: Whole, evidence: Record, column: int) -> Array:
+def split(pool: Pool, layout: Layout, number: int, evidence: Record, column: int) -> Array:
     """Gives a leaf two new children and the column's best test on the histogram of `evidence`. Two nodes must be free.
 
     Returns int64 [2, classes]: the rows of that histogram on each side.

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from incdt_core.compilation import cold_helper, hot_helper, hot_kernel
+from incdt_core.compilation import as_int64, cold_helper, hot_helper, hot_kernel
 from incdt_core.drift.adwin import ADWIN_FIELDS, ROSE, check_windows, watch
 from incdt_core.drift.leaves import Leaves
 from incdt_core.drift.linear_leaves import (
@@ -33,7 +33,6 @@ from incdt_core.drift.pool import (
     Pool,
     Record,
     Task,
-    Whole,
     brier_loss,
     collapse,
     count_until_test,
@@ -241,7 +240,7 @@ def _race_shelf(
     pool: Pool, layout: Layout, linear: LinearLayout, term_count: int, task: Task, row: int, has_alarm: bool
 ) -> int:
     """Returns the shelved tree to recall, or NO_NODE. Shelved trees score, and do not learn."""
-    number: Whole = np.int64(pool.nodes[TOP].links[_SHELF])
+    number = as_int64(pool.nodes[TOP].links[_SHELF])
     leader, most_lead = NO_NODE, _SHELVED_WINS
     while number != NO_NODE:
         tree: Record = pool.nodes[number]
@@ -253,7 +252,7 @@ def _race_shelf(
             tree.race_rows = tree.race_rows - 1 if tree.lead > _SHELVED_LOSES else 0
             if tree.lead > most_lead:
                 leader, most_lead = number, tree.lead
-        number = np.int64(tree.links[ALTERNATE])
+        number = as_int64(tree.links[ALTERNATE])
     if leader != NO_NODE:
         pool.nodes[leader].race_rows = 0
     return leader

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from incdt_core.coding import encode_rows
-from incdt_core.compilation import cold_helper, hot_helper, hot_kernel
+from incdt_core.compilation import as_int64, cold_helper, hot_helper, hot_kernel
 from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
 from incdt_core.drift.forest import stored_like
 from incdt_core.drift.leaves import Leaves
@@ -198,7 +198,7 @@ def _slide(pool: Pool, layout: Layout, window: Cells, cells: Cells, row: int) ->
 @cold_helper
 def _test(pool: Pool, layout: Layout, rule: _Rule, number: int) -> None:
     """Splits a leaf. At an inner node whose test is no longer the best, starts an alternate with the best."""
-    node, clock, target = pool.nodes[number], pool.clock[0], np.int64(number)
+    node, clock, target = pool.nodes[number], pool.clock[0], as_int64(number)
     gains, _ = gains_at(pool, layout, node, rule.n_min)
     if node.column == LEAF:
         column = column_by_bound(gains, rule.squared_bound, rule.tau)
@@ -210,7 +210,7 @@ def _test(pool: Pool, layout: Layout, rule: _Rule, number: int) -> None:
         is_better = lead > bound or (bound < rule.tau and lead >= rule.tau / 2)
         if column == NO_SPLIT or not is_better or clock.free_nodes < 3:
             return
-        target = np.int64(new_leaf(pool, number, ALTERNATE))
+        target = as_int64(new_leaf(pool, number, ALTERNATE))
     # The children's first guess weighs one row, since rows that they did not count could never leave them.
     hand_down(pool, pool.nodes[target], split(pool, layout, target, node, column), 1.0)
 
@@ -256,7 +256,7 @@ def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Ta
                 alternate = pool.nodes[rival.node]
                 if is_testing:
                     alternate.tested_rows += 1
-                    alternate.tested_lead += np.int64(step.is_wrong) - rival.is_wrong
+                    alternate.tested_lead += as_int64(step.is_wrong) - rival.is_wrong
                 elif alternate.tested_rows and _end_test(pool, step):
                     note_drift(pool, task, row)
                     continue

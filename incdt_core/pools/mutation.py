@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper, hot_kernel
+from incdt_core.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.hashing import next_fraction
 from incdt_core.pools.nodes import LARGEST, MISSING, branch_of, child, leaf_of, raise_child, set_node, split_leaf, tidy
 from incdt_core.pools.pool import BEST, Pool, judge, kept_rows
@@ -50,7 +50,7 @@ def _other_class(pool: Pool, label: float) -> float:
 
 
 @hot_kernel
-def _insert_test(pool: Pool, tree: Array, row: int, is_aimed: bool) -> bool:
+def _insert_test(pool: Pool, tree: Array, row: int, is_aimed: bool | np.bool_) -> bool:
     """Splits the row's leaf beside the row, whose side gets a new class. Fails for a full tree or a flat column."""
     if tree[0].end + 2 > len(tree) or not len(pool.values):
         return False
@@ -81,7 +81,7 @@ def _move_threshold(pool: Pool, tree: Array, row: int) -> bool:
         node = child(tree, node, branch_of(tree, node, pool.values[tree[node].column, row]))
     if chosen == _NO_NODE:
         return False
-    column = np.int64(tree[chosen].column)
+    column = as_int64(tree[chosen].column)
     cut = _cut_beside(pool, column, row, 1 - branch_of(tree, chosen, pool.values[column, row]))
     if not math.isnan(cut):
         tree[chosen].value = cut

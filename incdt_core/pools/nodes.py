@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from incdt_core.compilation import hot_helper, hot_kernel
+from incdt_core.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.tree import LEAF
 from incdt_schemas.arrays import Array
 
@@ -29,7 +29,7 @@ def ordered(values: Array) -> Array:
 
 @hot_helper
 def child(tree: Array, node: int, branch: int) -> int:
-    return np.int64(tree[node + 1].end) if branch else node + 1
+    return as_int64(tree[node + 1].end) if branch else node + 1
 
 
 @hot_helper
@@ -118,7 +118,7 @@ def _agree(tree: Array, first: int, second: int, path: Array, depth: int) -> boo
             return True
         step = path[depth - 1]
         step.branch = 1
-        first, second = child(tree, step.node, 1), np.int64(step.other)
+        first, second = child(tree, step.node, 1), as_int64(step.other)
 
 
 @hot_helper
@@ -139,7 +139,7 @@ def _nearest_threshold(tree: Array, node: int, branch: int) -> int:
 @hot_helper
 def _remove_one_test(tree: Array, path: Array) -> bool:
     # Not a literal, for which numba would compile the kernels below a second time.
-    depth = np.int64(0)
+    depth = as_int64(0)
     for node in range(tree[0].end):
         if tree[node].column == LEAF:
             continue
