@@ -1,0 +1,36 @@
+"""A model that a release has stored opens, whole, in every later one."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from incdt_core import load_model
+from incdt_core.learners import LEARNERS
+from incdt_core.online import OnlineLearner
+from incdt_core.store import ModelStore
+from incdt_schemas.manifest import FORMAT
+from support.command import succeed
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MODELS = sorted(path.parent for path in FIXTURES.glob("format-*/*/current.json"))
+
+
+def test_every_learner_has_a_model_in_the_current_format():
+    assert {model.name for model in MODELS if model.parent.name == f"format-{FORMAT}"} == set(LEARNERS)
+
+
+@pytest.mark.parametrize("stored", MODELS, ids=lambda model: f"{model.parent.name}-{model.name}")
+def test_a_stored_model_scores_as_it_did_and_learns_on(stored, tmp_path):
+    store, scored = ModelStore(shutil.copytree(stored, tmp_path / "m")), pq.read_table(f"{stored}.parquet")
+    model, manifest = load_model(store.folder), store.manifest()
+    assert succeed("describe", "--model", store.folder)["fingerprint"] == manifest.fingerprint
+    assert np.allclose(model.predict_proba(scored)[:, 1], scored["probability_true"], rtol=0, atol=1e-12)
+
+    online = OnlineLearner.resume(store.trained(manifest))
+    assert np.allclose(online.model().predict_proba(scored), model.predict_proba(scored), rtol=0, atol=1e-12)
+    online.learn(pa.concat_tables([scored] * 5))
+    assert store.publish(online.trained()).training.rows == manifest.training.rows + 5 * len(scored)
