@@ -74,21 +74,24 @@ class DelimitedFile:
         schema = pa.schema((name, pa.binary() if self._set_aside else pa.string()) for name in self.names)
         yield pa.RecordBatch.from_pylist([], schema=schema)
         self._passed_over, self._has_ended = 0, False
+        stream = BlockStream(self._blocks())
         try:
-            parsed = self._parsed(schema)
+            parsed = self._parsed(stream, schema)
             if self._set_aside:
                 yield from map(self._with_stray_bytes, parsed)
             else:
                 yield from self._without_total(map(self._without_fillers, parsed))
         except pa.ArrowInvalid as error:
             raise self._refusal(error) from error
+        finally:
+            stream.end()
         if not self._has_ended:
             raise self._unclosed_quote()
 
-    def _parsed(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def _parsed(self, stream: BlockStream, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         return iter(
             pyarrow.csv.open_csv(
-                BlockStream(self._blocks()),
+                stream,
                 # Arrow numbers the rows only when it reads on one thread. Recoding can triple a block.
                 pyarrow.csv.ReadOptions(
                     block_size=3 * (MOST_LINE_BYTES + BLOCK_BYTES), use_threads=False, column_names=self.names
