@@ -4,7 +4,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from incdt_schemas.reading import json_lines
+from incdt_schemas.reading import json_lines, text_files
 from incdt_schemas.reading.conforming import fit, fit_type, likeliest_kind
 from incdt_schemas.values import Kind
 
@@ -32,10 +32,10 @@ def test_a_column_of_mixed_types_becomes_text():
 
 
 def test_lines_are_whole_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 7)
     (tmp_path / "a").write_bytes(b"\xef\xbb\xbfone long line\n\ntwo\r\nlast")
     lines = [line for block in json_lines.read_lines(str(tmp_path / "a")) for line in block.to_pylist()]
-    assert lines == [b"one long line", b"", b"two\r", b"last"]
+    assert lines == [b"one long line", b"", b"two", b"last"]
 
 
 @pytest.mark.parametrize(

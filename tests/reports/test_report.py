@@ -70,7 +70,9 @@ def folder(tmp_path_factory):
 def stored(folder, destination, model):
     """A store that holds a model made by hand."""
     training = ModelStore(folder / "model").manifest(1).training
-    training = training.replace(positive=model.encoding.label.classes[0], reference=None, curve=())
+    label = model.encoding.label
+    settings = training.settings.model_copy(update={"label": label.name})
+    training = training.replace(settings=settings, positive=label.classes[0], reference=None, curve=())
     store = ModelStore(destination)
     with store.writing():
         store.publish(Trained(model, training, {}))
