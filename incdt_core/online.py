@@ -4,7 +4,6 @@ During the warm-up every row is kept, and the model is what a replay of them giv
 at fixed row counts from the latest rows. So the model never depends on how the rows were cut into batches.
 """
 
-import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -20,9 +19,9 @@ from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.learners.reservoir_learner import ReservoirLearner, reservoir_size
 from incdt_core.model import Model
 from incdt_core.publishing import population_probabilities, scoring_model, trained_from
+from incdt_core.recent_rows import RECENT_ROWS_FILE, RecentRows, joined_strictly, stored_rows
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import Trained
-from incdt_core.tree import require
 from incdt_schemas.arrays import Array
 from incdt_schemas.edges import balancing_weights
 from incdt_schemas.encoding import UNKNOWN_CLASS, Batch, Column, Encoding, Label, cells_of
@@ -40,9 +39,7 @@ from incdt_schemas.profiling import (
 )
 from incdt_schemas.raw_categories import with_every_category
 from incdt_schemas.settings import TrainSettings
-from incdt_schemas.values import Kind, kind_of, plain, to_text
-
-RECENT_ROWS_FILE = "recent-rows.arrow"
+from incdt_schemas.values import Kind, plain, to_text
 
 _WARM_UP_HASHES = "warm_up_hashes"
 _MOST_RECENT_ROWS = 8192
@@ -53,6 +50,8 @@ _MOST_REVISION_GAP = 131_072
 
 
 class OnlineLearner:
+    _join = staticmethod(joined_strictly)
+
     def __init__(
         self,
         settings: TrainSettings,
@@ -64,9 +63,8 @@ class OnlineLearner:
         self.rows = self.skipped_rows = 0
         self._notices, self._design_effect = list(notices), design_effect
         self._profile_notices: list[Notice] = []
-        self._most_recent = min(max(_RECENT_CELLS // max(len(features), 1), _LEAST_RECENT_ROWS), _MOST_RECENT_ROWS)
-        self._recent: collections.deque[pa.Table] = collections.deque()
-        self._recent_rows = 0
+        warm_up_rows = min(max(_RECENT_CELLS // max(len(features), 1), _LEAST_RECENT_ROWS), _MOST_RECENT_ROWS)
+        self._recent = RecentRows(warm_up_rows, self._join)
         self._is_warming_up = True
         self._uses_raw_values = learner_type(settings.learner).uses_raw_values
         # In the warm-up these lag behind, until the model is asked for.
@@ -84,14 +82,14 @@ class OnlineLearner:
         """Goes on from a stored version, whether a table or a stream made it."""
         training, encoding = trained.training, trained.model.encoding
         stored = trained.raw_rows.get(RECENT_ROWS_FILE)
-        recent = None if stored is None else _stored_rows(stored, encoding)
+        recent = None if stored is None else stored_rows(stored, encoding)
         columns = [column.name for column in encoding.columns]
         features = columns if recent is None else recent.schema.names[1:]
         online = cls(training.settings, features, training.notices, training.design_effect)
         online.rows, online.skipped_rows = training.rows, training.skipped_rows
         if recent is not None:
-            online._remember(recent)
-        online._is_warming_up = online._recent_rows == online.rows < online._most_recent
+            online._recent.add(recent)
+        online._is_warming_up = online._recent.held_rows == online.rows < online._recent.capacity
         if online._is_warming_up:
             # The replay makes these again.
             online._notices = [notice for notice in training.notices if notice.column not in features]
@@ -195,19 +193,14 @@ class OnlineLearner:
             trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
         if not self._recent:
             return trained
-        recent, sink = self._recent_table(), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-            writer.write_table(recent.combine_chunks())
-        return dataclasses.replace(
-            trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: sink.getvalue().to_pybytes()}
-        )
+        return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: self._recent.to_bytes()})
 
     def reservoir(self) -> Reservoir:
         """The sample of the rows so far, in the label and the columns that the model uses."""
         if not self._is_warming_up:
             return self._reservoir
         reservoir = Reservoir(self._reservoir.size)
-        reservoir.offer(self._used(self._recent_table()), self._waiting_hashes[: self.rows])
+        reservoir.offer(self._used(self._recent.table()), self._waiting_hashes[: self.rows])
         return reservoir
 
     def _used(self, table: pa.Table) -> pa.Table:
@@ -256,20 +249,20 @@ class OnlineLearner:
         return encoding.label.classes, Scores(probabilities, drifted)
 
     def _warm_up(self, table: pa.Table) -> int:
-        taken = table.slice(0, self._most_recent - self.rows)
+        taken = table.slice(0, self._recent.capacity - self.rows)
         self._count_learnt(taken)
         return taken.num_rows
 
     def _count_learnt(self, table: pa.Table) -> None:
         """Ends the warm-up or revises the encoding, if these rows reach the point for it."""
         is_revision_due = table.num_rows == self._rows_until_revision()
-        self._remember(table)
+        self._recent.add(table)
         self.rows += table.num_rows
         self._scoring_fit = None if is_revision_due else self._scoring_fit
         if not self._is_warming_up:
             hashes, self._waiting_hashes = np.split(self._waiting_hashes, [table.num_rows])
             self._reservoir.offer(self._used(table), hashes)
-        if self._is_warming_up and self.rows == self._most_recent:
+        if self._is_warming_up and self.rows == self._recent.capacity:
             self._up_to_date()
             self._reservoir, self._waiting_hashes = self.reservoir(), self._waiting_hashes[self.rows :]
             self._is_warming_up = False
@@ -278,7 +271,7 @@ class OnlineLearner:
 
     def _revise_columns(self) -> None:
         learner, (encoding, *_) = self._up_to_date()
-        samples = self._samples(self._recent_table(), encoding.label, [column.name for column in encoding.columns])
+        samples = self._samples(self._recent.table(), encoding.label, [column.name for column in encoding.columns])
         # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
         if not learner.stop_reason:
             self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
@@ -287,7 +280,7 @@ class OnlineLearner:
         if self._is_warming_up:
             # A replay starts afresh four times in each doubling of the rows, not at each row.
             gap = max(1 << self.rows.bit_length() >> 3, 1)
-            return min(gap - self.rows % gap, self._most_recent - self.rows)
+            return min(gap - self.rows % gap, self._recent.capacity - self.rows)
         return self._revision_gap() - self.rows % self._revision_gap()
 
     def _revision_gap(self) -> int:
@@ -308,12 +301,12 @@ class OnlineLearner:
         return self._learning
 
     def _replay(self) -> None:
-        recent = self._recent_table()
+        recent = self._recent.table()
         classes = pc.unique(to_text(recent.column(0))).to_pylist()
         check_classes(self.settings.label, len(classes), self.rows)
         label = label_of(recent.field(0), classes)
         coarse_bits = max(self.rows.bit_length() - 3, 0)
-        profiled_rows = self.rows if self.rows == self._most_recent else self.rows >> coarse_bits << coarse_bits
+        profiled_rows = self.rows if self.rows == self._recent.capacity else self.rows >> coarse_bits << coarse_bits
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
             profiles = [profile_column(sample) for sample in samples]
@@ -380,32 +373,3 @@ class OnlineLearner:
         bins = affordable_bins(self.settings, len(self.features), len(label.classes))
         named = {field.name for field in table.schema if is_named_category(field, self.settings.categorical)}
         return [Sample(name, table[name], weights, name in named, bins) for name in names]
-
-    def _remember(self, table: pa.Table) -> None:
-        self._recent.append(table)
-        self._recent_rows += table.num_rows
-        while self._recent_rows - self._recent[0].num_rows >= self._most_recent:
-            self._recent_rows -= self._recent.popleft().num_rows
-
-    def _recent_table(self) -> pa.Table:
-        try:
-            joined = pa.concat_tables(self._recent, promote_options="permissive")
-        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise InputError(f"A column changed its type between batches ({error}). Give it one type.") from error
-        recent = joined.slice(max(joined.num_rows - self._most_recent, 0)).combine_chunks()
-        self._recent, self._recent_rows = collections.deque([recent]), recent.num_rows
-        return recent
-
-
-def _stored_rows(content: bytes, encoding: Encoding) -> pa.Table:
-    try:
-        rows = pa.ipc.open_stream(content).read_all()
-        rows.validate(full=True)
-        names = rows.schema.names
-        require(names[:1] == [encoding.label.name] and len(set(names)) == len(names), "its columns are out of place")
-        require({column.name for column in encoding.columns} <= set(names), "it lacks a column")
-        require(all(map(kind_of, rows.schema.types)), "a column has no kind")
-        require(encoding.label.positions(rows.column(0)) >= 0, "a row has no class")
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"The model's {RECENT_ROWS_FILE} is damaged. Delete it, or restore it.") from error
-    return rows

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from incdt_core.online import RECENT_ROWS_FILE, OnlineLearner
+from incdt_core.online import OnlineLearner
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import ModelStore, ModelVersion, Trained
 from incdt_core.streaming.starting import STREAM_METRICS

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.compilation import kernel
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf
 from incdt_core.growth.growing_tree import INACTIVE, GrowingTree
-from incdt_core.growth.row_by_row import leaf_of_row
+from incdt_core.growth.raw_routing import leaves_of_rows
 from incdt_core.learners.interface import Revision, Rows
 from incdt_schemas.arrays import Array, narrowed
 from incdt_schemas.encoding import Encoding
@@ -29,9 +28,9 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, tree: GrowingTree, rows: Rows) -> "Counted":
-        encoding, leaves = rows.encoding, np.empty(len(rows.labels), np.int32)
+        encoding = rows.encoding
         tests = (tree.column, tree.left_child, tree.threshold, tree.right_codes)
-        _route_values(rows.values, rows.codes, encoding.categorical, *tests, leaves)
+        leaves = leaves_of_rows(rows.values, rows.codes, encoding.categorical, *tests)
         is_active = tree.active_since[: tree.node_count] != INACTIVE
         row_bytes, histogram_bytes = len(encoding.columns) + 8, 2 * encoding.code_offsets[-1] * encoding.class_count
         is_dense = is_active & (np.bincount(leaves, minlength=tree.node_count) * row_bytes > histogram_bytes)
@@ -69,18 +68,3 @@ def _count(
     counts = np.zeros((node_count, encoding.class_count), np.int64)
     count_by_leaf(codes, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
     return counts, histograms
-
-
-@kernel
-def _route_values(
-    values: Array,
-    codes: Array,
-    categorical: Array,
-    column: Array,
-    left_child: Array,
-    threshold: Array,
-    right_codes: Array,
-    leaves: Array,
-) -> None:
-    for row in range(len(leaves)):
-        leaves[row] = leaf_of_row(values, codes, row, categorical, column, left_child, threshold, right_codes)

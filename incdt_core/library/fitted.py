@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from incdt_core.library.arguments import aligned, labels_of, with_labels
 from incdt_core.library.record_scoring import RecordScorer
 from incdt_core.model import Model
-from incdt_core.online import RECENT_ROWS_FILE, OnlineLearner
+from incdt_core.online import OnlineLearner
 from incdt_core.publishing import STOPPED
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store import Trained
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.features import choose_features

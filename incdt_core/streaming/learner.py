@@ -1,6 +1,5 @@
 """The online learner, for rows whose columns are not known in advance and for counts that shards made."""
 
-import collections
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -19,6 +18,9 @@ from incdt_schemas.values import Kind, kind_of
 
 
 class StreamLearner(OnlineLearner):
+    # Formats give one kind in types that Arrow would not join, such as times with and without a zone.
+    _join = staticmethod(joined_tables)
+
     @property
     def is_warming_up(self) -> bool:
         return self._is_warming_up
@@ -38,7 +40,7 @@ class StreamLearner(OnlineLearner):
         learner, setup = self._up_to_date()
         if not isinstance(learner, HistogramLearner) or learner.stop_reason:
             return None
-        stride = max(self._revision_gap() // self._most_recent, 1)
+        stride = max(self._revision_gap() // self._recent.capacity, 1)
         return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._reservoir.ceiling)
 
     def merge(self, share: Share, counted_in: Encoding) -> None:
@@ -52,14 +54,14 @@ class StreamLearner(OnlineLearner):
         self._reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
         self._reservoir.offered += rows - len(share.hashes)
         if share.sample.num_rows:
-            self._remember(self._joinable(share.sample))
+            self._recent.add(self._joinable(share.sample))
         if is_revision_due and self._recent:
             self._revise_columns()
 
     @cached_property
     def _kinds(self) -> dict[str, Kind | None]:
         """The first kind that each column has shown."""
-        return {field.name: kind_of(field.type) for field in (self._recent_table().schema if self._recent else ())}
+        return {field.name: kind_of(field.type) for field in (self._recent.table().schema if self._recent else ())}
 
     def _joinable(self, table: pa.Table) -> pa.Table:
         """Shards that meet a column's first values at once may read them differently. The first reading stands."""
@@ -73,16 +75,8 @@ class StreamLearner(OnlineLearner):
             columns.append(cells)
         return pa.table(columns, names=self.columns)
 
-    def _recent_table(self) -> pa.Table:
-        # Formats give one kind in types that Arrow would not join, such as times with and without a zone.
-        self._recent = collections.deque([joined_tables(list(self._recent))])
-        return super()._recent_table()
-
     def _add_features(self, names: list[str]) -> None:
         self.features += names
-        if self._recent:
-            recent = self._recent_table()
-            for name in names:
-                recent = recent.append_column(name, pa.nulls(recent.num_rows))
-            self._recent = collections.deque([recent])
+        for name in names:
+            self._recent.add_empty_column(name)
         self._learning, self._replayed_rows = None, 0

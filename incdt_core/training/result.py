@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from incdt_core.monitoring.curve import thinned
 from incdt_core.monitoring.drift import reference_of
-from incdt_core.online import RECENT_ROWS_FILE
 from incdt_core.publishing import trained_from
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.store import Trained
 from incdt_core.training.checkpoints import Checkpoint

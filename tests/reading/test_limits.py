@@ -14,7 +14,8 @@ import pyarrow as pa
 import pytest
 
 from incdt_core.model import Model
-from incdt_core.online import RECENT_ROWS_FILE, OnlineLearner
+from incdt_core.online import OnlineLearner
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store import ModelStore, Trained
 from incdt_core.tree import Tree
 from incdt_schemas import InputError, arrays
