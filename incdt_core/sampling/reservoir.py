@@ -95,7 +95,8 @@ class Reservoir:
         table = self.table.append_column(_HASH_COLUMN, pa.array(self.hashes)) if self._tables else self.table
         table = table.replace_schema_metadata({_FACTS: json.dumps({"offered": self.offered, "ceiling": self.ceiling})})
         sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
+        # lz4, since a stream writes the sample with every version.
+        options = pa.ipc.IpcWriteOptions(compression="lz4" if compress else None, use_threads=False)
         with pa.ipc.new_file(sink, table.schema, options=options) as writer:
             writer.write_table(table)
         return sink.getvalue().to_pybytes()
