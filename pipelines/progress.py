@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from incdt_pipelines.console import duration_text, say
+from incdt_schemas import files
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -19,6 +20,11 @@ _SECONDS_BETWEEN_LINES = 5
 class Stage:
     name: str
     total_rows: int
+
+
+def poll_seconds_for(folder: str) -> float:
+    """Each look at a remote folder is a request."""
+    return 5 if files.is_remote(folder) else 0.2
 
 
 @contextlib.contextmanager

@@ -16,10 +16,9 @@ from incdt_core.training.result import collect, reference_for
 from incdt_core.training.start import check_new_table
 from incdt_pipelines import ledger, lifecycle, training
 from incdt_pipelines.console import say
-from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_pipelines.runner import Runner
 from incdt_pipelines.tables import open_table
-from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.manifest import Event, LedgerEntry, Manifest
 from incdt_schemas.reading import parquet
@@ -205,8 +204,7 @@ def _judged(job: TrainingJob, trained: Trained, held_out: Table | None, runner: 
         trained = training.validated(trained, held_out, job, runner)
         job.save_candidate(trained.model)
         job.save(held_out, VALIDATION)
-    poll_seconds = 5 if files.is_remote(job.folder) else 0.2
-    with showing_progress([Stage(JUDGING, job.plan.new_rows)], job.progress.rows, poll_seconds):
+    with showing_progress([Stage(JUDGING, job.plan.new_rows)], job.progress.rows, poll_seconds_for(job.folder)):
         runner.run(lambda pipeline: start(pipeline) | RunStep(JudgeStep(job), runner.shards))
     judgement = job.load(Judgement)
     return dataclasses.replace(

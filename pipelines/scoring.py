@@ -14,7 +14,7 @@ from incdt_core.store import ModelVersion
 from incdt_core.table_scoring import SCORING, EvaluateStep, PredictStep, ScoringJob
 from incdt_pipelines.console import say
 from incdt_pipelines.ledger import learnt_among
-from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_pipelines.runner import Runner
 from incdt_pipelines.tables import open_table
 from incdt_schemas import files
@@ -113,8 +113,7 @@ def evaluate_table(
 
 def _run(job: ScoringJob, table: Table, step: Step[Any, Any], runner: Runner) -> dict[str, Any]:
     job.start(table)
-    poll_seconds = 5 if files.is_remote(job.folder) else 0.2
-    with showing_progress([Stage(SCORING, table.rows)], ProgressMarks(job.folder).rows, poll_seconds):
+    with showing_progress([Stage(SCORING, table.rows)], ProgressMarks(job.folder).rows, poll_seconds_for(job.folder)):
         runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
     return job.result()
 

@@ -15,7 +15,7 @@ from incdt_core.training.result import collect
 from incdt_core.training.survey import SURVEYING
 from incdt_pipelines import lifecycle
 from incdt_pipelines.console import say
-from incdt_pipelines.progress import Stage, showing_progress
+from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_pipelines.runner import Runner
 from incdt_pipelines.scoring import evaluate_table
 from incdt_pipelines.tables import open_table
@@ -125,7 +125,7 @@ def learn(job: TrainingJob, runner: Runner) -> None:
 
     step = _LOCAL_ROUNDS_A_PIPELINE if runner.is_local else _CLUSTER_ROUNDS_A_PIPELINE
     stages = [Stage(name, plan.table.rows) for name in names]
-    with showing_progress(stages, rows_done, poll_seconds=5 if files.is_remote(job.folder) else 0.2):
+    with showing_progress(stages, rows_done, poll_seconds_for(job.folder)):
         for first in range(rounds_done(job), plan.rounds + 1, step):
             chain = LearnTable(job, plan.settings, runner.shards, range(first, min(first + step, plan.rounds + 1)))
             runner.run(lambda pipeline, chain=chain: start(pipeline) | chain)  # type: ignore[misc]
