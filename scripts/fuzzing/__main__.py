@@ -1,6 +1,6 @@
 """usage: PYTHONPATH=scripts:tests python -m fuzzing TARGET... [--seconds 600] [--seed 0] [--case N]
 
-Each case depends on its seed and number alone, so `--case` repeats a find. Exits 1 if there was one.
+Seconds are CPU time. A case depends on its seed and number alone, so `--case` repeats a find. Exits 1 after a find.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def fuzz(name: str, seed: int, seconds: float, only: int | None, learners: list[
         )
         started, cpu_started = time.monotonic(), time.process_time()
         for case in itertools.count() if only is None else [only]:
-            if time.monotonic() - started > seconds:
+            if time.process_time() - cpu_started > seconds:
                 break
             # A crash of the interpreter leaves this file behind.
             Path(folder, "case").write_text(f"{name} --seed {seed} --case {case}")
