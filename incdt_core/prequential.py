@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from incdt_core.learners.interface import Scores
 from incdt_core.metrics import LEAST_PROBABILITY, Tally
-from incdt_core.online import OnlineLearner
+from incdt_core.online import ScoringLearner
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Label
 
@@ -68,7 +68,7 @@ class Prequential:
     `label` holds every class of the rows to come. `positive` is the class for AUC, or None for no AUC.
     """
 
-    def __init__(self, online: OnlineLearner, label: Label, positive: int | None, window: int, delay: int = 0) -> None:
+    def __init__(self, online: ScoringLearner, label: Label, positive: int | None, window: int, delay: int = 0) -> None:
         self.online, self._label, self._positive = online, label, positive
         self._window, self._delay = window, delay
         self.rows = 0

@@ -8,6 +8,7 @@ import pyarrow as pa
 from incdt_core.learners.histogram_learner import HistogramLearner
 from incdt_core.learners.interface import Revision
 from incdt_core.online import OnlineLearner
+from incdt_core.online.schedule import revision_gap
 from incdt_core.sampling.reservoir import joined_tables
 from incdt_core.streaming.counting import Routing, Share
 from incdt_schemas.arrays import Array
@@ -40,8 +41,8 @@ class StreamLearner(OnlineLearner):
         learner, setup = self._up_to_date()
         if not isinstance(learner, HistogramLearner) or learner.stop_reason:
             return None
-        stride = max(self._revision_gap() // self._recent.capacity, 1)
-        return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._reservoir.ceiling)
+        stride = max(revision_gap(self.rows) // self._recent.capacity, 1)
+        return Routing(incarnation, epoch, setup.encoding, learner.growing, stride, self._sampler.reservoir.ceiling)
 
     def merge(self, share: Share, counted_in: Encoding) -> None:
         learner, setup = self._up_to_date()
@@ -51,8 +52,8 @@ class StreamLearner(OnlineLearner):
         learner.merge(share.counted if is_current else share.counted.revised(Revision(counted_in, setup.encoding)))
         is_revision_due = rows >= self._rows_until_revision()
         self.rows += rows
-        self._reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
-        self._reservoir.offered += rows - len(share.hashes)
+        self._sampler.reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
+        self._sampler.reservoir.offered += rows - len(share.hashes)
         if share.sample.num_rows:
             self._recent.add(self._joinable(share.sample))
         if is_revision_due and self._recent:

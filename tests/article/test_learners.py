@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from incdt_core import online as online_module
 from incdt_core.c45.fitting import grow_c45
 from incdt_core.c45.settings import C45Settings
 from incdt_core.generators import make_generator
 from incdt_core.model import Model
-from incdt_core.online import OnlineLearner
+from incdt_core.online import OnlineLearner, schedule
 from incdt_schemas import InputError
 from incdt_schemas.encoding import Label
 from support.command import refuse, succeed, train
@@ -31,8 +30,8 @@ LABEL = Label.of("label", pa.string(), ["a", "b", "another", "z"])
 
 @pytest.fixture
 def short_warm_up(monkeypatch):
-    monkeypatch.setattr(online_module, "_MOST_RECENT_ROWS", 150)
-    monkeypatch.setattr(online_module, "_LEAST_REVISION_GAP", 128)
+    monkeypatch.setattr(schedule, "_MOST_RECENT_ROWS", 150)
+    monkeypatch.setattr(schedule, "_LEAST_REVISION_GAP", 128)
 
 
 def messy_stream(rows=500):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from incdt_core.learners import resolve_settings
-from incdt_core.online import OnlineLearner
+from incdt_core.online import OnlineLearner, ScoringLearner
 from incdt_core.store import ModelStore, load_model
 from incdt_transforms import Train
 from support.command import refuse, succeed, train
@@ -94,7 +94,7 @@ def test_scoring_before_learning_does_not_depend_on_the_batches():
     whole = OnlineLearner(settings, table.schema.names[:-1])
     whole.learn(table)
     for batch_rows in (33, 700):
-        online = OnlineLearner(settings, whole.features)
+        online = ScoringLearner(settings, whole.features)
         parts = [online.score_then_learn(batch, whole.model().encoding.label) for batch in table.to_batches(batch_rows)]
         runs.append(np.concatenate([part.probabilities for part in parts]))
         assert online.model().fingerprint == whole.model().fingerprint

@@ -10,7 +10,7 @@ from incdt_core.growth.counting import NO_SLOT
 from incdt_core.learners import learner_type, resolve_settings
 from incdt_core.learners.interface import Rows, Setup
 from incdt_core.model import Model
-from incdt_core.online import OnlineLearner
+from incdt_core.online import ScoringLearner
 from incdt_core.tree import LEAF, Tree
 from incdt_schemas import InputError, arrays
 from incdt_schemas.encoding import Label
@@ -24,7 +24,7 @@ QUICK = {"cvfdt": {"window": 3000, "check": 1000, "test_rows": 200}}
 
 def online_learner(name, table, **settings):
     resolved = resolve_settings({"label": "label", "learner": name, "reservoir": "off", **settings})
-    return OnlineLearner(resolved, [column for column in table.column_names if column != "label"])
+    return ScoringLearner(resolved, [column for column in table.column_names if column != "label"])
 
 
 def plain_learner(name, table, **settings):

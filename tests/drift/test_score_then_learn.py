@@ -5,11 +5,10 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
-from incdt_core import online as online_module
 from incdt_core.learners import resolve_settings
 from incdt_core.learners.hoeffding import HoeffdingLearner
 from incdt_core.learners.interface import Learner
-from incdt_core.online import OnlineLearner
+from incdt_core.online import ScoringLearner, schedule
 from incdt_core.prequential import Prequential
 from incdt_schemas.encoding import Label
 
@@ -23,8 +22,8 @@ LABEL = Label.of("label", pa.string(), ["a", "b", "early", "late"])
 
 @pytest.fixture(autouse=True)
 def short_warm_up(monkeypatch):
-    monkeypatch.setattr(online_module, "_MOST_RECENT_ROWS", 300)
-    monkeypatch.setattr(online_module, "_LEAST_REVISION_GAP", 128)
+    monkeypatch.setattr(schedule, "_MOST_RECENT_ROWS", 300)
+    monkeypatch.setattr(schedule, "_LEAST_REVISION_GAP", 128)
 
 
 def messy_stream(rows=1500):
@@ -39,7 +38,7 @@ def messy_stream(rows=1500):
 
 
 def new_learner(**settings):
-    return OnlineLearner(resolve_settings({"label": "label", **settings}), ["x", "rising", "shop"])
+    return ScoringLearner(resolve_settings({"label": "label", **settings}), ["x", "rising", "shop"])
 
 
 def scores_in_batches(online, table, size, ahead=None):

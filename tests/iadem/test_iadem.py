@@ -9,7 +9,7 @@ from scipy.stats import binom, entropy
 from sklearn.metrics import roc_auc_score
 
 from incdt_core.iadem.intervals import impurity_interval, interval
-from incdt_core.online import OnlineLearner
+from incdt_core.online import OnlineLearner, ScoringLearner
 from incdt_schemas import InputError
 from support.learning import learnt, online_for
 from support.tables import holdout
@@ -120,7 +120,7 @@ def test_noise_of_twice_the_target_stops_it():
 def test_a_stopped_model_stays_stopped_and_still_scores():
     table = stairs(24_000)
     trained = learnt(table[:20_000], "iadem", target_error=0.02).trained()
-    resumed = OnlineLearner.resume(trained)
+    resumed = ScoringLearner.resume(trained)
     scores = resumed.score_then_learn(table[20_000:], trained.model.encoding.label)
     assert scores.probabilities == pytest.approx(trained.model.predict_proba(table[20_000:]))
     assert resumed.model().fingerprint == trained.model.fingerprint

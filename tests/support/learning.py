@@ -1,12 +1,12 @@
 """Learning in order, with no command and no store."""
 
 from incdt_core.learners import resolve_settings
-from incdt_core.online import OnlineLearner
+from incdt_core.online import ScoringLearner
 
 
 def online_for(table, learner, **settings):
     features = [name for name in table.schema.names if name != "label"]
-    return OnlineLearner(resolve_settings({"label": "label", "learner": learner, **settings}), features)
+    return ScoringLearner(resolve_settings({"label": "label", "learner": learner, **settings}), features)
 
 
 def learnt(table, learner, **settings):

@@ -1,4 +1,4 @@
-"""Learning in order from Arrow batches, with an encoding that is made from past rows only.
+"""Drives a learner in order, with an encoding that is made from past rows only.
 
 During the warm-up every row is kept, and the model is what a replay of them gives. After it, the encoding is revised
 at fixed row counts from the latest rows. So the model never depends on how the rows were cut into batches.
@@ -15,10 +15,12 @@ import pyarrow.compute as pc
 from incdt_core.growth.budget import Budget
 from incdt_core.hashing import row_hashes
 from incdt_core.learners import learner_type
-from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
+from incdt_core.learners.interface import Learner, Revision, Rows, Setup
 from incdt_core.learners.reservoir_learner import ReservoirLearner, reservoir_size
 from incdt_core.model import Model
-from incdt_core.publishing import population_probabilities, scoring_model, trained_from
+from incdt_core.online.sampler import Sampler
+from incdt_core.online.schedule import replay_gap, revision_gap, warm_up_rows
+from incdt_core.publishing import scoring_model, trained_from
 from incdt_core.recent_rows import RECENT_ROWS_FILE, RecentRows, joined_strictly, stored_rows
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import Trained
@@ -42,11 +44,6 @@ from incdt_schemas.settings import TrainSettings
 from incdt_schemas.values import Kind, plain, to_text
 
 _WARM_UP_HASHES = "warm_up_hashes"
-_MOST_RECENT_ROWS = 8192
-_LEAST_RECENT_ROWS = 256
-_RECENT_CELLS = 4_000_000
-_LEAST_REVISION_GAP = 4096
-_MOST_REVISION_GAP = 131_072
 
 
 class OnlineLearner:
@@ -63,19 +60,13 @@ class OnlineLearner:
         self.rows = self.skipped_rows = 0
         self._notices, self._design_effect = list(notices), design_effect
         self._profile_notices: list[Notice] = []
-        warm_up_rows = min(max(_RECENT_CELLS // max(len(features), 1), _LEAST_RECENT_ROWS), _MOST_RECENT_ROWS)
-        self._recent = RecentRows(warm_up_rows, self._join)
+        self._recent = RecentRows(warm_up_rows(len(features)), self._join)
         self._is_warming_up = True
         self._uses_raw_values = learner_type(settings.learner).uses_raw_values
         # In the warm-up these lag behind, until the model is asked for.
         self._learning: tuple[Learner, Setup] | None = None
         self._profiled_rows = self._learnt_rows = self._replayed_rows = 0
-        self._reservoir = Reservoir(reservoir_size(settings, learner_type(settings.learner), len(features)))
-        # Of rows that the reservoir has yet to be offered. Its columns are not settled until the warm-up ends.
-        self._waiting_hashes = np.zeros(0, np.uint64)
-        # For a learner of the reservoir: its last fit, the rows seen by then, and the fit that scores passing rows.
-        self._fit: tuple[ReservoirLearner, int] | None = None
-        self._scoring_fit: Model | None = None
+        self._sampler = Sampler(reservoir_size(settings, learner_type(settings.learner), len(features)))
 
     @classmethod
     def resume(cls, trained: Trained) -> Self:
@@ -96,7 +87,7 @@ class OnlineLearner:
             stored_hashes = trained.state.get(_WARM_UP_HASHES, np.zeros(0))
             is_stored = stored_hashes.shape == (online.rows,)
             hashes = stored_hashes if is_stored else row_hashes(training.settings.seed, 0, range(online.rows))
-            online._waiting_hashes = hashes.astype(np.uint64)
+            online._sampler.expect(hashes.astype(np.uint64), after_rows=0)
             return online
         setup = Setup(encoding, training.settings, training.design_effect)
         try:
@@ -104,7 +95,8 @@ class OnlineLearner:
         except ValueError as error:
             raise InputError(f"The model's learning state is damaged ({error}). Train it again.") from error
         online._learning = learner, setup
-        online._reservoir = Reservoir.from_bytes(online._reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
+        sampler = online._sampler
+        sampler.reservoir = Reservoir.from_bytes(sampler.reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
         return online
 
     @property
@@ -124,38 +116,17 @@ class OnlineLearner:
         table = self.labelled(batch)
         if table.num_rows < batch.num_rows:
             hashes = hashes[~np.asarray(pc.is_null(plain(cells_of(batch, self.settings.label)), nan_is_null=True))]
-        self._waiting_hashes = np.concatenate([self._waiting_hashes[: self.rows * self._is_warming_up], hashes])
+        self._sampler.expect(hashes, after_rows=self.rows if self._is_warming_up else 0)
         return table
 
     def _learn_labelled(self, table: pa.Table) -> None:
         while table.num_rows:
             table = table.slice(self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table))
 
-    def score_then_learn(self, batch: Batch, label: Label, ahead: Batch | None = None) -> Scores:
-        """Learns as `learn` does, and gives each labelled row the probabilities of the model from just before it.
-
-        They follow the classes of `label`, which must hold every class of the rows so far. A class that the model has
-        yet to meet gets 0, and the very first row gets equal shares. Where labels come late, `ahead` holds a later row
-        for each labelled one, and is scored in its place.
-        """
-        table = self._admitted(batch)
-        scored = table if ahead is None else ahead
-        if scored.num_rows != table.num_rows:
-            raise ValueError("there must be one row ahead for each labelled row")
-        scores, start = Scores.blank(table.num_rows, len(label.classes)), 0
-        while start < table.num_rows:
-            rest = table.slice(start)
-            classes, part = self._score_then_learn_some(rest if ahead is None else scored.slice(start), rest)
-            stop = start + len(part.drifted)
-            positions = [label.classes.index(name) for name in classes or label.classes]
-            scores.probabilities[start:stop, positions] = part.probabilities if classes else 1 / len(positions)
-            scores.drifted[start:stop], start = part.drifted, stop
-        return scores
-
     def labelled(self, batch: Batch) -> pa.Table:
         """The `columns` of the rows that have a label. The others are counted as skipped."""
         table = pa.table([plain(cells_of(batch, name)) for name in self.columns], names=self.columns)
-        if self._is_warming_up or not self._reservoir.offered:
+        if self._is_warming_up or not self._sampler.reservoir.offered:
             # Fields carry what a file declares, and joined tables keep those of the first.
             declaring = (field.with_metadata(batch.schema.field(field.name).metadata or {}) for field in table.schema)
             table = pa.Table.from_arrays(table.columns, schema=pa.schema(declaring))
@@ -187,7 +158,7 @@ class OnlineLearner:
             notices = learner.notices_after(notices, self.rows, reservoir)
         trained = trained_from(learner, setup, self.rows, self.skipped_rows, notices)
         if self._is_warming_up:
-            state = {**trained.state, _WARM_UP_HASHES: self._waiting_hashes[: self.rows]}
+            state = {**trained.state, _WARM_UP_HASHES: self._sampler.waiting_hashes[: self.rows]}
             trained = dataclasses.replace(trained, state=state)
         if not reservoir.size.is_off:
             trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
@@ -197,11 +168,9 @@ class OnlineLearner:
 
     def reservoir(self) -> Reservoir:
         """The sample of the rows so far, in the label and the columns that the model uses."""
-        if not self._is_warming_up:
-            return self._reservoir
-        reservoir = Reservoir(self._reservoir.size)
-        reservoir.offer(self._used(self._recent.table()), self._waiting_hashes[: self.rows])
-        return reservoir
+        if self._is_warming_up:
+            return self._sampler.preview(self._used(self._recent.table()))
+        return self._sampler.reservoir
 
     def _used(self, table: pa.Table) -> pa.Table:
         columns = self._up_to_date()[1].encoding.columns
@@ -213,40 +182,8 @@ class OnlineLearner:
         learner, setup = self._up_to_date()
         if not isinstance(learner, ReservoirLearner):
             return learner, setup
-        if not self._fit or self._fit[1] != self.rows:
-            self._fit = learner.fitted(setup, self.reservoir()), self.rows
-        return self._fit[0], self._fit[0].setup
-
-    def _score_then_learn_some(self, scored: Batch, table: pa.Table) -> tuple[tuple[str, ...], Scores]:
-        """Takes as many rows as share one encoding. Returns its classes, and the scores of those rows."""
-        if not self.rows:
-            self._learn_labelled(table.slice(0, 1))
-            return (), Scores.blank(1, 0)
-        learner, (encoding, *_) = self._up_to_date()
-        is_delayed = scored is not table
-        first_row, table = table.slice(0, 1), self._until_new_encoding(table, encoding.label)
-        if not table.num_rows:
-            # A row of a new class is scored before the model hears of the class.
-            probabilities = self.model().predict_proba(scored.slice(0, 1))
-            self._learn_labelled(first_row)
-            return encoding.label.classes, Scores(probabilities, np.zeros(1, np.bool_))
-        if isinstance(learner, ReservoirLearner):
-            # Fitting is dear, so one fit scores until the next revision.
-            if not self._scoring_fit or self._scoring_fit.encoding.label != encoding.label:
-                self._scoring_fit = self.model()
-            probabilities = self._scoring_fit.predict_proba(scored.slice(0, table.num_rows))
-            self._count_learnt(table)
-            return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
-        learnt = self._rows(table)
-        encoding = learnt.encoding
-        ahead = (
-            Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
-        )
-        probabilities, drifted = learner.score_then_learn(ahead, learnt)
-        self._learnt_rows = self.rows + table.num_rows
-        self._count_learnt(table)
-        probabilities = population_probabilities(probabilities, encoding.label, self.settings)
-        return encoding.label.classes, Scores(probabilities, drifted)
+        fit = self._sampler.fitted(learner, setup, self.reservoir(), self.rows)
+        return fit, fit.setup
 
     def _warm_up(self, table: pa.Table) -> int:
         taken = table.slice(0, self._recent.capacity - self.rows)
@@ -258,16 +195,13 @@ class OnlineLearner:
         is_revision_due = table.num_rows == self._rows_until_revision()
         self._recent.add(table)
         self.rows += table.num_rows
-        self._scoring_fit = None if is_revision_due else self._scoring_fit
         if not self._is_warming_up:
-            hashes, self._waiting_hashes = np.split(self._waiting_hashes, [table.num_rows])
-            self._reservoir.offer(self._used(table), hashes)
-        if self._is_warming_up and self.rows == self._recent.capacity:
-            self._up_to_date()
-            self._reservoir, self._waiting_hashes = self.reservoir(), self._waiting_hashes[self.rows :]
+            self._sampler.offer(self._used(table))
+            if is_revision_due:
+                self._revise_columns()
+        elif self.rows == self._recent.capacity:
+            self._sampler.offer(self._used(self._recent.table()))
             self._is_warming_up = False
-        elif is_revision_due and not self._is_warming_up:
-            self._revise_columns()
 
     def _revise_columns(self) -> None:
         learner, (encoding, *_) = self._up_to_date()
@@ -277,14 +211,9 @@ class OnlineLearner:
             self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
 
     def _rows_until_revision(self) -> int:
-        if self._is_warming_up:
-            # A replay starts afresh four times in each doubling of the rows, not at each row.
-            gap = max(1 << self.rows.bit_length() >> 3, 1)
-            return min(gap - self.rows % gap, self._recent.capacity - self.rows)
-        return self._revision_gap() - self.rows % self._revision_gap()
-
-    def _revision_gap(self) -> int:
-        return min(max(1 << self.rows.bit_length() >> 3, _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
+        gap = replay_gap(self.rows) if self._is_warming_up else revision_gap(self.rows)
+        rows = gap - self.rows % gap
+        return min(rows, self._recent.capacity - self.rows) if self._is_warming_up else rows
 
     def _until_new_encoding(self, table: pa.Table, label: Label) -> pa.Table:
         """The first rows, up to the next revision or a new class."""
@@ -305,8 +234,8 @@ class OnlineLearner:
         classes = pc.unique(to_text(recent.column(0))).to_pylist()
         check_classes(self.settings.label, len(classes), self.rows)
         label = label_of(recent.field(0), classes)
-        coarse_bits = max(self.rows.bit_length() - 3, 0)
-        profiled_rows = self.rows if self.rows == self._recent.capacity else self.rows >> coarse_bits << coarse_bits
+        is_over = self.rows == self._recent.capacity
+        profiled_rows = self.rows if is_over else self.rows - self.rows % replay_gap(self.rows)
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
             profiles = [profile_column(sample) for sample in samples]
