@@ -1,0 +1,1 @@
+"""incdt beside each peer, on the same tables in one run."""
