@@ -16,4 +16,4 @@ for pair in incdt_schemas:schemas incdt_core:incdt_core incdt_transforms:transfo
     packages+=(-p "${pair%:*}")
 done
 "$bin/python" -m mypy --config-file ../pyproject.toml "${packages[@]}"
-"$bin/lint-imports" --config ../pyproject.toml --no-cache
+"$bin/lint-imports" ../pyproject.toml --no-cache
