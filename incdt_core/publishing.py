@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from incdt_core.description import information_gained
+from incdt_core.downsampling import kept_shares
 from incdt_core.learners.interface import Learner, Setup
 from incdt_core.model import Model
 from incdt_core.store import Trained
@@ -63,11 +64,7 @@ def population_probabilities(probabilities: Array, label: Label, settings: Train
     """For an array [rows, classes] of probabilities that were learnt from downsampled rows."""
     if not settings.sampling_rates:
         return probabilities
-    weights = np.ones(len(label.classes))
-    for name, rate in settings.sampling_rates.items():
-        if (position := label.find(name)) is not None:
-            weights[position] = 1 / rate
-    weighted = probabilities * weights
+    weighted = probabilities * (1 / kept_shares(label, settings.sampling_rates))
     return weighted / weighted.sum(axis=1, keepdims=True)
 
 
@@ -75,8 +72,7 @@ def _positive_class(label: Label, rows_by_class: Array, settings: TrainSettings)
     named = None if settings.positive is None else label.find(settings.positive)
     if named is not None:
         return label.classes[named]
-    rate_by_position = {label.find(name): rate for name, rate in settings.sampling_rates.items()}
-    population = [rows / rate_by_position.get(position, 1) for position, rows in enumerate(rows_by_class)]
+    population = rows_by_class / kept_shares(label, settings.sampling_rates)
     # In a tie the last class wins, since `true`, `1` and `yes` sort last.
     return label.classes[min(reversed(range(len(population))), key=lambda position: population[position] or np.inf)]
 

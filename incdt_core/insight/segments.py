@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from incdt_core.downsampling import kept_shares
 from incdt_core.model import Model
 from incdt_core.tree import Tree
 from incdt_schemas.arrays import Array
@@ -19,8 +20,7 @@ def learnt_stops(model: Model, positive: int, sampling_rates: dict[str, float]) 
     tree, label = model.tree, model.encoding.label
     counted = tree.counts.sum(axis=1, keepdims=True)
     mix = np.divide(tree.counts, counted, out=tree.probabilities.copy(), where=counted > 0)
-    rate_by_position = {label.find(name): rate for name, rate in sampling_rates.items()}
-    rates = [rate_by_position.get(position, 1) for position in range(len(label.classes))]
+    rates = kept_shares(label, sampling_rates)
     rows = (tree.is_leaf * tree.reach * max(counted[0, 0], 1))[:, np.newaxis] * mix / rates
     return np.stack([rows.sum(axis=1), rows[:, positive]])
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from incdt_core.downsampling import kept_shares
 from incdt_core.metrics import LEAST_PROBABILITY
 from incdt_core.tree import Tree
 from incdt_schemas.arrays import Array
@@ -41,8 +42,7 @@ def as_sampled(probabilities: Array, label: Label, sampling_rates: dict[str, flo
     """A stored model speaks of the population, but the rows that it learns from are downsampled."""
     if not sampling_rates:
         return probabilities
-    rate_by_position = {label.find(name): rate for name, rate in sampling_rates.items()}
-    weighted = probabilities * [rate_by_position.get(position, 1) for position in range(len(label.classes))]
+    weighted = probabilities * kept_shares(label, sampling_rates)
     return weighted / weighted.sum(axis=1, keepdims=True)
 
 
