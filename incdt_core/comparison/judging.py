@@ -110,4 +110,8 @@ def _auc(scores: Array, is_positive: Array) -> Measure:
 
 
 def _groups(ids: pa.ChunkedArray) -> Array:
-    return to_text(ids).fill_null("").dictionary_encode().indices.to_numpy()
+    """A row without an id is a customer of its own, as it was when it was held out."""
+    encoded = to_text(ids).dictionary_encode()
+    groups, has_no_id = np.array(encoded.indices.fill_null(0)), np.asarray(encoded.is_null())
+    groups[has_no_id] = len(encoded.dictionary) + np.arange(np.count_nonzero(has_no_id))
+    return groups

@@ -4,7 +4,7 @@ import pytest
 
 from incdt_core.comparison.caching_vfdt import CachingVfdt
 from incdt_core.comparison.entrants import EncodedEntrant, TableEntrant
-from incdt_core.comparison.judging import difference, measures
+from incdt_core.comparison.judging import difference, judge, measures
 from incdt_core.comparison.race import Race
 from incdt_core.comparison.random_trees import binary_encoding, binary_rows
 from incdt_core.generators.random_tree import RandomTree, RandomTreeSettings
@@ -36,6 +36,19 @@ def test_encoding_once_gives_the_models_of_training_in_order(learner):
         assert (encoded.model.fingerprint, encoded.memory_bytes) == (table.model.fingerprint, table.memory_bytes)
         assert encoded.model.tree.node_count > 3
         assert sum(rows_by_class.values()) == rows
+
+
+def test_rows_without_an_id_are_judged_as_customers_of_their_own():
+    setups = {name: Setup(ENCODING, resolve_settings({"label": "label", "learner": name})) for name in ("vfdt", "c45")}
+    entrants = [EncodedEntrant(name, setup) for name, setup in setups.items()]
+    checkpoints = Race(entrants, 2000, lambda batch: binary_rows(ENCODING, batch)).run(stream(2000))
+    held_out = pa.table(next(iter(RandomTree(2, CONCEPT).batches(range(500)))))
+    with_ids = held_out.append_column("id", [[row if row % 2 else None for row in range(500)]])
+    grouped, apart = (
+        judged["differences"][0]["curve"][-1]["log_loss"]
+        for judged in (judge(checkpoints, with_ids, id_column="id"), judge(checkpoints, held_out))
+    )
+    assert grouped == pytest.approx(apart)
 
 
 def vfdt(kind, memory, rows):
