@@ -31,7 +31,7 @@ def main(table: str, model: str, results: str, *beam_flags: str) -> None:
             | ReadTable(table)
             | beam.Map(with_charge_per_gb)
             | beam.Map(lambda batch: batch.filter(pc.field("month") < LAST_MONTH))
-            | Train("label", model, id="customer_id", ignore=["month"])
+            | Train(model, label="label", id="customer_id", ignore=["month"])
         )
 
     # Predict and Evaluate fix their version when they are made, so they go in a second pipeline.

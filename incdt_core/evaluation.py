@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.values import Kind, kind_of, to_numbers, to_text
 
 MOST_GROUPS = 1000
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 
 # By the text of the `by` column. Without that column, and where it is missing, the key is None.
 Tallies = dict[str | None, Tally]
@@ -93,6 +95,8 @@ class Evaluation:
             raise InputError(f"--by {quoted(str(self.by))} has over {MOST_GROUPS:,} values. Choose a coarser column.")
 
 
-def _natural_order(name: str | None) -> tuple[bool, int, str]:
-    """Whole numbers by size, other text as it sorts, and the missing group last."""
-    return name is None, len(name) if name and name.isdecimal() else 0, name or ""
+def _natural_order(name: str | None) -> tuple[int, float, str]:
+    """Numbers by size, then other text as it sorts, and the missing group last."""
+    if name is None:
+        return 2, 0, ""
+    return (0, float(name), name) if _NUMBER.fullmatch(name) else (1, 0, name)

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from incdt_core.coding import encode_rows
 from incdt_core.description import printable
-from incdt_core.model import Model
+from incdt_core.model import Model, check_kept
 from incdt_core.rules import Rules
 from incdt_core.scoring import Credit, walk
 from incdt_core.store import ModelVersion
 from incdt_core.tree import NO_TABLE, BayesLeaves
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch
-from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.settings import column_names
 
 # Below this, a change in log odds is too small to divide by.
 _LEAST_LOG_ODDS = 1e-6
@@ -38,14 +38,8 @@ class Explainer:
             *(f"contribution_{name}" for name in self._model.columns),
         ]
 
-    def check_kept(self, keep: Sequence[str]) -> None:
-        self._model.check_kept(keep)
-        for name in set(keep) & set(self.output_names):
-            raise InputError(f"The explanation has a column {quoted(name)} of its own. Take that name out of --keep.")
-
     def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
         """The model's prediction, then `output_names`. The baseline and the contributions sum to the probability."""
-        self.check_kept(keep)
         model, tree = self._model, self._model.tree
         predicted = model.predict(rows, keep)
         probabilities = np.column_stack([column.to_numpy() for column in predicted.columns[len(keep) + 1 :]])
@@ -123,7 +117,7 @@ class Predictor:
     """What `predict` makes of a batch. It pickles as the version's name."""
 
     def __init__(self, stored: ModelVersion, keep: Sequence[str] = (), *, explain: bool = False) -> None:
-        self.stored, self.keep, self._explains = stored, list(keep), explain
+        self.stored, self.keep, self._explains = stored, column_names(keep), explain
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
@@ -138,7 +132,7 @@ class Predictor:
         return model.encoding.class_count + (len(model.columns) if self._explains else 0)
 
     def check(self) -> None:
-        self._scorer.check_kept(self.keep)
+        check_kept(self.keep, [*self.stored.model.output_names, *self._scorer.output_names])
 
     def predict(self, rows: Batch) -> pa.Table:
         return self._scorer.predict(rows, self.keep)

@@ -13,12 +13,13 @@ from incdt_core.tree import Tree
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Encoding, cells_of
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.settings import column_names
 
 
 class Model:
     """A trained tree. Get one from `load_model`.
 
-    Public: `classes`, `columns`, `fingerprint`, `predict` and `predict_proba`.
+    The constructor, `encoding`, `tree` and `used_columns` are internal.
     """
 
     def __init__(self, encoding: Encoding, tree: Tree) -> None:
@@ -46,11 +47,12 @@ class Model:
         # Imported here so that describing a model does not load numba.
         from incdt_core.scoring import score
 
-        return score(self.tree, self.encoding, self.used_columns, rows)
+        return score(self.tree, self.encoding, self.used_columns, _arrow_rows(rows))
 
     def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
         """The kept columns, `prediction` in the label's type, and `probability_<class>` for each class."""
-        self.check_kept(keep)
+        keep = column_names(keep)
+        check_kept(keep, self.output_names)
         probabilities = self.predict_proba(rows)
         predictions = self.encoding.label.typed_classes.take(probabilities.argmax(axis=1))
         columns = [*(cells_of(rows, name) for name in keep), predictions, *probabilities.T]
@@ -58,12 +60,8 @@ class Model:
 
     @property
     def output_names(self) -> list[str]:
+        """The columns that `predict` adds."""
         return ["prediction", *(f"probability_{name}" for name in self.encoding.label.classes)]
-
-    def check_kept(self, keep: Sequence[str]) -> None:
-        for position, name in enumerate(keep):
-            if name in self.output_names or name in keep[:position]:
-                raise InputError(f"The output would hold two columns named {quoted(name)}. Take one out of --keep.")
 
     def _repr_html_(self) -> str:
         # Imported here, since describing a model needs this module.
@@ -101,3 +99,18 @@ class Model:
             # Adding 0.0 turns -0.0 into 0.0.
             digest.update((array + 0.0).astype("<f8").tobytes())
         return digest.hexdigest()[:32]
+
+
+def check_kept(keep: Sequence[str], output_names: Sequence[str]) -> None:
+    for position, name in enumerate(keep):
+        if name in output_names or name in keep[:position]:
+            raise InputError(f"The output would hold two columns named {quoted(name)}. Take one out of --keep.")
+
+
+def _arrow_rows(rows: Any) -> Batch:
+    if not isinstance(rows, pa.Table | pa.RecordBatch):
+        raise InputError(
+            f"A Model scores Arrow tables or record batches, not {type(rows).__name__}. "
+            "Convert the rows with pyarrow.table(), or open the model with TreeClassifier.load()."
+        )
+    return rows

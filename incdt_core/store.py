@@ -175,6 +175,10 @@ class ModelStore:
             self.promote(version)
         return manifest
 
+    def event(self, action: Any, **facts: Any) -> Event:
+        """An entry for the log, of something about to be done."""
+        return Event(time=datetime.now(UTC), action=action, previous=self.current_version(), **facts)
+
     def promote(self, version: int, event: Event | None = None) -> None:
         if (old := self._pointer()) and old.event:
             self.log(old.event)

@@ -76,7 +76,7 @@ def run(arguments: list[str]) -> int:
         say(f"Error: {error}")
         return BAD_INPUT
     except (JobError, OSError, MemoryError) as error:
-        say(f"Failed: {error or type(error).__name__}")
+        say(f"Failed: {str(error) or type(error).__name__}")
         return FAILED
     return 0
 

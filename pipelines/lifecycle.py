@@ -5,7 +5,6 @@ Whatever changes the store is called inside `ModelStore.writing`.
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from incdt_core.store import ModelStore
@@ -16,18 +15,14 @@ from incdt_schemas.errors import InputError
 from incdt_schemas.manifest import Event, LoggedFile, Manifest
 
 
-def _event(store: ModelStore, action: Any, **facts: Any) -> Event:
-    return Event(time=datetime.now(UTC), action=action, previous=store.current_version(), **facts)
-
-
 def promote(store: ModelStore, version: int, reason: str) -> Event:
-    event = _event(store, "promote", version=version, reason=reason)
+    event = store.event("promote", version=version, reason=reason)
     store.promote(version, event)
     return event
 
 
 def hold(store: ModelStore, manifest: Manifest, reason: str) -> None:
-    store.log(_event(store, "hold", version=manifest.version, reason=reason, files=blamed_files(store, manifest)))
+    store.log(store.event("hold", version=manifest.version, reason=reason, files=blamed_files(store, manifest)))
 
 
 def roll_back(store: ModelStore, version: int | None, reason: str, *, exclude: bool) -> Event:
@@ -49,7 +44,7 @@ def roll_back(store: ModelStore, version: int | None, reason: str, *, exclude: b
     # First, so that a kill cannot leave the files free to be learnt again.
     if exclude and unlearnt:
         set_excluded(store, unlearnt, f"rolled back with version {current}", excluded=True)
-    event = _event(store, "rollback", version=target, reason=reason, files=unlearnt)
+    event = store.event("rollback", version=target, reason=reason, files=unlearnt)
     store.promote(target, event)
     return event
 
@@ -111,7 +106,7 @@ def blamed_files(store: ModelStore, manifest: Manifest) -> tuple[LoggedFile, ...
 
 
 def set_excluded(store: ModelStore, chosen: Iterable[LoggedFile], reason: str, *, excluded: bool) -> Event:
-    event = _event(store, "exclude" if excluded else "include", reason=reason, files=tuple(chosen))
+    event = store.event("exclude" if excluded else "include", reason=reason, files=tuple(chosen))
     store.log(event)
     return event
 

@@ -59,10 +59,9 @@ class Runner:
 
     def require_reachable(self, *paths: str) -> None:
         """Flink's workers may share a mounted disk with this machine. Dataflow's never do."""
-        if not self.is_local and "dataflow" in self._values.runner.lower():
-            for path in paths:
-                if not files.is_remote(path):
-                    raise InputError(f"Dataflow's workers cannot reach {path}. Use a path such as gs://bucket/folder.")
+        for path in paths:
+            if self.is_dataflow and not files.is_remote(path):
+                raise InputError(f"Dataflow's workers cannot reach {path}. Use a path such as gs://bucket/folder.")
 
     @property
     def temp_location(self) -> str | None:

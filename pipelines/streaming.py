@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from incdt_core.model import check_kept
 from incdt_core.streaming.folder import require_folder
 from incdt_core.streaming.job import Status, StreamJob
 from incdt_core.streaming.shard import OUTPUT_COLUMNS
@@ -86,9 +87,8 @@ def check_source(job: StreamJob, runner: Runner) -> None:
 
 
 def _check_start(job: StreamJob) -> None:
-    for at, name in enumerate(job.keep):
-        if name in (*OUTPUT_COLUMNS, *job.keep[:at]) or name.startswith("probability_"):
-            raise InputError(f"The output would hold two columns named {quoted(name)}. Take one out of --keep.")
+    # Any class may come later.
+    check_kept(job.keep, [*OUTPUT_COLUMNS, *(name for name in job.keep if name.startswith("probability_"))])
     commit = job.commit()
     number = commit.position.unit if commit else 0
     topic = job.source.rstrip("/").rpartition("/")[2] if job.source.startswith(KAFKA) else None

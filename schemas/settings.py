@@ -1,7 +1,7 @@
 """Everything that decides what a training run learns. All of it is stored with the model."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -25,6 +25,11 @@ _NOT_ENCODINGS = ("unicode-escape", "raw-unicode-escape", "idna", "utf-7")
 
 def split_names(names: Any) -> Any:
     return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+def column_names(names: str | Iterable[str]) -> list[str]:
+    """For an argument in Python, where one name may stand alone."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
@@ -109,6 +114,10 @@ class TrainSettings(ReadSettings):
     gate_tolerance: float = Field(default=0.01, ge=0)
     keep_versions: int = Field(default=30, ge=1)
     learner_settings: dict[str, Any] = {}
+
+    def flat(self) -> dict[str, Any]:
+        """As JSON values, by the keys that --set takes."""
+        return self.model_dump(mode="json", exclude={"learner_settings"}) | self.learner_settings
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from incdt_schemas.errors import InputError
 from incdt_schemas.reading.inputs import PARQUET, find_inputs
 from incdt_schemas.reading.table import Slice, Table
+from incdt_schemas.settings import column_names
 
 
 class ReadTable(beam.PTransform):
@@ -23,7 +24,7 @@ class ReadTable(beam.PTransform):
             if file.format != PARQUET:
                 raise InputError(f"ReadTable reads Parquet, and {file.path} is not. Use one of Beam's text readers.")
         self._table = Table.open(found, [file.path for file in found])
-        self._columns = list(self._table.fields if columns is None else columns)
+        self._columns = column_names(self._table.fields if columns is None else columns)
         self._table.require(self._columns, "to read")
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:

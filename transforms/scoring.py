@@ -39,8 +39,7 @@ class Predict(beam.PTransform):
         version: int | None = None,
     ) -> None:
         super().__init__()
-        kept = [keep] if isinstance(keep, str) else keep
-        self._predictor = Predictor(ModelVersion(model, version), kept, explain=explain)
+        self._predictor = Predictor(ModelVersion(model, version), keep, explain=explain)
         self._predictor.check()
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:

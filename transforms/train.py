@@ -34,9 +34,9 @@ class Train(beam.PTransform):
 
     def __init__(
         self,
-        label: str,
         model: str | os.PathLike[str],
         *,
+        label: str,
         shards: int = 1,
         work_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
@@ -89,7 +89,10 @@ def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
     trained = collect(job)
     with store.writing():
         # The spilled files are about to go, so they have no place in a ledger.
-        return store.publish(dataclasses.replace(trained, training=trained.training.replace(ledger=()))).version
+        unlisted = dataclasses.replace(trained, training=trained.training.replace(ledger=()))
+        version = store.publish(unlisted, promote=False).version
+        store.promote(version, store.event("promote", version=version, reason="Trained in a pipeline."))
+    return version
 
 
 def _clean(version: int, job: TrainingJob) -> int:

@@ -1,11 +1,13 @@
+import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from incdt_core.learners import LEARNERS
 from incdt_pipelines.commands import options
+from incdt_pipelines.commands.training_options import TrainingOptions
 from incdt_pipelines.console import say, show, size_text
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing, quoted
@@ -42,25 +44,33 @@ def compare(
     names = split_names(learners)
     if len(set(names)) != len(names) or len(names) < 2:
         raise InputError(f"--learners is {quoted(learners)}. Name two or more different learners, with commas.")
-    shared = {"label": label, "columns": columns, "ignore": ignore, "categorical": categorical, "id": id_column}
-    shared_options: dict[str, Any] = shared | {"where": where, "memory": memory, "seed": seed}
+    shared = TrainingOptions(
+        label,
+        columns=columns,
+        ignore=ignore,
+        categorical=categorical,
+        id=id_column,
+        where=where,
+        memory=memory,
+        seed=seed,
+    )
     settings_by_name = {
-        name: options.training_settings(None, _for(name, names, assignments), None, learner=name, **shared_options)
+        name: dataclasses.replace(shared, learner=name, assignments=_for(name, names, assignments)).settings()
         for name in names
     }
-    options.check_chart(chart)
     from incdt_pipelines import curves
     from incdt_pipelines.comparing import compare_on_table
-    from incdt_pipelines.runner import Runner
 
-    result = compare_on_table(inputs, settings_by_name, Runner(context.obj), validation or ())
+    runner = options.runner_for(context, None)
+    chart_path = chart and options.output_file(chart, "--chart")
+    result = compare_on_table(inputs, settings_by_name, runner, validation or ())
     budgets = " or ".join(dict.fromkeys(size_text(settings.memory) for settings in settings_by_name.values()))
     title = f"{result['rows']:,} rows in file order, {budgets} each, judged on {result['held_out_rows']:,} others"
     pairs = list(itertools.combinations(names, 2))
     lines = [title, "", *curves.curve_lines(result), "", *curves.difference_lines(result, pairs)]
     show(result, [*lines, "", *curves.verdict_lines(result)], as_json=as_json)
-    if chart:
-        files.write(files.absolute(chart), curves.comparison_chart(result, title).encode())
+    if chart_path:
+        files.write(chart_path, curves.comparison_chart(result, title).encode())
         say(f"Drew {chart}")
 
 

@@ -14,7 +14,7 @@ def evaluate(
     inputs: options.Inputs,
     model: options.ModelFolder,
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class for AUC and lift.")] = None,
-    weight: Annotated[str | None, typer.Option(metavar="COL", help="How many rows each row stands for.")] = None,
+    weight: options.Weight = None,
     by: Annotated[str | None, typer.Option(metavar="COL", help="Also report each value of this column.")] = None,
     version: options.Version = None,
     where: options.Where = None,
@@ -24,9 +24,8 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled rows: accuracy, log loss, AUC, lift and the confusion matrix."""
     from incdt_pipelines import scoring
-    from incdt_pipelines.runner import Runner
 
-    runner = Runner(context.obj, shards)
+    runner = options.runner_for(context, shards, *inputs, model)
     evaluation = Evaluation(ModelVersion(model, version), positive, weight, by)
     report = scoring.evaluate(inputs, evaluation, runner, where, overrides=options.assigned(assignments))
     show(report, evaluation_lines(report), as_json=as_json)

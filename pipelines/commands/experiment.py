@@ -34,8 +34,7 @@ def experiment(
     if not chosen.takes_table and (inputs or label):
         raise InputError(f"The experiment {name} makes its own rows. Leave out INPUT and --label.")
     folder = output and files.absolute(output)
-    if context.obj or (folder and files.is_remote(folder)):
-        options.reach_remote_files(context, folder or "")
+    options.reach_remote_files(context, folder)
     if folder and files.exists(folder):
         raise InputError(f"{output} is a file. Pass a folder as --output.")
     result = {"experiment": name, "scale": scale, **chosen.run(Request(scale, seed, inputs or (), label, context.obj))}

@@ -42,7 +42,7 @@ def export(
         raise InputError(f"There is no dialect {quoted(dialect)}. {suggestion(dialect, DIALECTS)}")
     if form is Format.ONNX and output is None:
         raise InputError("An ONNX model is not text. Name a file for it with --output.")
-    options.reach_remote_files(context, output if output and files.is_remote(output) else model)
+    options.reach_remote_files(context, model, output)
     path = None if output is None else options.output_file(output)
     stored = ModelVersion(model, version)
     content = _exported(stored, form, dialect or "ansi", _TABLE if table is None else table)
@@ -70,7 +70,7 @@ def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> b
     try:
         from incdt_core.exports.onnx_graph import to_onnx
     except ModuleNotFoundError as error:
-        raise InputError("--format onnx needs the package onnx. Install it with `pip install onnx`.") from error
+        raise InputError("--format onnx needs the package onnx. Install incdt with its `onnx` extra.") from error
     return to_onnx(stored.model, software_version(), stored.version)
 
 

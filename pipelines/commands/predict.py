@@ -26,9 +26,8 @@ def predict(
 ) -> None:
     """Write each row's prediction and class probabilities as Parquet."""
     from incdt_pipelines import scoring
-    from incdt_pipelines.runner import Runner
 
-    runner = Runner(context.obj, shards)
+    runner = options.runner_for(context, shards, *inputs, model, output)
     stored = ModelVersion(model, version)
     written = scoring.predict(
         inputs,

@@ -20,7 +20,7 @@ def report(
     ] = None,
     output: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class for segments and curves.")] = None,
-    weight: Annotated[str | None, typer.Option(metavar="COL", help="How many rows each row stands for.")] = None,
+    weight: options.Weight = None,
     version: options.Version = None,
     against: Annotated[
         int | None, typer.Option(metavar="N", help="The version to compare with; the previous one by default.")
@@ -37,15 +37,14 @@ def report(
 
     if not inputs and (weight, where) != (None, None):
         raise InputError("--weight and --where are for labelled rows. Name an INPUT, or leave them out.")
-    options.reach_remote_files(context, output if files.is_remote(output) else model)
+    options.reach_remote_files(context, model, output)
     path, stored = options.output_file(output), ModelVersion(model, version)
     evaluation, earlier = Evaluation(stored, positive, weight), _earlier(stored, against)
     subject = Subject(stored, evaluation.positive_class, earlier)
     if inputs:
         from incdt_pipelines import scoring
-        from incdt_pipelines.runner import Runner
 
-        runner = Runner(context.obj, shards)
+        runner = options.runner_for(context, shards, *inputs, model)
         make_step = partial(InspectStep, earlier=earlier)
         result = scoring.evaluate(inputs, evaluation, runner, where, make_step, options.assigned(assignments))
         subject = Subject(stored, subject.positive, earlier, Findings.parse(result), tuple(result["learnt_files"]))

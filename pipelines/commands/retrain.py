@@ -34,16 +34,15 @@ def retrain(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="The gate, keep_versions, or how text is read.")
     ] = None,
     shards: options.Shards = None,
-    work_dir: Annotated[str | None, Option(metavar="DIR", help="Where encoded rows wait between rounds.")] = None,
+    work_dir: options.WorkFolder = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Learn the files that a model has not seen, and promote the result if it passes the gate."""
     started, changes = time.monotonic(), options.assigned(assignments)
     from incdt_pipelines import retraining
-    from incdt_pipelines.runner import Runner
 
     request = retraining.Request(inputs, validation or (), where, full, not no_promote, rows_are_new, changes, work_dir)
-    runner, store = Runner(context.obj, shards), ModelStore(model)
+    runner, store = options.runner_for(context, shards, *inputs, *validation or (), model, work_dir), ModelStore(model)
     outcome = retraining.retrain(request, store, runner)
     training, is_made = outcome.manifest.training, outcome.status != "nothing new"
     new_paths = [file.path for file in outcome.files.new] if is_made else []

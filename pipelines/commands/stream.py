@@ -4,8 +4,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from incdt_core.learners import resolve_settings
 from incdt_pipelines import summaries
 from incdt_pipelines.commands import options
+from incdt_pipelines.commands.training_options import TrainingOptions, with_training_options
 from incdt_pipelines.console import counted, show
 from incdt_schemas import files
 from incdt_schemas.errors import InputError
@@ -14,11 +16,12 @@ from incdt_schemas.settings import TrainSettings, split_names
 _SOURCES = "A folder, kafka://HOST:PORT/TOPIC or pubsub://projects/P/subscriptions/S."
 
 
+@with_training_options
 def stream(
     context: typer.Context,
     source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCES, show_default=False)],
     model: options.ModelFolder,
-    label: Annotated[str | None, Option(metavar="COL", help="The column to predict. Required for a new model.")] = None,
+    training: TrainingOptions,
     output: Annotated[str | None, Option(metavar="DIR", help="The folder for the predictions.")] = None,
     keep: Annotated[str | None, Option(metavar="A,B", help="Columns to copy to the output; the id by default.")] = None,
     stop_after_idle: Annotated[
@@ -36,20 +39,8 @@ def stream(
     shards: Annotated[
         int, Option(metavar="N", min=1, max=1000, help="Parallel parts. With one, rows are learnt one by one.")
     ] = 1,
-    learner: options.LearnerName = None,
-    assignments: options.Assignments = None,
-    config: options.Config = None,
-    columns: options.Columns = None,
-    ignore: options.Ignore = None,
-    categorical: options.Categorical = None,
-    id_column: options.IdName = None,
-    sampling_rate: options.SamplingRates = None,
-    where: options.Where = None,
     validation: Annotated[list[str] | None, Option(metavar="INPUT", help="Rows to judge the last version on.")] = None,
     work_dir: Annotated[str | None, Option(metavar="DIR", help="Where text files wait as Parquet.")] = None,
-    memory: options.Memory = None,
-    seed: options.Seed = None,
-    keep_order: options.KeepOrder = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Score rows as they arrive, learn from them, and publish versions as it goes."""
@@ -58,31 +49,18 @@ def stream(
     from incdt_core.streaming.job import StreamJob, read_commit
     from incdt_core.streaming.starting import starting_version
     from incdt_pipelines.lifecycle import excluded_files
-    from incdt_pipelines.runner import Runner
     from incdt_pipelines.scoring import evaluate
     from incdt_pipelines.streaming import run_stream, stream_facts
     from incdt_schemas.reading.inputs import find_inputs
 
-    runner, store = Runner(context.obj, shards), ModelStore(model)
+    runner = options.runner_for(context, shards, source, model, output, dead_letters, work_dir, *validation or ())
+    store = ModelStore(model)
     start = starting_version(store, read_commit(store.folder))
     stored = None if start is None else store.manifest(start).training.settings
-    settings = options.training_settings(
-        config,
-        assignments,
-        sampling_rate,
-        stored,
-        label=label,
-        learner=learner,
-        columns=columns,
-        ignore=ignore,
-        categorical=categorical,
-        id=id_column,
-        memory=memory,
-        seed=seed,
-        keep_order=keep_order,
-    )
-    if stored:
-        _require_same(stored, settings, store.folder)
+    asked = training.asked()
+    # It chooses this run's files, so it may differ from the model's, and is not stored.
+    where = str(asked.pop("where", "")) or None
+    settings = resolve_settings(asked) if stored is None else _stored_settings(stored, asked, store.folder)
     if keep and not output:
         raise InputError("--keep was given without --output. Pass a folder for the predictions.")
     kept = filter(None, [settings.id]) if keep is None else split_names(keep)
@@ -127,11 +105,16 @@ def stream(
     show(facts | stream_facts(status), lines, as_json=as_json)
 
 
-def _require_same(stored: TrainSettings, asked: TrainSettings, folder: str) -> None:
-    before, now = (options.flat_settings(settings) for settings in (stored, asked))
-    for key, value in now.items():
+def _stored_settings(stored: TrainSettings, asked: dict[str, Any], folder: str) -> TrainSettings:
+    """The model's own settings, which the options may repeat and may not change."""
+    before = stored.flat()
+    # Another learner would refuse the stored learner's own settings.
+    is_same_learner = asked.get("learner", stored.learner) == stored.learner
+    settings = resolve_settings((before if is_same_learner else {"label": stored.label}) | asked)
+    for key, value in settings.flat().items():
         if key in before and value != before[key]:
             raise InputError(
                 f"The model in {folder} has {key} = {before[key]!r}, and a stream cannot change that to {value!r}. "
                 "Leave the setting out, or pass a new --model."
             )
+    return settings

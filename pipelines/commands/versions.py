@@ -1,5 +1,6 @@
 """The commands that look after a store: `versions`, `promote`, `rollback` and `exclude`."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -63,7 +64,7 @@ def rollback(
         lines.append(f"Excluded {_paths(event)}.")
     elif event.files:
         lines.append(f"The next retrain will learn {_paths(event)} again.")
-        lines.append(f"To prevent that, run `incdt exclude --version {event.previous}`.")
+        lines.append(f"To prevent that, run `incdt exclude --version {event.previous} --model {shlex.quote(model)}`.")
     paths = [file.path for file in event.files]
     result = {"version": event.version, "previous": event.previous, "unlearnt_files": paths, "excluded": exclude}
     show(result, lines, as_json=as_json)

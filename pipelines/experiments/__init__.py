@@ -1,6 +1,6 @@
 """The experiments by name."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING
 
 from incdt_schemas.errors import InputError, quoted, suggestion
@@ -29,5 +29,4 @@ EXPERIMENTS = {
 def find_experiment(name: str) -> "Experiment":
     if name not in EXPERIMENTS:
         raise InputError(f"There is no experiment {quoted(name)}. {suggestion(name, EXPERIMENTS)}")
-    module, _, class_name = EXPERIMENTS[name].partition(":")
-    return getattr(importlib.import_module(module), class_name)()
+    return pkgutil.resolve_name(EXPERIMENTS[name])()

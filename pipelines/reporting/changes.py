@@ -102,16 +102,14 @@ def _notes(earlier: ModelVersion, stored: ModelVersion) -> Iterator[str]:
             added = set(column.categories) - set(old_columns[name].categories)
             differences[f"New values of {printable(name)}"] = sorted(added)
     yield from (f"{title}: {listing(names, _MOST_LISTED)}." for title, names in differences.items() if names)
-    before, after = flat_settings(was.settings), flat_settings(now.settings)
+    before, after = setting_texts(was.settings), setting_texts(now.settings)
     for key in after:
         if key in before and before[key] != after[key]:
             yield f"The setting {key} went from {before[key]} to {after[key]}."
 
 
-def flat_settings(settings: TrainSettings) -> dict[str, str]:
-    values = settings.model_dump(mode="json")
-    values |= values.pop("learner_settings")
-    return {key: _setting_text(value) for key, value in values.items()}
+def setting_texts(settings: TrainSettings) -> dict[str, str]:
+    return {key: _setting_text(value) for key, value in settings.flat().items()}
 
 
 def _setting_text(value: object) -> str:

@@ -49,7 +49,7 @@ def render(subject: Subject) -> str:
         columns=structure.columns(subject),
         drifts=drift.drift_views(subject),
         changes=changes.changes_view(subject),
-        settings=changes.flat_settings(subject.training.settings),
+        settings=changes.setting_texts(subject.training.settings),
         data={
             "tree": structure.tree_data(subject),
             "cutOffs": quality.cut_offs(subject.ranking) if has_curves else None,

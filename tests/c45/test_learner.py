@@ -83,7 +83,7 @@ def test_retraining_and_the_transform_give_the_tree_of_all_the_rows(tmp_path):
     write(tmp_path / "data/2.parquet", table[1500:])
     succeed("retrain", tmp_path / "data", "--model", tmp_path / "daily")
     with beam.Pipeline("FnApiRunner") as pipeline:
-        pipeline | beam.Create(table.to_batches(700)) | Train("label", tmp_path / "transform", learner="c45")
+        pipeline | beam.Create(table.to_batches(700)) | Train(tmp_path / "transform", label="label", learner="c45")
     whole = train(tmp_path / "data", tmp_path / "whole", "--learner", "c45")["fingerprint"]
     assert [load_model(tmp_path / name).fingerprint for name in ("daily", "transform")] == [whole, whole]
 

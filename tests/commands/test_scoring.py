@@ -16,6 +16,7 @@ from incdt_core.model import Model
 from incdt_core.store import ModelStore, Trained
 from incdt_core.tree import Tree
 from incdt_schemas.encoding import Column, Encoding, Label
+from incdt_schemas.errors import InputError
 from incdt_schemas.manifest import Training
 from support.command import refuse, run, succeed, train
 from support.tables import generated, write
@@ -98,6 +99,19 @@ def test_evaluate_equals_scikit_learn_overall_and_by_group(customers_model, tmp_
         assert measured["log_loss"] == pytest.approx(reference.log_loss(*arguments, **weighted))
     text = run("evaluate", path, "--model", customers_model, "--by", "region").out
     assert all(heading in text for heading in ("AUC", "Lift by decile, for churned", "Confusion matrix", "(missing)"))
+
+
+def test_groups_that_are_numbers_come_in_order_of_size(customers_model, tmp_path):
+    table = generated("customers", 600, seed=1).append_column("shop", [[10, -2, None, 9, -11, 2.5] * 100])
+    report = succeed("evaluate", write(tmp_path / "t.parquet", table), "--model", customers_model, "--by", "shop")
+    assert [row["group"] for row in report["by"]] == ["-11", "-2", "2.5", "9", "10", None]
+
+
+def test_a_model_keeps_a_lone_column_and_refuses_rows_that_are_not_arrow(customers_model):
+    model, table = load_model(customers_model), generated("customers", 10)
+    assert model.predict(table, keep="customer_id").column_names[:2] == ["customer_id", "prediction"]
+    with pytest.raises(InputError, match="not DataFrame"):
+        model.predict(table.to_pandas())
 
 
 def test_describe_speaks_in_the_tables_names_and_values(tmp_path):

@@ -8,6 +8,8 @@ from apache_beam.portability.api import beam_runner_api_pb2
 
 from incdt_core.learners import resolve_settings
 from incdt_core.training.job import TrainingJob
+from incdt_pipelines.runner import Runner
+from incdt_schemas.errors import InputError
 from incdt_transforms import Predict, Train
 from incdt_transforms.steps import start
 from incdt_transforms.training import LearnTable
@@ -46,7 +48,7 @@ def test_a_training_pipeline_of_25_rounds_fits_and_counts_in_stateful_steps_with
 
 @pytest.mark.slow
 def test_the_train_transform_fits_with_all_its_rounds(tmp_path):
-    proto = graph(lambda pipeline: start(pipeline) | Train("label", tmp_path, shards=200))
+    proto = graph(lambda pipeline: start(pipeline) | Train(tmp_path, label="label", shards=200))
     assert len(stateful_steps(proto)) == 50
     assert proto.ByteSize() < MOST_GRAPH_BYTES / 2
 
@@ -55,3 +57,11 @@ def test_a_model_is_named_in_the_graph_and_not_copied_into_it(customers_model):
     proto = graph(lambda pipeline: start(pipeline) | Predict(customers_model))
     (step,) = [step for name, step in proto.components.transforms.items() if "_predict" in name]
     assert step.ByteSize() < 5000
+
+
+def test_a_path_on_this_machine_is_refused_for_dataflows_workers():
+    runner = Runner()
+    runner.is_dataflow = True
+    runner.require_reachable("gs://bucket/table", "kafka://broker:9092/topic")
+    with pytest.raises(InputError, match="cannot reach customers"):
+        runner.require_reachable("gs://bucket/model", "customers")

@@ -35,12 +35,14 @@ def test_train_gives_one_tree_for_any_order_of_batches_and_counts_equal_ones_twi
     for version, (shards, ordered) in enumerate([(1, starts), (3, starts[::-1])], start=1):
         with local_pipeline() as pipeline:
             batches = pipeline | beam.Create(ordered) | beam.Map(lambda start: pq.read_table(customers)[start:][:7000])
-            train = Train("label", tmp_path, shards=shards, head_rows=10_000, round_growth=1, max_rounds=3)
+            train = Train(tmp_path, label="label", shards=shards, head_rows=10_000, round_growth=1, max_rounds=3)
             assert_that(batches | train, equal_to([version]))
     first, second = (succeed("describe", "--model", tmp_path, "--version", version) for version in (1, 2))
     assert first["fingerprint"] == second["fingerprint"]
     assert (first["rows"], first["rounds"]) == (37_000, 2)
     assert not list(tmp_path.glob("_work/*"))
+    log = succeed("versions", "--model", tmp_path)["log"]
+    assert [(event["action"], event["previous"]) for event in log] == [("promote", None), ("promote", 1)]
 
 
 def test_predict_and_evaluate_equal_the_model_and_the_command(customers, customers_model):
@@ -57,7 +59,7 @@ def test_mistakes_are_refused_before_the_job_starts_or_by_name(customers, custom
     with pytest.raises(InputError, match="no model in"):
         Predict(tmp_path)
     with pytest.raises(InputError, match="head_rows"):
-        Train("label", tmp_path, head_rows=0)
+        Train(tmp_path, label="label", head_rows=0)
     with pytest.raises(InputError, match='no column "salary"'):
         ReadTable(customers, columns=["salary"])
     with pytest.raises(Exception, match="take Arrow tables"), local_pipeline() as pipeline:
