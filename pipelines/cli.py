@@ -30,24 +30,32 @@ FAILED = 1
 BAD_INPUT = 2
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, name="incdt"
+    name="incdt",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
-app.command()(train.train)
-app.command()(retrain.retrain)
-app.command()(stream.stream)
-app.command()(predict.predict)
-app.command()(evaluate.evaluate)
-app.command()(prequential.prequential)
-app.command()(describe.describe)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(versions.versions)
-app.command()(versions.promote)
-app.command()(versions.rollback)
-app.command()(versions.exclude)
-app.command()(compare.compare)
-app.command()(experiment.experiment)
-app.command()(generate.generate)
+for _command in (
+    train.train,
+    retrain.retrain,
+    stream.stream,
+    predict.predict,
+    evaluate.evaluate,
+    prequential.prequential,
+    describe.describe,
+    report.report,
+    export.export,
+    versions.versions,
+    versions.promote,
+    versions.rollback,
+    versions.exclude,
+    compare.compare,
+    experiment.experiment,
+    generate.generate,
+):
+    # Given as the short help, a summary is wrapped in the list of commands, where it would otherwise be cut.
+    app.command(short_help=_command.__doc__)(_command)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -1,6 +1,6 @@
 """Made-up tables by name."""
 
-import importlib
+import pkgutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,5 @@ GENERATORS = {
 def make_generator(kind: str, seed: int, settings: Mapping[str, Any]) -> "Generator":
     if kind not in GENERATORS:
         raise InputError(f"There is no generator {quoted(kind)}. {suggestion(kind, GENERATORS)}")
-    module, _, class_name = GENERATORS[kind].partition(":")
-    generator_type = getattr(importlib.import_module(module), class_name)
+    generator_type = pkgutil.resolve_name(GENERATORS[kind])
     return generator_type(seed, generator_type.settings_type.parse(settings))

@@ -1,6 +1,6 @@
 """The learners by name, and the settings that each takes."""
 
-import importlib
+import pkgutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +30,7 @@ LEARNERS = {
 def learner_type(name: str) -> type["Learner"]:
     if name not in LEARNERS:
         raise InputError(f"There is no learner {quoted(name)}. {suggestion(name, LEARNERS)}")
-    module, _, class_name = LEARNERS[name].partition(":")
-    return getattr(importlib.import_module(module), class_name)
+    return pkgutil.resolve_name(LEARNERS[name])
 
 
 def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:

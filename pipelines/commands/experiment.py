@@ -15,7 +15,7 @@ def experiment(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help=f"{', '.join(EXPERIMENTS)}.", show_default=False)],
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]...", help="The table, for real-data.", show_default=False)
+        list[str] | None, typer.Argument(metavar="INPUT", help="The table, for real-data.", show_default=False)
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="COL", help="The column to predict, for real-data.")] = None,
     scale: Annotated[float, typer.Option(metavar="SHARE", help="The share of the published size to run.")] = 1.0,

@@ -14,7 +14,7 @@ from incdt_schemas.settings import ReadSettings
 if TYPE_CHECKING:
     from incdt_pipelines.runner import Runner
 
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False)]
+Inputs = Annotated[list[str], Argument(metavar="INPUT", help="Files, folders or globs.", show_default=False)]
 ModelFolder = Annotated[str, Option("--model", metavar="DIR", help="The model's folder.", show_default=False)]
 Version = Annotated[int | None, Option("--version", metavar="N", help="A stored version, in place of the current one.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

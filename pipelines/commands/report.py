@@ -16,7 +16,7 @@ def report(
     model: options.ModelFolder,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[INPUT]...", help="Labelled rows to measure the model on.", show_default=False),
+        typer.Argument(metavar="INPUT", help="Labelled rows to measure the model on.", show_default=False),
     ] = None,
     output: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class for segments and curves.")] = None,

@@ -29,7 +29,7 @@ def versions(context: typer.Context, model: options.ModelFolder, as_json: option
 def promote(
     context: typer.Context,
     model: options.ModelFolder,
-    number: Annotated[int | None, typer.Argument(metavar="[N]", help="The same as --version.")] = None,
+    number: Annotated[int | None, typer.Argument(metavar="N", help="The same as --version.")] = None,
     version: Annotated[int | None, typer.Option(metavar="N", help="The version to make current.")] = None,
     reason: Reason = "",
     as_json: options.AsJson = False,
@@ -73,7 +73,7 @@ def rollback(
 def exclude(
     context: typer.Context,
     model: options.ModelFolder,
-    inputs: Annotated[list[str] | None, typer.Argument(metavar="[INPUT]...", help="Files, folders or globs.")] = None,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="Files, folders or globs.")] = None,
     version: Annotated[
         int | None, typer.Option(metavar="N", help="The files for which this version was held back or rolled back.")
     ] = None,

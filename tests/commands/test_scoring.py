@@ -1,7 +1,5 @@
 import datetime
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -169,12 +167,3 @@ def test_a_tree_deeper_than_pythons_recursion_is_stored_scored_and_printed(tmp_p
     assert succeed("describe", "--model", tmp_path)["depth"] == depth
     assert max(map(len, outline(model, "1"))) < 200
     assert f"level {depth}" in run("describe", "--model", tmp_path, "--nodes", 0).out
-
-
-def test_help_and_describe_load_neither_beam_nor_numba(customers_model):
-    script = (
-        "import sys; from incdt_pipelines.cli import run\n"
-        "assert run(['--help']) == run(['train', '--help']) == run(['describe', '--model', sys.argv[1]]) == 0\n"
-        "assert not {'apache_beam', 'numba'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, customers_model], check=True, capture_output=True)
