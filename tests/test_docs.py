@@ -1,4 +1,4 @@
-"""Runs the Python blocks of every page in docs/, and the tutorial's shell blocks too."""
+"""Runs the Python blocks of every page in docs/ and the tutorial's shell blocks, and follows the links."""
 
 import importlib.util
 import os
@@ -14,6 +14,7 @@ import pytest
 from support.command import succeed
 from support.shared_data import REPOSITORY
 
+INDEX = REPOSITORY / "docs/README.md"
 TUTORIAL = REPOSITORY / "docs/tutorial.md"
 # Too large for the `test` extra. A block that imports one runs only where it is installed.
 OPTIONAL_PACKAGES = ["airflow"]
@@ -61,3 +62,27 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, customers, c
             exec(compiled, names)
     if lacking:
         pytest.skip(f"a block needs {', '.join(lacking)}, and was only compiled")
+
+
+def anchors_of(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """Each link within the project, as its file and its anchor."""
+    links = re.findall(r"\]\(([\w./-]*)(?:#([^)]+))?\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+def test_every_link_leads_somewhere_and_the_index_has_every_page():
+    pages = set(REPOSITORY.glob("docs/*.md"))
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in [REPOSITORY / "README.md", *sorted(pages)]
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert not broken
+    assert pages - {target for target, _ in links_of(INDEX)} == {INDEX}

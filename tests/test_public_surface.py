@@ -80,10 +80,9 @@ def test_predictions_have_the_listed_columns_and_files(tour):
     for command, row in surface.listed("Output").items():
         folder = tour[0] / command
         names = "\n".join(pq.read_schema(max(folder.glob("part-*.parquet"))).names)
-        general = re.sub(
-            "contribution_.*", "contribution_<column>", re.sub("probability_.*", "probability_<class>", names)
-        )
-        assert list(dict.fromkeys(general.split())) == row["Columns"]
+        names = re.sub("probability_.*", "probability_<class>", names)
+        names = re.sub("contribution_.*", "contribution_<column>", names)
+        assert list(dict.fromkeys(names.split())) == row["Columns"]
         assert all((folder / name).exists() for name in row["Files"])
 
 
