@@ -1,7 +1,6 @@
 """Values to one-byte codes, laid out row by row for counting."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,24 +15,19 @@ _BLOCK_ROWS = 256
 
 def encode_rows(encoding: Encoding, values: Array) -> Array:
     """uint8 [rows, columns] from float64 [columns, rows]."""
-    codes = np.empty(values.shape[::-1], dtype=np.uint8)
-    encode_into(encoding, values, codes)
-    return codes
-
-
-def encode_into(encoding: Encoding, values_by_column: Iterable[Array], rows: Array) -> None:
-    """Fills the first cells of each of `rows`. Values may come a column at a time, so that they stay in cache."""
     # The odd length keeps columns from sharing cache sets while they are transposed.
-    by_column = np.empty((len(encoding.columns), len(rows) + 67), dtype=np.uint8)
-    for position, (column, values) in enumerate(zip(encoding.columns, values_by_column, strict=True)):
+    by_column = np.empty((len(encoding.columns), values.shape[1] + 67), dtype=np.uint8)
+    for position, (column, writable) in enumerate(zip(encoding.columns, values, strict=True)):
         # One array type, so that each kernel compiles once.
-        values = values.view()
-        values.flags.writeable = False
+        cells = writable.view()
+        cells.flags.writeable = False
         if column.is_categorical:
-            _encode_categories(values, column.code_count, by_column[position])
+            _encode_categories(cells, column.code_count, by_column[position])
         else:
-            _encode_numbers(values, encoding.edges_by_code[position], len(column.edges), by_column[position])
+            _encode_numbers(cells, encoding.edges_by_code[position], len(column.edges), by_column[position])
+    rows = np.empty(values.shape[::-1], dtype=np.uint8)
     transpose(by_column, rows)
+    return rows
 
 
 @kernel

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import is_jitted, register_jitable
+from numba.extending import intrinsic, is_jitted, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels cast integers so that all of a variable's values have one type. To a type checker they are all `int`.
@@ -48,6 +48,13 @@ def cold_helper(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=True, forceinline=False, error_model="numpy")(function))
 
 
+def kernel_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that writes LLVM's code into the kernels that call it."""
+    defined = intrinsic(definition)
+    setattr(defined, _HELPER_MARK, True)
+    return cast(Callable[..., Any], defined)
+
+
 def _compile(function: Function, inline: str, allocates: bool = True) -> Function:
     # Stated, since numba would otherwise take these two from whichever caller compiles the function first.
     options = {"_nrt": allocates, "forceinline": False}
@@ -75,7 +82,7 @@ def _source_digest(module_name: str) -> str:
 
 
 def _is_helper(value: object) -> bool:
-    return inspect.isfunction(value) and hasattr(value, _HELPER_MARK)
+    return callable(value) and getattr(value, _HELPER_MARK, None) is True
 
 
 @functools.cache

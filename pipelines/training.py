@@ -124,6 +124,8 @@ def learn(job: TrainingJob, runner: Runner) -> None:
         return rows + plan.table.rows - job.survey.rows if is_short else rows
 
     step = _LOCAL_ROUNDS_A_PIPELINE if runner.is_local else _CLUSTER_ROUNDS_A_PIPELINE
+    if runner.shards == 1:
+        step = plan.rounds + 1
     stages = [Stage(name, plan.table.rows) for name in names]
     with showing_progress(stages, rows_done, poll_seconds_for(job.folder)):
         for first in range(rounds_done(job), plan.rounds + 1, step):

@@ -119,6 +119,17 @@ def read(path: str, start: int = 0, length: int = -1) -> bytes:
         return file.read(length)
 
 
+def read_into(path: str, start: int, target: memoryview) -> bool:
+    """Fills `target` with the bytes from `start` on. False where the file is too short."""
+    if not is_remote(path):
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.readinto(target) == len(target)
+    content = read(path, start, len(target))
+    target[: len(content)] = content
+    return len(content) == len(target)
+
+
 @contextlib.contextmanager
 def writing(path: str, *, durable: bool = False) -> Iterator[BinaryIO]:
     """A writer whose file appears whole or not at all. A durable file also outlives a power cut."""

@@ -64,6 +64,16 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column if column.type == target else column.cast(target)
 
 
+def without_dictionaries(table: pa.Table) -> pa.Table:
+    types_found = table.schema.types
+    if not any(map(types.is_dictionary, types_found)):
+        return table
+    fields = zip(table.schema, types_found, strict=True)
+    return table.cast(
+        pa.schema(field.with_type(was.value_type) if types.is_dictionary(was) else field for field, was in fields)
+    )
+
+
 def to_numbers(column: pa.Array | pa.ChunkedArray) -> Array:
     """float64, NaN where missing. Dates and timestamps are UTC microseconds; times and durations are seconds."""
     column = plain(column)
@@ -99,12 +109,14 @@ def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def positions_among(column: pa.Array | pa.ChunkedArray, names: pa.Array, *, unknown: int, missing: int) -> Array:
     """int32: where each value's name stands among `names`."""
-    column = plain(column)
+    is_coded = isinstance(column, pa.DictionaryArray) and len(column.dictionary) <= len(column)
+    column = column if is_coded else plain(column)
     if not types.is_string(column.type) and not types.is_null(column.type):
         # Naming only the distinct values spares a text conversion of every cell.
-        encoded = column.dictionary_encode()
+        encoded = column if is_coded else column.dictionary_encode()
         of_distinct = positions_among(to_text(encoded.dictionary), names, unknown=unknown, missing=missing)
-        return np.append(of_distinct, np.int32(missing))[encoded.indices.fill_null(len(of_distinct)).to_numpy()]
+        indices = encoded.indices.cast(pa.int32()).fill_null(len(of_distinct))
+        return np.append(of_distinct, np.int32(missing)).take(indices.to_numpy())
     text = to_text(column)
     positions = pc.index_in(text, value_set=names).fill_null(unknown)
     if text.null_count:

@@ -6,10 +6,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from incdt_core.training.encode import EncodeStep, Piece
+from incdt_core.training.encode import EncodeStep
+from incdt_core.training.encoded_rows import Piece
 from incdt_core.training.head_start import grow_head
 from incdt_core.training.in_order import learn_in_order
 from incdt_core.training.job import TrainingJob, is_learnt_from_sample, is_learnt_in_order
+from incdt_core.training.lone_rounds import learn_rounds_alone
 from incdt_core.training.profile import ProfileStep
 from incdt_core.training.rounds import Counted, Merged, Round
 from incdt_core.training.sample import SampleStep
@@ -44,9 +46,31 @@ class LearnTable(beam.PTransform):
                 chain |= "CarryOver" >> beam.Map(lambda _: carry_version_over(job, shards))
                 chain |= RunStep(EncodeStep(job), shards)
                 chain |= "Head" >> beam.Map(lambda _: grow_head(job, shards))
+            elif shards == 1:
+                return chain | LearnRoundsAlone(job)
             else:
                 chain |= f"Round{number}" >> LearnRound(Round(job, number), shards)
         return chain
+
+
+class LearnRoundsAlone(beam.PTransform):
+    """One shard has nothing to merge, so its stateful DoFn takes every round that is left."""
+
+    def __init__(self, job: TrainingJob) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, previous: beam.PCollection) -> beam.PCollection:
+        return (
+            previous
+            | "Deal" >> beam.FlatMap(lambda _: to_shards([[]])).with_output_types(Keyed)
+            | "Learn" >> beam.ParDo(WhenComplete(partial(_learn_rounds_alone, self._job)))
+        )
+
+
+def _learn_rounds_alone(job: TrainingJob, _shard: int, _items: list[None]) -> Iterator[None]:
+    learn_rounds_alone(job)
+    yield None
 
 
 class LearnRound(beam.PTransform):

@@ -5,7 +5,9 @@ For experiments only. It cannot be stored, and its encoding cannot be revised.
 
 import numpy as np
 
-from incdt_core.growth.counting import NO_SLOT, count_by_leaf, route
+from incdt_core.growth.counting import NO_SLOT, count_by_leaf
+from incdt_core.growth.routing import route
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.growth.rule import Phase
 from incdt_core.learners.interface import Rows, Setup
 from incdt_core.learners.vfdt import VfdtLearner
@@ -53,10 +55,11 @@ class CachingVfdt(VfdtLearner):
         codes, labels = self._codes[: tree.rows_seen], self._labels[: tree.rows_seen]
         slot_of_node = np.full(tree.node_count, NO_SLOT)
         slot_of_node[children] = self._slot_of_node[children]
-        leaves = route(codes, tree.column, tree.left_child, tree.right_codes)
+        layout = RowLayout.plain(self._encoding.code_offsets)
+        leaves = route(codes, layout.tests(tree.column, tree.right_codes), tree.left_child)
         # The split has handed the class counts down already.
         unused_counts = np.zeros_like(tree.counts)
-        count_by_leaf(codes, labels, leaves, slot_of_node, self._encoding.code_offsets, self._histograms, unused_counts)
+        count_by_leaf(codes, labels, leaves, slot_of_node, layout, self._histograms, unused_counts)
         tree.active_since[children] = 0
 
     def _free_cache_over_budget(self) -> None:

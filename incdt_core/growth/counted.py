@@ -7,6 +7,7 @@ import numpy as np
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf
 from incdt_core.growth.growing_tree import INACTIVE, GrowingTree
 from incdt_core.growth.raw_routing import leaves_of_rows
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.learners.interface import Revision, Rows
 from incdt_schemas.arrays import Array, narrowed
 from incdt_schemas.encoding import Encoding
@@ -66,5 +67,5 @@ def _count(
     slot_of_node[wanted] = np.arange(len(wanted))
     histograms = np.zeros((len(wanted), encoding.code_offsets[-1], encoding.class_count), np.int64)
     counts = np.zeros((node_count, encoding.class_count), np.int64)
-    count_by_leaf(codes, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
+    count_by_leaf(codes, labels, leaves, slot_of_node, RowLayout.plain(encoding.code_offsets), histograms, counts)
     return counts, histograms

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from incdt_core.growth.budget import Budget
-from incdt_core.growth.counting import count_groups, partition
+from incdt_core.growth.counting import count_groups
 from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.growth.routing import partition
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.growth.rule import Phase, SplitRule, propose_splits
 from incdt_core.growth.splits import Splits
 from incdt_schemas.arrays import Array
@@ -19,8 +21,10 @@ _BATCH_BYTES = 16_000_000
 class Head:
     """Grows on construction. Afterwards each leaf's rows are at hand, to fill its histogram."""
 
-    def __init__(self, rows: Array, labels: Array, encoding: Encoding, rule: SplitRule, budget: Budget) -> None:
-        self._rows, self._labels, self._encoding = rows, labels, encoding
+    def __init__(
+        self, rows: Array, labels: Array, layout: RowLayout, encoding: Encoding, rule: SplitRule, budget: Budget
+    ) -> None:
+        self._rows, self._labels, self._layout, self._encoding = rows, labels, layout, encoding
         self._batch_leaves = max(_BATCH_BYTES // budget.histogram_bytes, 1)
         # Node i holds the rows `_order[_starts[i]:_stops[i]]`.
         self._order = np.arange(len(rows), dtype=np.int32)
@@ -57,7 +61,7 @@ class Head:
             # The sibling's rows are counted in its place, unless they are counted anyway.
             starts[slot] = self._stops[sibling] if sibling in slot_of else self._starts[sibling]
             stops[slot] = self._stops[sibling]
-        count_groups(self._rows, self._labels, self._order, starts, stops, offsets, histograms)
+        count_groups(self._rows, self._labels, self._order, starts, stops, self._layout, histograms)
         for slot, sibling, of_parent in derived:
             np.subtract(of_parent, histograms[slot_of.get(sibling, slot)], out=histograms[slot])
         return histograms
@@ -80,7 +84,8 @@ class Head:
     def _hand_rows_down(self, parents: Array) -> Array:
         """Returns the children."""
         starts, stops = self._starts[parents], self._stops[parents]
-        middles = partition(self._rows, self._order, starts, stops, parents, self.tree.column, self.tree.right_codes)
+        tests = self._layout.tests(self.tree.column[parents], self.tree.right_codes[parents])
+        middles = partition(self._rows, self._order, starts, stops, tests)
         first_child = len(self._starts)
         self._starts = np.append(self._starts, np.column_stack([starts, middles]))
         self._stops = np.append(self._stops, np.column_stack([middles, stops]))

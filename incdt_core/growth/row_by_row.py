@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from incdt_core.compilation import inlined_kernel, kernel
-from incdt_core.growth.counting import NO_SLOT, goes_right
+from incdt_core.growth.counting import NO_SLOT
+from incdt_core.growth.routing import goes_right
 from incdt_core.tree import LEAF
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import MISSING_CODE

@@ -13,6 +13,7 @@ from incdt_core.growth.counted import Counted
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.growth.row_scoring import RowScoring, score_and_learn_until_test, subtree_counts
 from incdt_core.growth.rule import Phase, SplitRule, propose_splits
 from incdt_core.growth.splits import Splits
@@ -150,7 +151,7 @@ class HistogramLearner(Learner):
         tree, slots = self.growing, self._slot_of_node[counted.dense_leaves]
         tree.add_counts(counted.leaves, counted.counts)
         self._histograms[slots[slots != NO_SLOT]] += counted.histograms[slots != NO_SLOT]
-        layout = (self._slot_of_node, self._encoding.code_offsets)
+        layout = (self._slot_of_node, RowLayout.plain(self._encoding.code_offsets))
         totals = np.zeros_like(tree.counts)
         count_by_leaf(counted.codes, counted.labels, counted.row_leaves, *layout, self._histograms, totals)
         active = counted.leaves[self._slot_of_node[counted.leaves] != NO_SLOT]

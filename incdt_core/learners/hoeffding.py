@@ -80,6 +80,14 @@ def choose_by_evidence(
             if gain[leaf, column] < 0:
                 continue
             splittable += 1
+            is_outdone = (
+                best != NO_SPLIT
+                and gain[leaf, column] <= gain[leaf, best]
+                and classes[leaf, column] == classes[leaf, best]
+                and log_candidates[leaf, column] >= log_candidates[leaf, best]
+            )
+            if is_outdone:
+                continue
             log_tail = log_gamma_tail(classes[leaf, column] - 1, gain[leaf, column] / design_effect)
             evidence = -log_tail - log_candidates[leaf, column]
             if evidence > best_evidence + TIE:

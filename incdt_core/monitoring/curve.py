@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.growth.counting import route
 from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.growth.routing import route
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.hashing import row_hashes
 from incdt_core.model import Model
 from incdt_core.monitoring.losses import as_sampled, bounded_log_losses, class_shares, losses_by_class
@@ -43,7 +44,12 @@ def point_of(growing: GrowingTree, counts: Array, encoding: Encoding, smoothing:
 
 
 def trial_points(
-    rows: Array, labels: Array, encoding: Encoding, smoothing: float, grow: Callable[[Array, Array], GrowingTree]
+    rows: Array,
+    labels: Array,
+    layout: RowLayout,
+    encoding: Encoding,
+    smoothing: float,
+    grow: Callable[[Array, Array], GrowingTree],
 ) -> Iterator[CurvePoint]:
     """The head is learnt at once, so trees are grown on parts of it for the curve, and scored on rows beside those."""
     if not (sizes := _trial_sizes(len(rows), len(encoding.columns))):
@@ -57,7 +63,8 @@ def trial_points(
     for part in sizes:
         tree = grow(rows[order[:part]], labels[order[:part]])
         counts = np.zeros_like(tree.counts)
-        np.add.at(counts, (route(scored_rows, tree.column, tree.left_child, tree.right_codes), scored_labels), 1)
+        leaves = route(scored_rows, layout.tests(tree.column, tree.right_codes), tree.left_child)
+        np.add.at(counts, (leaves, scored_labels), 1)
         yield point_of(tree, counts, encoding, smoothing).replace(method="trial")
 
 

@@ -16,7 +16,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch
 from incdt_schemas.errors import InputError
 from incdt_schemas.reservoir_size import ReservoirSize
-from incdt_schemas.values import Kind, kind_of, to_numbers, to_text
+from incdt_schemas.values import Kind, kind_of, to_numbers, to_text, without_dictionaries
 
 RESERVOIR_FILE = "reservoir.arrow"
 
@@ -61,7 +61,7 @@ class Reservoir:
         # A batch that gives no row may still widen a column's type.
         if len(taken) or not self._tables or batch.schema != self._tables[-1].schema:
             table = batch if isinstance(batch, pa.Table) else pa.Table.from_batches([batch])
-            self._hold(table if len(taken) == len(hashes) else table.take(taken), hashes[taken])
+            self._hold(without_dictionaries(table if len(taken) == len(hashes) else table.take(taken)), hashes[taken])
 
     def merge(self, other: "Reservoir") -> None:
         """Adds the rows that another reservoir was offered. The two must not have been offered the same row."""

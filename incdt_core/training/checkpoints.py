@@ -92,7 +92,8 @@ def is_round_done(job: TrainingJob, number: int) -> bool:
 
 def rounds_done(job: TrainingJob) -> int:
     """The head counts as one."""
-    return sum(not file.path.rpartition("/")[2].startswith(".") for file in files.list_files(job.path("trees")))
+    names = (file.path.rpartition("/")[2] for file in files.list_files(job.path("trees")))
+    return 1 + max((int(name) for name in names if name.isdecimal()), default=-1)
 
 
 def remove_spent_files(job: TrainingJob) -> None:

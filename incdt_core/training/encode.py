@@ -1,77 +1,32 @@
-"""Reads the table once, and writes its rows encoded and ordered by round.
+"""Reads the table once, and writes its rows encoded and ordered by round."""
 
-An encoded row is one code a column, then its class as two bytes. Where a run goes on from a stored tree, the row's
-leaf in that tree stands between them: its tests were made under older encodings, so only raw values can pass them.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.coding import encode_into
+from incdt_core.coding import encode_rows
+from incdt_core.compilation import kernel
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.raw_routing import leaves_of_rows
 from incdt_core.hashing import hash_limit
 from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.steps import Step
+from incdt_core.training.batch_encoder import BatchEncoder
 from incdt_core.training.checkpoints import START, Checkpoint
+from incdt_core.training.encoded_rows import class_cells, node_cells, row_bytes
 from incdt_core.training.job import Chunk, Chunks, TrainingJob
 from incdt_core.training.sample import input_changed, merged_samples, sampled_batches
+from incdt_core.tree import LEAF
 from incdt_schemas import files
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import NO_LABEL, Encoding
-from incdt_schemas.errors import InputError
 from incdt_schemas.reading.table import Slice
 
 READING = "reading"
 _CHUNK_BYTES = 32_000_000
-_CLASS = np.dtype("<u2")
-_NODE = np.dtype("<i4")
-
-
-class Piece(NamedTuple):
-    """Some rows of one chunk."""
-
-    chunk: str
-    rows: range
-
-
-def row_bytes(job: TrainingJob) -> int:
-    return len(job.encoding.columns) + job.plan.continues * _NODE.itemsize + _CLASS.itemsize
-
-
-def first_nodes(job: TrainingJob, rows: Array) -> Array | None:
-    """The node from which each row's codes lead on. None where that is the root."""
-    return _node_cells(rows) if job.plan.continues else None
-
-
-def _node_cells(rows: Array) -> Array:
-    return rows[:, -_NODE.itemsize - _CLASS.itemsize : -_CLASS.itemsize].view(_NODE)[:, 0]
-
-
-def pieces_of_round(job: TrainingJob, number: int) -> list[Piece]:
-    pieces = []
-    for chunk in job.load(Chunks).chunks:
-        start = sum(chunk.rows_by_round[:number])
-        pieces.append(Piece(chunk.name, range(start, start + chunk.rows_by_round[number])))
-    return [piece for piece in pieces if piece.rows]
-
-
-def read_pieces(job: TrainingJob, pieces: Iterable[Piece]) -> tuple[Array, Array]:
-    """The encoded rows, and their int32 labels."""
-    pieces, width = list(pieces), row_bytes(job)
-    rows = np.empty((sum(len(piece.rows) for piece in pieces), width), np.uint8)
-    filled = 0
-    for chunk, wanted in pieces:
-        content = files.read(job.path("rows", chunk), wanted.start * width, len(wanted) * width)
-        if len(content) != len(wanted) * width:
-            raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
-        rows[filled : filled + len(wanted)] = np.frombuffer(content, np.uint8).reshape(-1, width)
-        filled += len(wanted)
-    return rows, rows[:, -_CLASS.itemsize :].view(_CLASS)[:, 0].astype(np.int32)
+_LEADING_BITS = 10
 
 
 @dataclass
@@ -105,9 +60,10 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""
         plan, encoding, width = self.job.plan, self.job.encoding, row_bytes(self.job)
         limits = np.array([hash_limit(share) for share in plan.shares])
-        capacity = min(sum(len(piece.rows) for piece in slices), max(_CHUNK_BYTES // (width + 8), 1))
-        rows, rounds, filled = np.empty((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
+        capacity = min(sum(len(piece.rows) for piece in slices), max(_CHUNK_BYTES // width, 1))
+        rows, rounds, filled = np.zeros((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
         stored_tree = Checkpoint.load(self.job, START).tree if plan.continues else None
+        encoder = BatchEncoder(encoding, self.job.layout)
         for whole in sampled_batches(self.job, task, slices):
             for start in range(0, len(whole.labels), capacity):
                 batch, labels, hashes, is_judged = whole.slice(start, capacity)
@@ -115,30 +71,64 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                     yield rows[:filled], rounds[:filled]
                     filled = 0
                 target = slice(filled, filled + batch.num_rows)
-                _encode(encoding, batch, stored_tree, rows[target])
-                rows[target, -_CLASS.itemsize :].view(_CLASS)[:, 0] = labels
+                encoder.encode(batch.remove_column(0), rows[target])
+                if stored_tree:
+                    node_cells(rows[target])[:] = _stored_leaves(stored_tree, encoding, batch)
+                class_cells(rows[target])[:] = labels
                 # A run that goes on from a tree has no head.
-                rounds[target] = np.maximum(np.searchsorted(limits, hashes), int(plan.continues))
+                _find_rounds(hashes, limits, int(plan.continues), rounds[target])
                 rounds[target][is_judged] = plan.judged_round
                 rounds[target][labels == NO_LABEL] = plan.judged_round + 1
                 filled = target.stop
         yield rows[:filled], rounds[:filled]
 
     def _write(self, name: str, rows: Array, rounds: Array) -> Chunk:
-        rows_by_round = np.bincount(rounds, minlength=self.job.plan.judged_round + 2)[:-1]
-        order = np.argsort(rounds, kind="stable")[: rows_by_round.sum()]
+        ordered = np.empty_like(rows)
+        rows_by_round = _order_by_round(
+            rows.view(np.uint64), rounds, self.job.plan.judged_round + 2, ordered.view(np.uint64)
+        )[:-1]
         with files.writing(self.job.path("rows", name)) as file:
-            file.write(rows.take(order, axis=0).reshape(-1).data)
+            file.write(ordered[: rows_by_round.sum()].reshape(-1).data)
         return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
 
 
-def _encode(encoding: Encoding, batch: pa.RecordBatch, tree: GrowingTree | None, rows: Array) -> None:
-    _, *feature_cells = batch.columns
-    if tree is None:
-        values = (column.values(cells) for column, cells in zip(encoding.columns, feature_cells, strict=True))
-        encode_into(encoding, values, rows)
-        return
-    all_values = encoding.values(batch)
-    encode_into(encoding, all_values, rows)
-    tests = tree.column, tree.left_child, tree.threshold, tree.right_codes
-    _node_cells(rows)[:] = leaves_of_rows(all_values, rows, encoding.categorical, *tests)
+def _stored_leaves(tree: GrowingTree, encoding: Encoding, batch: pa.RecordBatch) -> Array:
+    """Converts only the columns that the tree tests."""
+    tested = np.unique(tree.column[tree.column != LEAF])
+    narrow = Encoding(label=encoding.label, columns=tuple(encoding.columns[column] for column in tested))
+    column = np.where(tree.column == LEAF, LEAF, np.searchsorted(tested, tree.column)).astype(np.int32)
+    values = narrow.values(batch)
+    tests = column, tree.left_child, tree.threshold, tree.right_codes
+    return leaves_of_rows(values, encode_rows(narrow, values), narrow.categorical, *tests)
+
+
+@kernel
+def _find_rounds(hashes: Array, limits: Array, first_round: int, rounds: Array) -> None:
+    """The first round whose limit a hash does not pass. Its leading bits nearly always settle that."""
+    shift = np.uint64(64 - _LEADING_BITS)
+    earliest, found = np.empty(1 << _LEADING_BITS, np.int64), 0
+    for leading in range(len(earliest)):
+        while limits[found] < np.uint64(leading) << shift:
+            found += 1
+        earliest[leading] = found
+    for row in range(len(hashes)):
+        found = earliest[hashes[row] >> shift]
+        while limits[found] < hashes[row]:
+            found += 1
+        rounds[row] = max(found, first_round)
+
+
+@kernel
+def _order_by_round(words: Array, rounds: Array, round_count: int, ordered: Array) -> Array:
+    """A stable counting sort into `ordered`. Returns the rows of each round."""
+    rows_by_round, next_row = np.zeros(round_count, np.int64), np.zeros(round_count, np.int64)
+    for row in range(len(rounds)):
+        rows_by_round[rounds[row]] += 1
+    for number in range(1, round_count):
+        next_row[number] = next_row[number - 1] + rows_by_round[number - 1]
+    for row in range(len(rounds)):
+        target = np.uint64(next_row[rounds[row]])
+        next_row[rounds[row]] += 1
+        for word in range(words.shape[1]):
+            ordered[target, word] = words[row, word]
+    return rows_by_round

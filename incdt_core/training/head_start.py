@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from incdt_core.coding import encode_into
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.head import Head
 from incdt_core.monitoring.curve import trial_points
 from incdt_core.publishing import scoring_model
+from incdt_core.training.batch_encoder import BatchEncoder
 from incdt_core.training.checkpoints import LEARNING, START, Carried, Checkpoint, block_count, is_round_done
-from incdt_core.training.encode import pieces_of_round, read_pieces
+from incdt_core.training.encoded_rows import pieces_of_round, read_pieces
 from incdt_core.training.job import Curve, TrainingJob
 from incdt_schemas.arrays import Array
 
@@ -28,9 +28,10 @@ def grow_head(job: TrainingJob, shards: int) -> None:
     rows, labels = _head_rows(job, [0] if plan.rounds else [0, plan.judged_round])
 
     def grow_trial(rows: Array, labels: Array) -> GrowingTree:
-        return Head(rows, labels, job.encoding, job.rule, job.budget).tree
+        return Head(rows, labels, job.layout, job.encoding, job.rule, job.budget).tree
 
-    job.save(Curve(points=tuple(trial_points(rows, labels, job.encoding, job.rule.smoothing, grow_trial))), "-0")
+    points = trial_points(rows, labels, job.layout, job.encoding, job.rule.smoothing, grow_trial)
+    job.save(Curve(points=tuple(points)), "-0")
     checkpoint = _grow(job, rows, labels, shards)
     job.progress.mark(LEARNING, 0, len(rows) - plan.rows_before)
     checkpoint.save(job, 0)
@@ -41,14 +42,17 @@ def _head_rows(job: TrainingJob, rounds: list[int]) -> tuple[Array, Array]:
     if (regrown := job.regrown_rows) is None:
         return rows, labels
     encoding, earlier = job.encoding, np.zeros((regrown.num_rows, rows.shape[1]), np.uint8)
-    encode_into(encoding, (column.values(regrown[column.name]) for column in encoding.columns), earlier)
+    encoder, filled = BatchEncoder(encoding, job.layout), 0
+    for batch in regrown.select([column.name for column in encoding.columns]).to_batches():
+        encoder.encode(batch, earlier[filled : filled + batch.num_rows])
+        filled += batch.num_rows
     earlier_labels = encoding.label.positions(regrown[encoding.label.name])
     return np.concatenate([earlier, rows]), np.concatenate([earlier_labels, labels])
 
 
 def _grow(job: TrainingJob, rows: Array, labels: Array, shards: int) -> Checkpoint:
     """Also leaves the histograms for the next round."""
-    head, columns = Head(rows, labels, job.encoding, job.rule, job.budget), len(job.encoding.columns)
+    head, columns = Head(rows, labels, job.layout, job.encoding, job.rule, job.budget), len(job.encoding.columns)
     checkpoint = Checkpoint(head.tree, block_count(job, head.tree, shards), np.zeros(columns, np.int64))
     for block in range(checkpoint.block_count):
         leaves = checkpoint.active_leaves(block)

@@ -9,14 +9,13 @@ import pyarrow as pa
 from incdt_core.steps import MOST_READING_THREADS, Step
 from incdt_core.store import Trained
 from incdt_core.threads import map_in_threads
-from incdt_core.training.checkpoints import remove_spent_files
 from incdt_core.training.encode import EncodeStep
 from incdt_core.training.head_start import grow_head
 from incdt_core.training.in_order import learn_in_order
 from incdt_core.training.job import Plan, TrainingJob, is_learnt_from_sample, is_learnt_in_order
+from incdt_core.training.lone_rounds import learn_rounds_alone
 from incdt_core.training.profile import ProfileStep
 from incdt_core.training.result import collect
-from incdt_core.training.rounds import Round
 from incdt_core.training.sample import SampleStep
 from incdt_core.training.survey import SurveyStep
 from incdt_schemas import files
@@ -46,16 +45,9 @@ def _learn(job: TrainingJob) -> None:
     else:
         _run(ProfileStep(job), EncodeStep(job))
         grow_head(job, shards=1)
-        for number in range(1, plan.rounds + 1):
-            _run_round(Round(job, number))
-            remove_spent_files(job)
+        learn_rounds_alone(job)
 
 
 def _run(*steps: Step[Any, Any]) -> None:
     for step in steps:
         step.finish(map_in_threads(step.run, step.tasks(), MOST_READING_THREADS))
-
-
-def _run_round(round_: Round) -> None:
-    (pieces,) = round_.deal(most_shards=1)
-    round_.grow([round_.merge(block, [counted]) for block, counted in enumerate(round_.count(0, pieces))])

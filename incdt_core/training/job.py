@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.growth.budget import Budget
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.growth.rule import SplitRule
 from incdt_core.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.learners import learner_type
@@ -277,6 +278,14 @@ class TrainingJob:
     @property
     def encoding(self) -> Encoding:
         return self.profile.encoding
+
+    @cached_property
+    def layout(self) -> RowLayout:
+        return RowLayout.packed(self.encoding.code_offsets)
+
+    @cached_property
+    def chunks(self) -> tuple[Chunk, ...]:
+        return self.load(Chunks).chunks
 
     @property
     def skipped_rows(self) -> int:

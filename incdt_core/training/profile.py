@@ -17,6 +17,7 @@ from incdt_schemas.encoding import NO_LABEL, Column, Encoding
 from incdt_schemas.features import affordable_bins
 from incdt_schemas.manifest import Notice
 from incdt_schemas.reading.table import Slice
+from incdt_schemas.values import without_dictionaries
 
 _WINDOWS = 64
 _WINDOW_ROWS = 2048
@@ -61,8 +62,8 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         plan, label = self.job.plan, self.job.survey.label
         windows = sample_windows(plan, self.job.survey)
         # A slice keeps its whole batch alive, so windows are copied out.
-        batches = (batch for _, batch in plan.table.read(windows, [label.name, *task]))
-        sample = pa.Table.from_batches(pa.concat_batches([batch]) for batch in batches)
+        batches = (batch for _, batch in plan.table.read(windows, [label.name, *task], as_dictionaries=True))
+        sample = pa.concat_tables(without_dictionaries(pa.table(pa.concat_batches([batch]))) for batch in batches)
         is_whole_table = sample.num_rows == plan.table.rows
         if (regrown := self.job.regrown_rows) is not None:
             sample = joined_tables([regrown.select(sample.schema.names), sample])

@@ -4,15 +4,14 @@ The tree is frozen within a round and counts are integers, so shards and blocks 
 """
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.growth.counting import NO_SLOT, count_by_leaf, route
+from incdt_core.growth.counting import NO_SLOT, count_groups, group_by_slot
 from incdt_core.growth.growing_tree import GrowingTree
+from incdt_core.growth.routing import route
 from incdt_core.growth.rule import Phase, propose_splits
 from incdt_core.growth.splits import Splits
 from incdt_core.model import Model
@@ -20,7 +19,15 @@ from incdt_core.monitoring.curve import point_of
 from incdt_core.publishing import population_probabilities, scoring_model
 from incdt_core.threads import read_ahead
 from incdt_core.training.checkpoints import LEARNING, Carried, Checkpoint, is_round_done
-from incdt_core.training.encode import Piece, first_nodes, pieces_of_round, read_pieces, row_bytes
+from incdt_core.training.encoded_rows import (
+    Piece,
+    dealt,
+    node_cells,
+    pieces_of_round,
+    read_pieces,
+    row_bytes,
+    row_count,
+)
 from incdt_core.training.job import Curve, TrainingJob
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array
@@ -59,11 +66,11 @@ class Round:
         if self.number > self.job.plan.rounds or is_round_done(self.job, self.number):
             return []
         pieces = pieces_of_round(self.job, self.number)
-        rows = sum(len(piece.rows) for piece in pieces)
+        rows = row_count(pieces)
         # Each shard ships its own histograms, a byte a cell at best, and these must not outweigh the rows.
         shipped = max(len(self._start().tree.active_leaves()) * self.job.budget.histogram_bytes // 8, 1)
         affordable = max(rows * row_bytes(self.job), _CHEAP_HISTOGRAM_BYTES) // shipped
-        return _dealt(pieces, max(min(most_shards, affordable, rows), 1))
+        return dealt(pieces, max(min(most_shards, affordable, rows), 1))
 
     def count(self, shard: int, pieces: list[Piece]) -> list[Counted]:
         """Routes a shard's rows and counts them by leaf. Returns an entry for each block."""
@@ -74,11 +81,7 @@ class Round:
         slot_of_node = np.full(tree.node_count, NO_SLOT)
         slot_of_node[active] = np.arange(len(active))
         histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), np.int64)
-        counts = np.zeros_like(tree.counts)
-        batches = _dealt(pieces, 1 + sum(len(p.rows) for p in pieces) * row_bytes(self.job) // _COUNTED_BYTES_AT_ONCE)
-        for rows, labels in read_ahead((read_pieces(self.job, batch) for batch in batches), depth=1):
-            leaves = route(rows, tree.column, tree.left_child, tree.right_codes, first_nodes(self.job, rows))
-            count_by_leaf(rows, labels, leaves, slot_of_node, encoding.code_offsets, histograms, counts)
+        counts = self.add_rows(tree, pieces, slot_of_node, histograms)
 
         touched = np.flatnonzero(counts.any(axis=1))
         entries, first_slot = [], 0
@@ -108,30 +111,66 @@ class Round:
             counts[part["leaves"]] += part["counts"]
             histograms[slice(None) if len(part["slots"]) == len(active) else part["slots"]] += part["histograms"]
 
-        (due,) = (counts[active].sum(axis=1) >= start.tree.rows_until_test[active]).nonzero()
-        splits = propose_splits(self.job.rule, Phase.ROUNDS, encoding, histograms, dropped, due, active[due])
+        merged = self.test(start.tree, counts, active, np.arange(len(active)), histograms, dropped)
         Carried(active, histograms, dropped).save(self.job, self.number, block)
+        return merged
+
+    def grow(self, blocks: list[Merged]) -> None:
+        checkpoint = self._start()
+        self.advance(checkpoint, blocks)
+        self.save(checkpoint)
+
+    def add_rows(self, tree: GrowingTree, pieces: list[Piece], slot_of_node: Array, histograms: Array) -> Array:
+        """Adds the rows to their leaves' histograms. Returns their counts, int64 [nodes, classes]."""
+        job, counts = self.job, np.zeros_like(tree.counts)
+        tests = job.layout.tests(tree.column, tree.right_codes)
+
+        def grouped(batch: list[Piece]) -> tuple[Array, ...]:
+            rows, labels = read_pieces(job, batch)
+            leaves = route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
+            return rows, labels, *group_by_slot(labels, leaves, slot_of_node, len(histograms), counts)
+
+        batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // _COUNTED_BYTES_AT_ONCE)
+        for rows, labels, order, bounds in read_ahead(map(grouped, batches), depth=2):
+            count_groups(rows, labels, order, bounds[:-1], bounds[1:], job.layout, histograms)
+        return counts
+
+    def test(
+        self, tree: GrowingTree, counts: Array, active: Array, slots: Array, histograms: Array, dropped: Array
+    ) -> Merged:
+        """Tests those of the active leaves that the round's `counts` have made due. Their statistics are at `slots`."""
+        (due,) = (counts[active].sum(axis=1) >= tree.rows_until_test[active]).nonzero()
+        job = self.job
+        splits = propose_splits(job.rule, Phase.ROUNDS, job.encoding, histograms, dropped, slots[due], active[due])
         leaves = np.flatnonzero(counts.any(axis=1))
         return Merged(leaves, counts[leaves], active[due], splits)
 
-    def grow(self, blocks: list[Merged]) -> None:
-        start, rule, budget = self._start(), self.job.rule, self.job.budget
-        tree = start.tree
+    def advance(self, checkpoint: Checkpoint, blocks: list[Merged]) -> None:
+        """Grows the checkpoint's tree."""
+        tree, rule, budget = checkpoint.tree, self.job.rule, self.job.budget
         rows_before = tree.rows_seen
         self._score(tree, blocks)
         for block in blocks:
             tree.add_counts(block.leaves, block.counts)
             tree.rows_until_test[block.tested] = rule.rows_until_test(tree.counts[block.tested].sum(axis=1), self._pace)
-        if tree.rows_seen - rows_before != sum(len(piece.rows) for piece in pieces_of_round(self.job, self.number)):
+        if tree.rows_seen - rows_before != row_count(pieces_of_round(self.job, self.number)):
             raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
         splits = Splits.joined([block.splits for block in blocks])
-        counted_since = np.maximum(tree.active_since[splits.leaf], start.revised_at[splits.column])
+        counted_since = np.maximum(tree.active_since[splits.leaf], checkpoint.revised_at[splits.column])
         tree.grow(splits, self.job.encoding, budget.spare_splits(tree.node_count), counted_since)
         tree.activate(tree.leaves(), budget, rule.rows_until_test(np.zeros(1, np.int64), Phase.ROUNDS))
         self.job.progress.mark(LEARNING, self.number, tree.rows_seen - rows_before)
-        if self.job.plan.judged_share and self.number + 1 == self.job.plan.judged_round:
-            self._save_candidate(start)
-        start.save(self.job, self.number)
+
+    @property
+    def ends_candidate(self) -> bool:
+        """Whether only the rows that the gate judges on are left."""
+        return bool(self.job.plan.judged_share) and self.number + 1 == self.job.plan.judged_round
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """After the statistics that the round carries on."""
+        if self.ends_candidate:
+            self._save_candidate(checkpoint)
+        checkpoint.save(self.job, self.number)
 
     def _score(self, tree: GrowingTree, blocks: list[Merged]) -> None:
         """The leaves' new counts say how the frozen tree did on the round's rows."""
@@ -160,20 +199,3 @@ class Round:
 
     def _start(self) -> Checkpoint:
         return Checkpoint.load(self.job, self.number - 1)
-
-
-def _dealt(pieces: list[Piece], count: int) -> list[list[Piece]]:
-    """The pieces cut into `count` runs of equal rows."""
-    total = sum(len(piece.rows) for piece in pieces)
-    remaining = list(reversed(pieces))
-
-    def take(rows: int) -> Iterator[Piece]:
-        while rows:
-            chunk, available = remaining.pop()
-            yield Piece(chunk, available[:rows])
-            if len(available) > rows:
-                remaining.append(Piece(chunk, available[rows:]))
-            rows -= min(len(available), rows)
-
-    bounds = (total * run // count for run in range(count + 1))
-    return [list(take(stop - start)) for start, stop in itertools.pairwise(bounds)]

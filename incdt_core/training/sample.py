@@ -45,7 +45,7 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
     ids = [plan.settings.id] if plan.judged_share and plan.settings.id else []
     reservoir = Reservoir(_size(job))
     reservoir.expect(job.survey.rows, pa.schema(plan.table.fields[name] for name in columns))
-    for place, with_ids in plan.table.read(slices, [*columns, *ids]):
+    for place, with_ids in plan.table.read(slices, [*columns, *ids], as_dictionaries=True):
         batch = with_ids.select(columns) if ids else with_ids
         labels, hashes = label.positions(batch.column(0)), plan.row_hashes(place)
         if (labels == UNKNOWN_CLASS).any():

@@ -121,7 +121,9 @@ class FrameTable(Table):
         table._frame = frame
         return table
 
-    def read(self, slices: Iterable[Slice], columns: Sequence[str]) -> Iterator[tuple[Slice, pa.RecordBatch]]:
+    def read(
+        self, slices: Iterable[Slice], columns: Sequence[str], *, as_dictionaries: bool = False
+    ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
         schema = pa.schema(self.fields[name] for name in dict.fromkeys(columns))
         chosen = self._frame.select(schema.names)
         for _, rows in slices:

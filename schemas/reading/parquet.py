@@ -52,32 +52,58 @@ def inspect(path: str) -> tuple[pa.Schema, tuple[int, ...]]:
 
 
 def read_ranges(
-    path: str, row_groups: Sequence[int], ranges: Sequence[range], columns: Sequence[str], batch_rows: int
+    path: str,
+    row_groups: Sequence[int],
+    ranges: Sequence[range],
+    columns: Sequence[str],
+    batch_rows: int,
+    *,
+    as_dictionaries: bool = False,
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Batches with the position of their first row. The ranges rise and do not overlap."""
+    """Batches with the position of their first row. The ranges rise and do not overlap.
+
+    With `as_dictionaries`, text with few values comes as a dictionary array, which spares a copy of each cell.
+    """
     with _opened(path) as file:
+        text = _text_columns(file, columns)
         for groups, position, stop in _runs(row_groups, ranges):
-            most_rows = min(batch_rows, _MOST_BATCH_BYTES // _row_bytes(file, path, groups, columns) + 1)
-            for batch in file.iter_batches(most_rows, groups, list(columns), use_threads=False):
-                for wanted in ranges:
-                    first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
-                    if first < last:
-                        yield first, batch.slice(first - position, last - first)
-                position += batch.num_rows
-                if position >= stop:
-                    break
-            else:
-                raise OSError("it holds fewer rows than its footer says")
+            most_rows = min(batch_rows, _MOST_BATCH_BYTES // _row_bytes(file, path, groups, text) + 1)
+            few_valued = _few_valued(file, groups, text) if as_dictionaries else []
+            with _opened(path, metadata=file.metadata, read_dictionary=few_valued) as coded:
+                for batch in coded.iter_batches(most_rows, groups, list(columns), use_threads=False):
+                    for wanted in ranges:
+                        first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
+                        if first < last:
+                            yield first, batch.slice(first - position, last - first)
+                    position += batch.num_rows
+                    if position >= stop:
+                        break
+                else:
+                    raise OSError("it holds fewer rows than its footer says")
 
 
-def _row_bytes(file: pq.ParquetFile, path: str, groups: Sequence[int], columns: Sequence[str]) -> int:
+def _text_columns(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int]:
+    """The place in a row group of each of the columns that is stored as bytes."""
+    wanted, leaves = set(columns), enumerate(map(file.schema.column, range(file.metadata.num_columns)))
+    return {leaf.path: at for at, leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.path in wanted}
+
+
+def _few_valued(file: pq.ParquetFile, groups: Sequence[int], text: dict[str, int]) -> list[str]:
+    chunks = {name: [file.metadata.row_group(group).column(at) for group in groups] for name, at in text.items()}
+    return [
+        name
+        for name, of_column in chunks.items()
+        if file.schema.column(text[name]).logical_type.type == "STRING"
+        and all(0 < _dictionary_bytes(chunk) <= _SMALL_DICTIONARY_BYTES for chunk in of_column)
+    ]
+
+
+def _row_bytes(file: pq.ParquetFile, path: str, groups: Sequence[int], text: dict[str, int]) -> int:
     """At least 1, and enough for the widest row group, so that batches of long text can take fewer rows."""
-    wanted, widest = set(columns), 1
-    leaves = map(file.schema.column, range(file.metadata.num_columns))
-    text = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY" and leaf.path in wanted]
+    widest = 1
     for number in groups:
         group = file.metadata.row_group(number)
-        chunks = [group.column(at) for at in text]
+        chunks = [group.column(at) for at in text.values()]
         row_bytes = sum(chunk.total_uncompressed_size for chunk in chunks) // group.num_rows
         # A dictionary stores a long cell once, however many rows have it.
         if suspects := [chunk.path_in_schema for chunk in chunks if _dictionary_bytes(chunk) > _SMALL_DICTIONARY_BYTES]:

@@ -2,7 +2,7 @@
 
 import base64
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -19,6 +19,7 @@ from incdt_schemas.reading.partitions import key_type, partition_of
 from incdt_schemas.reading.unifying import FileSchema, as_names, unify
 from incdt_schemas.values import kind_of, plain, to_numbers
 
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _FOOTER_THREADS = 16
 _BATCH_CELLS = 4_000_000
 _MOST_BATCH_ROWS = 50_000
@@ -142,8 +143,13 @@ class Table(Record):
                 task.append(Slice(number, range(first, start)))
         return tasks
 
-    def read(self, slices: Iterable[Slice], columns: Sequence[str]) -> Iterator[tuple[Slice, pa.RecordBatch]]:
-        """Batches in the table's own types, each with its place. Slices of one file rise and do not overlap."""
+    def read(
+        self, slices: Iterable[Slice], columns: Sequence[str], *, as_dictionaries: bool = False
+    ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
+        """Batches in the table's own types, each with its place. Slices of one file rise and do not overlap.
+
+        With `as_dictionaries`, text with few values may come as a dictionary array.
+        """
         columns = list(dict.fromkeys(columns))
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
         ranges_by_file = collections.defaultdict(list)
@@ -153,28 +159,55 @@ class Table(Record):
             file = self.files[number]
             own_names = (file.stored_names.get(name, name) for name in columns if name not in self.partition_keys)
             stored = [name for name in own_names if name is not None]
-            for start, batch in parquet.read_ranges(file.parquet_path, file.row_groups, ranges, stored, batch_rows):
-                yield Slice(number, range(start, start + batch.num_rows)), self._conformed(batch, file, columns)
+            batches = parquet.read_ranges(
+                file.parquet_path, file.row_groups, ranges, stored, batch_rows, as_dictionaries=as_dictionaries
+            )
+            as_read, conform = None, None
+            for start, batch in batches:
+                if conform is None or batch.schema != as_read:
+                    as_read, conform = batch.schema, self._conformer(batch.schema, file, columns, as_dictionaries)
+                yield Slice(number, range(start, start + batch.num_rows)), conform(batch)
 
-    def _conformed(self, batch: pa.RecordBatch, file: TableFile, columns: list[str]) -> pa.RecordBatch:
-        if not columns:
-            return batch
-        conformed = []
+    def _conformer(
+        self, as_read: pa.Schema, file: TableFile, columns: list[str], as_dictionaries: bool
+    ) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+        """Settles once which columns need work, since a wide batch has few rows to spread that over."""
+        fields, ready, place_of = [], [], {name: at for at, name in enumerate(as_read.names)}
         for name in columns:
-            arrow_type = self.fields[name].type
-            if name in self.partition_keys:
-                value = pa.scalar(partition_of(file.path).get(name), pa.string()).cast(arrow_type)
-                conformed.append(pa.repeat(value, batch.num_rows))
-            elif (stored_name := file.stored_names.get(name, name)) is None:
-                conformed.append(pa.nulls(batch.num_rows, arrow_type))
-            else:
-                cells = plain(batch.column(stored_name))
-                if has_long_cell(cells):
-                    raise cell_too_long(name, file.path)
-                if name in self.mixed:
-                    cells = as_names(cells)
-                elif pa.types.is_decimal(cells.type) and cells.type != arrow_type:
-                    cells = pa.array(to_numbers(cells), from_pandas=True)
-                conformed.append(cells if cells.type == arrow_type else cells.cast(arrow_type, safe=False))
-        # The fields carry what a file declares.
-        return pa.record_batch(conformed, schema=pa.schema(self.fields[name] for name in columns))
+            # The table's fields carry what a file declares.
+            field, at = self.fields[name], place_of.get(file.stored_names.get(name, name))
+            is_own = at is not None and name not in self.mixed
+            is_coded = (
+                is_own and as_dictionaries and field.type == pa.string() and as_read.field(at).type == _CODED_TEXT
+            )
+            is_same = is_own and field.type != pa.string() and as_read.field(at).type == field.type
+            fields.append(field.with_type(_CODED_TEXT) if is_coded else field)
+            ready.append(at if is_coded or is_same else None)
+        schema = pa.schema(fields)
+        coded = [at for at, field in enumerate(fields) if field.type == _CODED_TEXT]
+
+        def conform(batch: pa.RecordBatch) -> pa.RecordBatch:
+            own, wanted = batch.columns, zip(columns, ready, strict=True)
+            cells = [self._conformed(batch, file, name) if at is None else own[at] for name, at in wanted]
+            for at in coded:
+                if has_long_cell(cells[at].dictionary):
+                    self._conformed(batch, file, columns[at])
+            return pa.record_batch(cells, schema=schema) if columns else batch
+
+        return conform
+
+    def _conformed(self, batch: pa.RecordBatch, file: TableFile, name: str) -> pa.Array:
+        arrow_type = self.fields[name].type
+        if name in self.partition_keys:
+            value = pa.scalar(partition_of(file.path).get(name), pa.string()).cast(arrow_type)
+            return pa.repeat(value, batch.num_rows)
+        if (stored_name := file.stored_names.get(name, name)) is None:
+            return pa.nulls(batch.num_rows, arrow_type)
+        cells = plain(batch.column(stored_name))
+        if has_long_cell(cells):
+            raise cell_too_long(name, file.path)
+        if name in self.mixed:
+            cells = as_names(cells)
+        elif pa.types.is_decimal(cells.type) and cells.type != arrow_type:
+            cells = pa.array(to_numbers(cells), from_pandas=True)
+        return cells if cells.type == arrow_type else cells.cast(arrow_type, safe=False)

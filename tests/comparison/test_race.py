@@ -8,7 +8,8 @@ from incdt_core.comparison.judging import difference, judge, measures
 from incdt_core.comparison.race import Race
 from incdt_core.comparison.random_trees import binary_encoding, binary_rows
 from incdt_core.generators.random_tree import RandomTree, RandomTreeSettings
-from incdt_core.growth.counting import route
+from incdt_core.growth.routing import route
+from incdt_core.growth.row_layout import CellTests
 from incdt_core.learners import resolve_settings
 from incdt_core.learners.interface import Setup
 from incdt_core.learners.vfdt import VfdtLearner
@@ -61,7 +62,7 @@ def test_with_cached_rows_each_leaf_has_counted_every_row_that_reaches_it():
     rows = binary_rows(ENCODING, stream(30_000)[0])
     cached = vfdt(CachingVfdt, "1MB", rows)
     tree = cached.growing
-    leaves = route(rows.codes, tree.column, tree.left_child, tree.right_codes)
+    leaves = route(rows.codes, CellTests(tree.column, tree.right_codes), tree.left_child)
     for leaf, histogram in zip(tree.active_leaves(), cached.state()["histograms"], strict=True):
         expected = np.zeros(histogram.shape)
         np.add.at(

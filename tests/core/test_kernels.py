@@ -12,6 +12,7 @@ from scipy import stats
 from incdt_core import load_model
 from incdt_core.coding import encode_rows
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf
+from incdt_core.growth.row_layout import RowLayout
 from incdt_core.hashing import id_hashes, row_hashes
 from incdt_core.learners import resolve_settings
 from incdt_core.online import OnlineLearner
@@ -40,7 +41,7 @@ def test_counts_equal_numpys_on_any_number_of_threads(monkeypatch, threads, leaf
     labels, leaves = (random.integers(0, limit, len(rows), dtype=np.int32) for limit in (3, leaf_count))
     slot_of_node = np.where(np.arange(leaf_count) % 7 == 6, NO_SLOT, np.arange(leaf_count)[::-1])
     histograms, counts = np.zeros((leaf_count, offsets[-1], 3), np.int64), np.zeros((leaf_count, 3), np.int64)
-    count_by_leaf(rows, labels, leaves, slot_of_node, offsets, histograms, counts)
+    count_by_leaf(rows, labels, leaves, slot_of_node, RowLayout.plain(offsets), histograms, counts)
 
     expected, active = np.zeros_like(histograms), slot_of_node[leaves] != NO_SLOT
     np.add.at(expected, (slot_of_node[leaves[active], None], offsets[:-1] + rows[active, :40], labels[active, None]), 1)

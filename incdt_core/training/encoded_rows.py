@@ -1,0 +1,84 @@
+"""The rows that the work folder holds.
+
+An encoded row is whole words long: its cells, padding, and its class as two bytes. Where a run goes on from a stored
+tree, the row's leaf in that tree stands before the class: its tests were made under older encodings, so only raw
+values can pass them.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from incdt_core.growth.row_layout import WORD_BYTES
+from incdt_core.training.job import TrainingJob
+from incdt_schemas import files
+from incdt_schemas.arrays import Array
+from incdt_schemas.errors import InputError
+
+_CLASS = np.dtype("<u2")
+_NODE = np.dtype("<i4")
+
+
+class Piece(NamedTuple):
+    """Some rows of one chunk."""
+
+    chunk: str
+    rows: range
+
+
+def row_bytes(job: TrainingJob) -> int:
+    used = job.layout.cell_count + job.plan.continues * _NODE.itemsize + _CLASS.itemsize
+    return used + -used % WORD_BYTES
+
+
+def class_cells(rows: Array) -> Array:
+    return rows[:, -_CLASS.itemsize :].view(_CLASS)[:, 0]
+
+
+def node_cells(rows: Array) -> Array:
+    """The node from which each row's codes lead on."""
+    return rows[:, -_NODE.itemsize - _CLASS.itemsize : -_CLASS.itemsize].view(_NODE)[:, 0]
+
+
+def pieces_of_round(job: TrainingJob, number: int) -> list[Piece]:
+    pieces = []
+    for chunk in job.chunks:
+        start = sum(chunk.rows_by_round[:number])
+        pieces.append(Piece(chunk.name, range(start, start + chunk.rows_by_round[number])))
+    return [piece for piece in pieces if piece.rows]
+
+
+def row_count(pieces: Iterable[Piece]) -> int:
+    return sum(len(piece.rows) for piece in pieces)
+
+
+def read_pieces(job: TrainingJob, pieces: Iterable[Piece]) -> tuple[Array, Array]:
+    """The encoded rows, and their int32 labels."""
+    pieces, width = list(pieces), row_bytes(job)
+    rows, labels = np.empty((row_count(pieces), width), np.uint8), np.empty(row_count(pieces), np.int32)
+    filled = 0
+    for chunk, wanted in pieces:
+        target = slice(filled, filled + len(wanted))
+        if not files.read_into(job.path("rows", chunk), wanted.start * width, rows[target].reshape(-1).data):
+            raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
+        labels[target], filled = class_cells(rows[target]), target.stop
+    return rows, labels
+
+
+def dealt(pieces: list[Piece], count: int) -> list[list[Piece]]:
+    """The pieces cut into `count` runs of equal rows."""
+    total = row_count(pieces)
+    remaining = list(reversed(pieces))
+
+    def take(rows: int) -> Iterator[Piece]:
+        while rows:
+            chunk, available = remaining.pop()
+            yield Piece(chunk, available[:rows])
+            if len(available) > rows:
+                remaining.append(Piece(chunk, available[rows:]))
+            rows -= min(len(available), rows)
+
+    bounds = (total * run // count for run in range(count + 1))
+    return [list(take(stop - start)) for start, stop in itertools.pairwise(bounds)]
