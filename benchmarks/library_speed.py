@@ -1,7 +1,7 @@
 """Times TreeClassifier against scikit-learn's tree and River's, in one run, with our kernels already compiled.
 
     python benchmarks/library_speed.py fit [--rows N] [--noise P] [--min-samples-leaf N]
-    python benchmarks/library_speed.py learn-one [--rows N] [--noise P]
+    python benchmarks/library_speed.py learn-one [--rows N] [--noise P] [--learners NAME...]
 
 The rows are `random-tree`'s, with 50 numeric columns. scikit-learn's tree uses one core, so ours is timed on one thread
 as well as on all.
@@ -10,7 +10,6 @@ as well as on all.
 import argparse
 import os
 import time
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -24,8 +23,6 @@ from incdt_core.generators import make_generator
 from incdt_core.threads import thread_count
 
 TEST_ROWS = 200_000
-# The loop that scores with every earlier row is too slow for more.
-EXACT_ROWS = 10_000
 
 
 def generated(rows: int, seed: int, noise: float) -> tuple[pd.DataFrame, pd.Series]:
@@ -54,7 +51,7 @@ def compare_fit(rows: int, noise: float, min_samples_leaf: int) -> None:
         print(f"| {name} | {speed} | {quality} | {nodes:,} |", flush=True)
 
 
-def compare_learn_one(rows: int, noise: float) -> None:
+def compare_learn_one(rows: int, noise: float, learners: list[str]) -> None:
     frame, labels = generated(rows, 0, noise)
     stream = list(zip(frame.to_dict("records"), labels.tolist(), strict=True))
 
@@ -72,22 +69,16 @@ def compare_learn_one(rows: int, noise: float) -> None:
             model.learn_one(x, y)
         return f"{hits / rows:.4f}"
 
-    predict_and_learn(TreeClassifier(lag_rows=1000), min(rows, 20_000))
-    few = min(rows, EXACT_ROWS)
-    runs: list[tuple[str, Callable[[Any, int], str], Any, int]] = [
-        ("River", learn, HoeffdingTreeClassifier(), rows),
-        ("incdt", learn, TreeClassifier(), rows),
-        ("River", predict_and_learn, HoeffdingTreeClassifier(), rows),
-        ("incdt, `lag_rows=1000`", predict_and_learn, TreeClassifier(lag_rows=1000), rows),
-        ("River", predict_and_learn, HoeffdingTreeClassifier(), few),
-        ("incdt", predict_and_learn, TreeClassifier(), few),
-    ]
-    print("| Loop | Tree | Rows | Rows a CPU second | Accuracy |\n|---|---|---|---|---|")
-    for name, loop, model, count in runs:
-        started = time.process_time()
-        accuracy = loop(model, count)
-        speed = count / (time.process_time() - started)
-        print(f"| {loop.__name__.replace('_', ' ')} | {name} | {count:,} | {speed:,.0f} | {accuracy} |", flush=True)
+    print("| Loop | Tree | Rows a CPU second | Accuracy |\n|---|---|---|---|")
+    for learner in learners:
+        predict_and_learn(TreeClassifier(learner), min(rows, 10_000))
+    for loop in (learn, predict_and_learn):
+        ours = {f"incdt, `{learner}`": TreeClassifier(learner) for learner in learners}
+        for name, model in {"River": HoeffdingTreeClassifier(), **ours}.items():
+            started = time.process_time()
+            accuracy = loop(model, rows)
+            speed = rows / (time.process_time() - started)
+            print(f"| {loop.__name__.replace('_', ' ')} | {name} | {speed:,.0f} | {accuracy} |", flush=True)
 
 
 def main() -> None:
@@ -96,11 +87,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int)
     parser.add_argument("--noise", type=float, default=0.05)
     parser.add_argument("--min-samples-leaf", type=int, default=100)
+    parser.add_argument("--learners", nargs="+", default=["hoeffding"])
     arguments = parser.parse_args()
     if arguments.what == "fit":
         compare_fit(arguments.rows or 1_000_000, arguments.noise, arguments.min_samples_leaf)
     else:
-        compare_learn_one(arguments.rows or 200_000, arguments.noise)
+        compare_learn_one(arguments.rows or 200_000, arguments.noise, arguments.learners)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def subtree_counts(column: Array, left_child: Array, counts: Array, node_count: 
 
 
 @inlined_kernel
-def _blend(node_counts: Array, node: int, prior_rows: float, probabilities: Array, row: int) -> None:
+def blend(node_counts: Array, node: int, prior_rows: float, probabilities: Array, row: int) -> None:
     rows = 0
     for label in range(node_counts.shape[1]):
         rows += node_counts[node, label]
@@ -66,12 +66,12 @@ def score_and_learn_until_test(
             probabilities[row, label] = 1 / counts.shape[1]
         node, prior_rows = 0, 1.0
         while column[node] != LEAF:
-            _blend(totals, node, prior_rows, probabilities, row)
+            blend(totals, node, prior_rows, probabilities, row)
             node = child_of_row(
                 scored_values, scored_codes, row, node, categorical, column, left_child, threshold, right_codes
             )
             prior_rows = smoothing
-        _blend(counts, node, prior_rows, probabilities, row)
+        blend(counts, node, prior_rows, probabilities, row)
         slot = slot_of_node[node]
         if len(cell_of_code) and slot != NO_SLOT:
             apply_histogram(

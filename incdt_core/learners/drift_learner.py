@@ -10,6 +10,7 @@ from pydantic import Field
 from incdt_core.drift.export import visible_tree
 from incdt_core.drift.forest import Forest, Room
 from incdt_core.drift.leaves import Leaves
+from incdt_core.drift.one_row import score_row
 from incdt_core.drift.pool import NODE_FIELDS, Cells, Fields, Layout, Task
 from incdt_core.growth.counting import NO_SLOT
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
@@ -67,6 +68,9 @@ class DriftLearner(Learner):
 
     def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
         return self._learn(learnt, scored)
+
+    def score_row(self, row: Rows) -> Array:
+        return score_row(self.forest.pool, self._layout, self._leaves.layout, Cells(row.values, row.codes, row.labels))
 
     def revise(self, revision: Revision) -> None:
         old_leaves = self._leaves

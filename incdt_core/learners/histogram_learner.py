@@ -3,11 +3,12 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.growth.bayes import bayes_leaves, pooled_cells
+from incdt_core.growth import one_row
+from incdt_core.growth.bayes import apply_histogram, bayes_leaves, pooled_cells
 from incdt_core.growth.budget import Budget
 from incdt_core.growth.counted import Counted
 from incdt_core.growth.counting import NO_SLOT, count_by_leaf
@@ -28,12 +29,24 @@ _NO_LEAVES = np.zeros(0, np.int64)
 _NO_ROWS = np.zeros(1, np.int64)
 
 
+class _OneRow(NamedTuple):
+    """What rows that come alone need. It holds for one encoding and one shape of the tree."""
+
+    # The kernels' arguments: the tests, and each node's rows with all below it.
+    route: tuple[Array, Array, Array, Array, Array, Array]
+    probabilities: Array  # float64 [1, classes]
+    cell_of_code: Array | None
+
+
 class HistogramLearner(Learner):
     # Active leaves share a pool of slots. A slot holds a histogram, and the columns that its leaf has dropped.
     _histograms: Array  # int64 [slots, codes, classes]
     _dropped: Array  # bool [slots, columns]
     _leaf_of_slot: Array  # int64 [slots], NO_LEAF where free
     _slot_of_node: Array  # int64 [nodes], NO_SLOT where inactive
+    _one_row: _OneRow | None = None
+    # The tree's rows and nodes for which `_one_row` is right.
+    _one_row_at = (0, 0)
 
     @classmethod
     @abc.abstractmethod
@@ -117,6 +130,47 @@ class HistogramLearner(Learner):
         self._learn(learnt, until_test)
         return scores
 
+    def learn_row(self, row: Rows) -> None:
+        tree = self.growing
+        if tree.rows_seen >= self._next_review:
+            self.learn(row)
+            return
+        leaf = one_row.learn_row(
+            row.values,
+            row.codes,
+            *self._for_one_row().route,
+            row.labels,
+            self._encoding.code_offsets,
+            self._slot_of_node,
+            tree.counts,
+            tree.rows_until_test,
+            self._histograms,
+        )
+        tree.rows_seen += 1
+        self._one_row_at = tree.rows_seen, tree.node_count
+        if leaf != NO_LEAF:
+            self.test_leaves(np.array([leaf]), Phase.ROW_BY_ROW)
+
+    def score_row(self, row: Rows) -> Array:
+        route, filled, cell_of_code = self._for_one_row()
+        leaf = one_row.score_row(row.values, row.codes, *route, self._rule.smoothing, filled)
+        if cell_of_code is not None and (slot := self._slot_of_node[leaf]) != NO_SLOT:
+            layout = (self._encoding.code_offsets, cell_of_code)
+            apply_histogram(row.codes[0], self._histograms[slot], self._dropped[slot], *layout, filled[0])
+        return filled[0]
+
+    def _for_one_row(self) -> _OneRow:
+        tree, encoding, held = self.growing, self._encoding, self._one_row
+        if held is None or self._one_row_at != (tree.rows_seen, tree.node_count):
+            totals = subtree_counts(tree.column, tree.left_child, tree.counts, tree.node_count)
+            route = (encoding.categorical, tree.column, tree.left_child, tree.threshold, tree.right_codes, totals)
+            if held is None:
+                cell_of_code = pooled_cells(encoding)[0] if self._rule.has_bayes_leaves else None
+                held = _OneRow(route, np.empty((1, encoding.class_count)), cell_of_code)
+            held = self._one_row = held._replace(route=route)
+            self._one_row_at = tree.rows_seen, tree.node_count
+        return held
+
     def _learn(self, rows: Rows, until_test: Callable[..., tuple[int, int]]) -> None:
         tree, position, row_count = self.growing, 0, len(rows.labels)
         while position < row_count:
@@ -195,7 +249,7 @@ class HistogramLearner(Learner):
         self._fill(active, revision.histograms(histograms), self._dropped[slots] & ~revision.cleared)
 
     def _set_up(self, setup: Setup) -> None:
-        self._setup, self._encoding = setup, setup.encoding
+        self._setup, self._encoding, self._one_row = setup, setup.encoding, None
         self._rule = self.split_rule(setup)
         self._budget = Budget.of(setup.settings.memory, setup.encoding)
         self._first_wait = self._rule.rows_until_test(_NO_ROWS, Phase.ROW_BY_ROW)

@@ -8,7 +8,7 @@ from incdt_core.iadem.expansion import ExpandingTree, IademSettings
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.scoring import score_values
 from incdt_core.tree import Tree, require
-from incdt_schemas.arrays import Arrays
+from incdt_schemas.arrays import Array, Arrays
 
 
 class IademLearner(Learner):
@@ -44,6 +44,12 @@ class IademLearner(Learner):
                 self.tree(), scored.encoding, every_column, scored[taken:].values
             )
         return scores
+
+    def learn_row(self, row: Rows) -> None:
+        self._expanding.learn_row(row)
+
+    def score_row(self, row: Rows) -> Array:
+        return self._expanding.score_row(row)
 
     def revise(self, revision: Revision) -> None:
         self._expanding.revise(revision)

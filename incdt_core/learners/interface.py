@@ -15,7 +15,7 @@ from incdt_schemas.encoding import Encoding
 from incdt_schemas.settings import Settings, TrainSettings
 
 # A learner that cannot score between rows exports its tree again whenever its rows have grown by this share.
-_GROWTH_BETWEEN_EXPORTS = 1 / 32
+GROWTH_BETWEEN_EXPORTS = 1 / 32
 
 
 class Setup(NamedTuple):
@@ -148,13 +148,26 @@ class Learner(abc.ABC):
         while start < row_count:
             if self._export is None or self._export[1] is not encoding or not self._export[2]:
                 tree = self.tree()
-                self._export = tree, encoding, max(int(tree.counts[0].sum() * _GROWTH_BETWEEN_EXPORTS), 1)
+                self._export = tree, encoding, max(int(tree.counts[0].sum() * GROWTH_BETWEEN_EXPORTS), 1)
             tree, _, rows_left = self._export
             part = slice(start, min(start + rows_left, row_count))
             scores.probabilities[part] = score_values(tree, encoding, every_column, scored[part].values)
             self.learn(learnt[part])
             self._export, start = (tree, encoding, rows_left - (part.stop - start)), part.stop
         return scores
+
+    def learn_row(self, row: Rows) -> None:
+        """`learn` for one row, whose arrays the caller will fill again."""
+        self.learn(row)
+
+    def score_row(self, row: Rows) -> Array | None:
+        """float64 [classes], as `tree` would give them, and valid until the next call. None if it takes `tree`."""
+        return None
+
+    @property
+    def rebuilds_tree(self) -> bool:
+        """Whether `tree` learns all rows again, which is too dear to ask for after each."""
+        return False
 
     @abc.abstractmethod
     def revise(self, revision: Revision) -> None:

@@ -71,6 +71,10 @@ class ItiLearner(Learner):
             "The model is the tree of those rows. Raise --memory, or use --learner hoeffding."
         )
 
+    @property
+    def rebuilds_tree(self) -> bool:
+        return self._settings.mode == "batch"
+
     def facts(self) -> dict[str, int | float | str]:
         return {"rows kept": self._kept}
 
@@ -83,8 +87,7 @@ class ItiLearner(Learner):
             add_each(self._work, self._kept)
 
     def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
-        if self._settings.mode == "batch":
-            # A new tree for each row would take days.
+        if self.rebuilds_tree:
             return super().score_then_learn(scored, learnt)
         scores = Scores.blank(len(learnt.labels), self._encoding.class_count)
         for row in range(len(learnt.labels)):

@@ -35,6 +35,10 @@ class ReservoirLearner(Learner):
     def fit(self, rows: Rows, class_order: list[int]) -> None:
         """Learns afresh. `class_order` holds the classes' positions in the order that the input declares."""
 
+    @property
+    def rebuilds_tree(self) -> bool:
+        return True
+
     @classmethod
     def resolve(cls, settings: TrainSettings) -> TrainSettings:
         if settings.reservoir == OFF:

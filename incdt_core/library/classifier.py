@@ -26,6 +26,7 @@ from incdt_core.library.arguments import (
     with_labels,
 )
 from incdt_core.library.fitted import Fitted
+from incdt_core.library.records import with_text_keys
 from incdt_core.model import Model
 from incdt_core.notebook import tree_html
 from incdt_core.publishing import STOPPED
@@ -47,9 +48,6 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
     ----------
     learner : str
         Any name that `incdt train --learner` takes.
-    lag_rows : int
-        How many of the latest rows `predict_one` and `predict_proba_one` may leave out. Above 0, a loop that predicts
-        and learns in turn runs many times faster. It never changes what is learnt.
     **settings
         The keys of `incdt train --set`, for the run and for the learner. None stands for a setting's default.
 
@@ -60,8 +58,8 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
     # River's loops read these.
     _supervised = _multiclass = True
 
-    def __init__(self, learner: str = "hoeffding", *, lag_rows: int = 0, **settings: Any) -> None:
-        self.learner, self.lag_rows = learner, lag_rows
+    def __init__(self, learner: str = "hoeffding", **settings: Any) -> None:
+        self.learner = learner
         # A clone passes None for every setting that was not given.
         known = self.get_params() if settings else {}
         for key, value in settings.items():
@@ -117,21 +115,24 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         """Learns one row. A key that it lacks is a missing value."""
-        x = _record(x)
         if "_fitted" in vars(self):
             self._fitted.learn_record(x, y)
-        elif (labels := labels_of([y])).null_count == 0:
+            return
+        x, labels = with_text_keys(x), labels_of([y])
+        if not labels.null_count:
             settings = self._settings(unused_name("label", list(x)), list(x))
             self._fitted = Fitted.from_first_rows(settings, records_to_arrow([x], x), labels, None)
 
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
         """By class. As in River, it is empty before the first row has been learnt."""
-        return self._fitted.score_record(_record(x), self.lag_rows) if "_fitted" in vars(self) else {}
+        return dict(zip(*self._fitted.score_record(x), strict=True)) if "_fitted" in vars(self) else {}
 
     def predict_one(self, x: Mapping[Any, Any]) -> Any:
         """As in River, it is None before the first row has been learnt."""
-        probabilities = self.predict_proba_one(x)
-        return max(probabilities, key=probabilities.__getitem__, default=None)
+        if "_fitted" not in vars(self):
+            return None
+        classes, probabilities = self._fitted.score_record(x)
+        return classes[probabilities.index(max(probabilities))]
 
     def save(self, folder: str | os.PathLike[str]) -> int:
         """Adds a version to the model store in `folder`, makes it the current one, and returns its number."""
@@ -204,11 +205,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         return self._fitted
 
     def _settings(self, label: str, columns: list[str]) -> TrainSettings:
-        parameters = self.get_params()
-        lag_rows = parameters.pop("lag_rows")
-        if not isinstance(lag_rows, int | np.integer) or lag_rows < 0:
-            raise InputError(f"The setting lag_rows cannot be {lag_rows!r}. Pass a whole number, 0 or more.")
-        return settings_of(parameters, label, columns)
+        return settings_of(self.get_params(), label, columns)
 
     @property
     def _raw_memory_usage(self) -> int:
@@ -224,7 +221,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        defaults = {"learner": "hoeffding", "lag_rows": 0}
+        defaults = {"learner": "hoeffding"}
         shown = (
             f"{key}={value!r}" for key, value in self.get_params().items() if repr(value) != repr(defaults.get(key))
         )
@@ -238,17 +235,6 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         html = self._repr_html_()
         return {"text/html": html, "text/plain": repr(self)} if html else super()._repr_mimebundle_(**options)
-
-
-def _record(x: Mapping[Any, Any]) -> Mapping[str, Any]:
-    try:
-        # The quickest way to learn that every key is text.
-        "".join(x.keys())
-    except TypeError:
-        return {str(key): value for key, value in x.items()}
-    except AttributeError:
-        raise TypeError(f"x must be a dictionary of one row's values, not {type(x).__name__}.") from None
-    return x
 
 
 with contextlib.suppress(ImportError):

@@ -8,10 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from incdt_core.learners.interface import GROWTH_BETWEEN_EXPORTS
 from incdt_core.library.arguments import aligned, labels_of, with_labels
-from incdt_core.library.record_scoring import RecordScorer
+from incdt_core.library.record_scoring import LiveScorer, ModelScorer
+from incdt_core.library.records import with_text_keys
+from incdt_core.library.waiting import WaitingRecords
 from incdt_core.model import Model
-from incdt_core.online import OnlineLearner
+from incdt_core.online import ScoringLearner
 from incdt_core.publishing import STOPPED
 from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store import Trained
@@ -23,9 +26,6 @@ from incdt_schemas.reading.frames import records_to_arrow
 from incdt_schemas.settings import TrainSettings
 from incdt_schemas.values import Kind, kind_of, plain, to_text
 
-# Dictionaries wait until there are this many cells, or until the model is asked for.
-_WAITING_CELLS = 200_000
-
 
 class Fitted:
     """`columns` are those of X, in order. Each of `_trained`, `_online` and `_model` is made when it is needed."""
@@ -34,17 +34,15 @@ class Fitted:
         self.settings, self.columns = settings, list(columns)
         self._trained, self._model = trained, trained.model if trained else None
         self._origin: Training | None = trained.training if trained else None
-        self._online: OnlineLearner | None = None
+        self._online: ScoringLearner | None = None
         # What earlier rows held, by column, and the names of their classes.
         self._types: dict[str, pa.DataType] = {}
         self._classes: set[str] = set()
-        # A dictionary may wait only if an earlier one has passed the checks with the same types and class.
-        self._passed_cells: set[tuple[Any, type]] = set()
-        self._passed_labels: set[tuple[Any, type]] = set()
+        learnt = trained.model.encoding.columns if trained else ()
+        self._categorical = {*settings.categorical, *(column.name for column in learnt if column.is_categorical)}
         self._late_keys: set[str] = set()
-        self._waiting: list[dict[str, Any]] = []
-        self._scorer: RecordScorer | None = None
-        self._rows_since_scorer = 0
+        self._waiting = WaitingRecords()
+        self._scorer: LiveScorer | ModelScorer | None = None
         self._has_warned_of_stop = False
 
     @classmethod
@@ -84,26 +82,35 @@ class Fitted:
         self._learn_waiting()
         rows = aligned(rows, self.columns, self._learner().features)
         self._learn(with_labels(rows, labels, self.settings.label, classes))
-        self._scorer = None
 
     def learn_record(self, x: Mapping[Any, Any], y: Any) -> None:
-        try:
-            is_familiar = (y, type(y)) in self._passed_labels
-        except TypeError:
-            is_familiar = False
-        if is_familiar and self._passed_cells.issuperset(zip(x, map(type, x.values()), strict=True)):
-            self._waiting.append({**x, self.settings.label: y})
-            if len(self._waiting) * (len(x) + 1) >= _WAITING_CELLS:
-                self._learn_waiting()
-        else:
-            self._learn_unfamiliar(x, y)
-        self._rows_since_scorer += 1
+        waiting = self._waiting
+        if not waiting.add(x, y):
+            self._learn_unfamiliar(with_text_keys(x), y)
+        elif len(waiting.rows) >= waiting.most_rows:
+            self._learn_waiting()
 
-    def score_record(self, x: Mapping[str, Any], lag_rows: int) -> dict[Any, float]:
-        # A young model changes fast, so it lags by a tenth of its rows at most.
-        if self._scorer is None or self._rows_since_scorer > min(lag_rows, self._scorer.rows // 10):
-            self._scorer, self._rows_since_scorer = RecordScorer(self.model()), 0
-        return self._scorer.score(x)
+    def score_record(self, x: Mapping[Any, Any]) -> tuple[list[Any], list[float]]:
+        """The classes, and the probability of each."""
+        scorer = self._scorer
+        if scorer is None or not scorer.catch_up(self._waiting.rows):
+            scorer = self._scorer = self._new_scorer()
+        elif scorer.has_stopped:
+            self._warn_of_stop()
+        if record := scorer.layout.whole_record(x) or scorer.layout.record(x := with_text_keys(x)):
+            return scorer.classes, scorer.score(record).tolist()
+        # A column of floats has something else. The model names the fault, if it tests that column.
+        model = self.model()
+        return model.classes, model.predict_proba(records_to_arrow([x], model.columns))[0].tolist()
+
+    def _new_scorer(self) -> LiveScorer | ModelScorer:
+        self._learn_waiting()
+        if self._online is None:
+            # A model that only scores need not wake its learner.
+            return ModelScorer(self.model(), lag_rows=0)
+        if self._online.live()[0].rebuilds_tree:
+            return ModelScorer(self.model(), lag_rows=int(self._online.rows * GROWTH_BETWEEN_EXPORTS))
+        return LiveScorer(self._online, self._waiting.layout)
 
     def _learn_unfamiliar(self, x: Mapping[str, Any], y: Any) -> None:
         self._learn_waiting()
@@ -114,8 +121,7 @@ class Fitted:
         if new := [name for name in x if name not in self.columns and name not in self._late_keys]:
             table = self._widened(table, records_to_arrow([x], new))
         self._learn(table)
-        self._passed_cells.update(zip(x, map(type, x.values()), strict=True))
-        self._passed_labels.add((y, type(y)))
+        self._waiting.note_passed(x, y, labels)
 
     def _widened(self, table: pa.Table, added: pa.Table) -> pa.Table:
         """Takes on new keys by learning every row again, for as long as all the rows are kept."""
@@ -136,20 +142,15 @@ class Fitted:
         return table.select(self._learner().columns)
 
     def _learn_waiting(self) -> None:
-        if not self._waiting:
-            return
-        waiting, self._waiting, names = self._waiting, [], self._learner().columns
-        try:
-            layout = pa.struct([(name, self._types.get(name, pa.null())) for name in names])
-            table = pa.Table.from_struct_array(pa.array(waiting, layout, from_pandas=True))
-        except (pa.ArrowException, OverflowError, TypeError):
-            table = self._conformed(records_to_arrow(waiting, names))
-        self._online_learn(table)
+        if self._waiting.rows:
+            table = self._conformed(self._waiting.take(self.settings.label, self._types))
+            self._online_learn(table, self._scorer.taught_rows if self._scorer else 0)
 
     def _start(self, table: pa.Table) -> None:
         features, notices = choose_features({field.name: field for field in table.schema}, self.settings)
-        self._online = OnlineLearner(self.settings, features, notices)
+        self._online = ScoringLearner(self.settings, features, notices)
         self._learn(table.select(self._online.columns))
+        self._lay_out()
 
     def _learn(self, table: pa.Table) -> None:
         learner, label = self._learner(), self.settings.label
@@ -159,13 +160,24 @@ class Fitted:
         self._online_learn(table)
         self._classes = classes
 
-    def _online_learn(self, table: pa.Table) -> None:
-        self._learner().learn(table)
-        self._trained = self._model = None
-        for field in table.schema:
-            if (known := self._types.get(field.name, pa.null())) != field.type:
-                self._types[field.name] = _joined_type(known, field.type)
+    def _online_learn(self, table: pa.Table, taught_rows: int = 0) -> None:
+        """The learner has met the first `taught_rows` already."""
+        learner = self._learner()
+        self._trained = self._model = self._scorer = None
+        if taught_rows:
+            learner.count_taught(table.slice(0, taught_rows))
+        if taught_rows < table.num_rows:
+            learner.learn(table.slice(taught_rows))
+        retyped = [field for field in table.schema if self._types.get(field.name) != field.type]
+        for field in retyped:
+            self._types[field.name] = _joined_type(self._types.get(field.name, pa.null()), field.type)
+        if retyped:
+            self._lay_out()
         self._warn_of_stop()
+
+    def _lay_out(self) -> None:
+        floats = {name for name, arrow_type in self._types.items() if arrow_type == pa.float64()}
+        self._waiting.lay_out(self._learner().features, floats - self._categorical)
 
     def _conformed(self, table: pa.Table) -> pa.Table:
         """In types that can join the earlier rows', since the learner keeps some of those."""
@@ -190,13 +202,14 @@ class Fitted:
                 return cells.cast(known)
         raise InputError(f"Column {quoted(name)} holds {cells.type}, but earlier rows held {known}. Give it one type.")
 
-    def _learner(self) -> OnlineLearner:
+    def _learner(self) -> ScoringLearner:
         if self._online is None:
             assert self._trained
-            self._online, label = OnlineLearner.resume(self._trained), self._trained.model.encoding.label
+            self._online, label = ScoringLearner.resume(self._trained), self._trained.model.encoding.label
             recent = _recent_rows(self._trained)
             self._types = {label.name: label.arrow_type} | {f.name: f.type for f in (recent.schema if recent else ())}
             self._classes = set(label.classes)
+            self._lay_out()
         return self._online
 
     def _warn_of_stop(self) -> None:

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.learners.interface import Rows, Scores
+from incdt_core.learners.interface import Learner, Rows, Scores
 from incdt_core.learners.reservoir_learner import ReservoirLearner
 from incdt_core.model import Model
 from incdt_core.online.learner import OnlineLearner
 from incdt_core.publishing import population_probabilities
-from incdt_schemas.encoding import Batch, Label
+from incdt_schemas.encoding import Batch, Encoding, Label
 
 
 class ScoringLearner(OnlineLearner):
@@ -35,6 +35,21 @@ class ScoringLearner(OnlineLearner):
             scores.probabilities[start:stop, positions] = part.probabilities if classes else 1 / len(positions)
             scores.drifted[start:stop], start = part.drifted, stop
         return scores
+
+    def live(self) -> tuple[Learner, Encoding, int]:
+        """The learner, its encoding, and how many rows of known classes a caller may teach it before `count_taught`."""
+        learner, setup = self._up_to_date()
+        return learner, setup.encoding, self._rows_until_revision()
+
+    def count_taught(self, batch: Batch) -> None:
+        """Does all that `learn` does, but for the teaching."""
+        table = self._admitted(batch)
+        if table.num_rows:
+            if self._uses_raw_values:
+                # The encoding notes a column's first gap.
+                self._rows(table)
+            self._learnt_rows = self.rows + table.num_rows
+            self._count_learnt(table)
 
     def _score_then_learn_some(self, scored: Batch, table: pa.Table) -> tuple[tuple[str, ...], Scores]:
         """Takes as many rows as share one encoding. Returns its classes, and the scores of those rows."""

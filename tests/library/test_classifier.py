@@ -182,7 +182,7 @@ def test_a_refused_call_names_the_cause_and_changes_nothing(start, call, message
 
 
 @pytest.mark.parametrize("start", ["fit", "partial_fit"])
-@pytest.mark.parametrize("settings", [{"learner": "oak"}, {"delta": 0.1}, {"memory": 1000}, {"lag_rows": -1}], ids=str)
+@pytest.mark.parametrize("settings", [{"learner": "oak"}, {"delta": 0.1}, {"memory": 1000}], ids=str)
 def test_bad_settings_leave_it_unfitted(start, settings):
     estimator = TreeClassifier(**settings)
     with pytest.raises(ValueError, match=next(iter(settings))):
