@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from incdt_core.streaming.job import StreamJob
+from incdt_core.streaming.job import Notes, StreamJob
 from incdt_core.streaming.source import Records, UnreadableError, named_sources
 from incdt_core.streaming.units import FileRows
 from incdt_schemas import files
@@ -26,6 +26,7 @@ from incdt_schemas.reading import delimited, inputs, json_lines, parquet
 from incdt_schemas.reading.column_names import aligned
 from incdt_schemas.reading.inputs import CSV, JSON_LINES, PARQUET
 from incdt_schemas.reading.partitions import partition_of
+from incdt_schemas.reading.text_files import TextFile
 from incdt_schemas.settings import ReadSettings
 
 Result = TypeVar("Result")
@@ -89,6 +90,7 @@ class FileReader:
     def __init__(self, job: StreamJob, folder: str) -> None:
         self._job, self._folder = job, folder
         self._open: _OpenFile | None = None
+        self._notes = Notes(job)
 
     def prepare(self, rows: FileRows) -> int:
         """Returns the number of the file's records."""
@@ -147,7 +149,11 @@ class FileReader:
             if not file or (file[1:] != (entry.size, entry.modified) and files.checksum(file.path) != entry.checksum):
                 raise UnreadableError("The file was removed or replaced before these rows had been learnt.")
             if (file_format := format_of(file)) != PARQUET:
-                _write((_messages if file_format == JSON_LINES else _csv_rows)(file.path, self._job.settings), path)
+                facts: list[str] = []
+                read = _messages if file_format == JSON_LINES else _csv_rows
+                _write(read(file.path, self._job.settings, facts), path)
+                detected = "; ".join(facts)
+                self._notes.once(f"detected in {rows.name}: {detected}", topic=detected)
             else:
                 path = file.path
         schema, row_groups = parquet.inspect(path)
@@ -208,17 +214,21 @@ def _csv_records(staged: pa.Table, sources: pa.Array, positions: Array, header: 
     return Records(table, places, sources, positions, content, faults, staged.nbytes, is_text=True, header=header)
 
 
-def _messages(path: str, settings: ReadSettings) -> Iterator[pa.Table]:
+def _messages(path: str, settings: ReadSettings, facts: list[str]) -> Iterator[pa.Table]:
+    """Adds what was detected to `facts`, after the last table."""
+    text = TextFile(path, settings.encoding, is_lenient=True)
     yield pa.table({MESSAGE: pa.array([], pa.binary())})
-    yield from (pa.table({MESSAGE: lines}) for lines in json_lines.read_lines(path, settings.encoding))
+    yield from (pa.table({MESSAGE: lines}) for lines in json_lines.read_lines(text))
+    facts += [*text.facts(), "JSON lines"]
 
 
-def _csv_rows(path: str, settings: ReadSettings) -> Iterator[pa.Table]:
+def _csv_rows(path: str, settings: ReadSettings, facts: list[str]) -> Iterator[pa.Table]:
     """Cells as bytes. A bad row keeps its place, so that a row's position never depends on the rows after it."""
     bad_rows: collections.deque[pyarrow.csv.InvalidRow] = collections.deque()
     # The header is row 1.
     number = 2
-    batches = delimited.DelimitedFile(path, settings, bad_rows.append).batches()
+    file = delimited.DelimitedFile(path, settings, bad_rows.append)
+    batches = file.batches()
     header = next(batches)
     for batch in itertools.chain([header], batches, [header]):
         text_by_place: dict[int, str] = {}
@@ -233,6 +243,7 @@ def _csv_rows(path: str, settings: ReadSettings) -> Iterator[pa.Table]:
             texts = pa.array([text_by_place.get(place) for place in range(count)], pa.string())
         number += count
         yield table.append_column(_BAD_ROW, texts)
+    facts += file.facts()
 
 
 def _write(tables: Iterator[pa.Table], path: str) -> None:

@@ -162,8 +162,8 @@ class Notes:
         self._job = job
         self._silent_until: dict[str, float] = {}
 
-    def once(self, text: str) -> None:
-        self._say(text, text, float("inf"))
+    def once(self, text: str, topic: str | None = None) -> None:
+        self._say(text, topic or text, float("inf"))
 
     def now_and_then(self, text: str, topic: str) -> None:
         self._say(text, topic, _SECONDS_BETWEEN_REPEATS)

@@ -74,9 +74,9 @@ class JsonLinesFile:
         return parsed.table
 
 
-def read_lines(path: str, encoding: str | None = None) -> Iterator[pa.Array]:
+def read_lines(text: TextFile) -> Iterator[pa.Array]:
     """A file's lines as bytes, blank ones included, so that they can be numbered."""
-    return map(_lines, TextFile(path, encoding, is_lenient=True).blocks())
+    return map(_lines, text.blocks())
 
 
 def _affordable_parts(lines: pa.Array) -> Iterator[pa.Array]:

@@ -34,7 +34,11 @@ def test_a_column_of_mixed_types_becomes_text():
 def test_lines_are_whole_across_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 7)
     (tmp_path / "a").write_bytes(b"\xef\xbb\xbfone long line\n\ntwo\r\nlast")
-    lines = [line for block in json_lines.read_lines(str(tmp_path / "a")) for line in block.to_pylist()]
+    lines = [
+        line
+        for block in json_lines.read_lines(text_files.TextFile(str(tmp_path / "a"), is_lenient=True))
+        for line in block.to_pylist()
+    ]
     assert lines == [b"one long line", b"", b"two", b"last"]
 
 

@@ -53,6 +53,17 @@ def test_formats_agree_with_each_other_and_with_learning_in_order(place):
     assert facts["window"]["accuracy"] == pytest.approx((truth == output["prediction"][last].to_numpy()).mean())
 
 
+def test_it_names_each_kind_of_text_file_once(place):
+    for name in ("a.csv", "b.csv"):
+        put(f"input/{name}", f"id;city;label\n1;Köln;yes\n2;{name};no\n".encode("cp1252"))
+    put("input/c.jsonl", '{"id": 3, "city": "Köln", "label": "no"}\n'.encode("cp1252"))
+    said = command.run(*arguments("--label", "label")).err
+    assert [line for line in said.splitlines() if "detected in" in line] == [
+        "detected in a.csv: Windows-1252; semicolons",
+        "detected in c.jsonl: Windows-1252; JSON lines",
+    ]
+
+
 def test_adult_over_two_shards_reaches_auc_89(place):
     train, test = tables.holdout("adult")
     train = train.take(np.random.default_rng(0).permutation(train.num_rows))
