@@ -1,11 +1,12 @@
 """The latest labelled rows: all that a warm-up replays, and afterwards the sample that revises the encoding."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import pyarrow as pa
 
 from incdt_core.tree import require
+from incdt_schemas.arrow_files import damaged, read_rows
 from incdt_schemas.encoding import Encoding
 from incdt_schemas.errors import InputError
 from incdt_schemas.values import kind_of
@@ -47,8 +48,12 @@ class RecentRows:
     def add_empty_column(self, name: str) -> None:
         self._tables = collections.deque(table.append_column(name, pa.nulls(len(table))) for table in self._tables)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, used: Collection[str]) -> bytes:
+        """Other columns are emptied. They stay, since their number sets the capacity and the bins."""
         recent, sink = self.table(), pa.BufferOutputStream()
+        for position, name in enumerate(recent.schema.names):
+            if name not in used:
+                recent = recent.set_column(position, name, pa.nulls(recent.num_rows))
         with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
             writer.write_table(recent)
         return sink.getvalue().to_pybytes()
@@ -56,13 +61,12 @@ class RecentRows:
 
 def stored_rows(content: bytes, encoding: Encoding) -> pa.Table:
     try:
-        rows = pa.ipc.open_stream(content).read_all()
-        rows.validate(full=True)
+        rows = read_rows(content)
         names = rows.schema.names
         require(names[:1] == [encoding.label.name] and len(set(names)) == len(names), "its columns are out of place")
         require({column.name for column in encoding.columns} <= set(names), "it lacks a column")
         require(all(map(kind_of, rows.schema.types)), "a column has no kind")
         require(encoding.label.positions(rows.column(0)) >= 0, "a row has no class")
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"The model's {RECENT_ROWS_FILE} is damaged. Delete it, or restore it.") from error
+        raise damaged(RECENT_ROWS_FILE) from error
     return rows

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from incdt_core.model import Model
 from incdt_core.tree import Tree, require
-from incdt_schemas import arrays, files
+from incdt_schemas import arrays, arrow_files, files
 from incdt_schemas.arrays import Arrays
 from incdt_schemas.encoding import Encoding, Record
 from incdt_schemas.errors import InputError
@@ -106,8 +106,18 @@ class ModelStore:
 
     def read_optional(self, manifest: Manifest, name: str) -> bytes | None:
         """A file of raw rows. None where the version never had it, or a user has deleted it."""
-        is_there = name in manifest.checksums and files.exists(self.path(manifest.version, name))
-        return self.read(manifest, name) if is_there else None
+        if name not in manifest.checksums or not files.exists(self.path(manifest.version, name)):
+            return None
+        content, most_bytes = self.read(manifest, name), _most_bytes(manifest.training)
+        try:
+            size = arrow_files.unpacked_bytes(content)
+        except ValueError as error:
+            raise arrow_files.damaged(name) from error
+        if size > most_bytes:
+            raise InputError(
+                f"The model's {name} unpacks to more than the limit of {most_bytes:,} bytes. Delete it, or restore it."
+            )
+        return content
 
     def read(self, manifest: Manifest, name: str) -> bytes:
         path = self.path(manifest.version, name)
@@ -295,6 +305,7 @@ def _check_limits(trained: Trained, contents: Mapping[str, bytes]) -> None:
             "Leave out the column that numbers the rows, or choose another learner."
         )
     sizes = {name: len(content) for name, content in contents.items()}
+    sizes |= {name: max(sizes[name], arrow_files.unpacked_bytes(rows)) for name, rows in trained.raw_rows.items()}
     for name, size in (sizes | {STATE: sum(array.nbytes + 1000 for array in trained.state.values())}).items():
         if size > _most_bytes(trained.training):
             raise InputError(

@@ -36,6 +36,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.manifest import Event
 from incdt_schemas.reading.frames import records_to_arrow
+from incdt_schemas.reservoir_size import OFF
 from incdt_schemas.settings import TrainSettings
 
 _RUN_SETTINGS = [key for key in TrainSettings.model_fields if key not in ("label", "where", "learner_settings")]
@@ -139,8 +140,11 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         trained, store = self._learnt().trained(), ModelStore(folder)
         # These belong to the run that made the loaded version, and to its store.
         training = trained.training.replace(parent=None, drift=None, gate=None)
+        # A pickle keeps the latest rows all the same, since it must go on exactly as this estimator would.
+        raw_rows = {} if training.settings.reservoir == OFF else trained.raw_rows
         with store.writing():
-            version = store.publish(dataclasses.replace(trained, training=training), promote=False).version
+            stored = dataclasses.replace(trained, training=training, raw_rows=raw_rows)
+            version = store.publish(stored, promote=False).version
             previous, now = store.current_version(), datetime.now(UTC)
             store.promote(
                 version,

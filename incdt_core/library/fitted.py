@@ -18,6 +18,7 @@ from incdt_core.online import ScoringLearner
 from incdt_core.publishing import STOPPED
 from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store import Trained
+from incdt_schemas.arrow_files import read_rows
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.features import choose_features
 from incdt_schemas.manifest import Training
@@ -228,4 +229,4 @@ def _joined_type(known: pa.DataType, new: pa.DataType) -> pa.DataType | None:
 
 def _recent_rows(trained: Trained) -> pa.Table | None:
     stored = trained.raw_rows.get(RECENT_ROWS_FILE)
-    return None if stored is None else pa.ipc.open_stream(stored).read_all()
+    return None if stored is None else read_rows(stored)

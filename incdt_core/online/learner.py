@@ -164,7 +164,10 @@ class OnlineLearner:
             trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
         if not self._recent:
             return trained
-        return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: self._recent.to_bytes()})
+        # Until the warm-up ends, text that looks like an identifier may yet prove to be a category.
+        used = self.features if self._is_warming_up else [column.name for column in setup.encoding.columns]
+        recent = self._recent.to_bytes({self.settings.label, *used})
+        return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: recent})
 
     def reservoir(self) -> Reservoir:
         """The sample of the rows so far, in the label and the columns that the model uses."""

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
+from incdt_schemas.arrow_files import damaged, read_rows
 from incdt_schemas.encoding import Batch
-from incdt_schemas.errors import InputError
 from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_schemas.values import Kind, kind_of, to_numbers, to_text, without_dictionaries
 
@@ -108,8 +108,7 @@ class Reservoir:
         if content is None:
             return reservoir
         try:
-            table = pa.ipc.open_file(content).read_all()
-            table.validate(full=True)
+            table = read_rows(content)
             facts = json.loads(table.schema.metadata[_FACTS])
             reservoir.offered, reservoir.ceiling = int(facts["offered"]), int(np.uint64(facts["ceiling"]))
             if table.num_columns and not size.is_off:
@@ -117,7 +116,7 @@ class Reservoir:
                 hashes = table.column(last).cast(pa.uint64()).to_numpy()
                 reservoir._hold(table.remove_column(last).replace_schema_metadata(), hashes)
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, OverflowError) as error:
-            raise InputError(f"The model's {RESERVOIR_FILE} is damaged. Delete it, or restore it.") from error
+            raise damaged(RESERVOIR_FILE) from error
         return reservoir
 
     def __getstate__(self) -> dict[str, object]:

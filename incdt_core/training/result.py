@@ -2,8 +2,6 @@
 
 import dataclasses
 
-import pyarrow as pa
-
 from incdt_core.monitoring.curve import thinned
 from incdt_core.monitoring.drift import reference_of
 from incdt_core.publishing import trained_from
@@ -15,6 +13,7 @@ from incdt_core.training.in_order import saved_progress
 from incdt_core.training.job import Curve, TrainingJob, is_learnt_in_order
 from incdt_core.training.survey import ID_SAMPLE_FILE
 from incdt_schemas import files
+from incdt_schemas.arrow_files import read_rows
 from incdt_schemas.manifest import LedgerEntry
 from incdt_schemas.monitoring import Reference
 from incdt_schemas.reservoir_size import ReservoirSize
@@ -51,7 +50,7 @@ def collect(job: TrainingJob) -> Trained:
     trained = dataclasses.replace(trained, training=training)
     raw_rows = dict(trained.raw_rows)
     if ReservoirSize.parse(plan.settings.reservoir).is_off:
-        raw_rows.pop(RESERVOIR_FILE, None)
+        raw_rows.clear()
     elif files.exists(job.path(ID_SAMPLE_FILE)):
         raw_rows[ID_SAMPLE_FILE] = files.read(job.path(ID_SAMPLE_FILE))
     return dataclasses.replace(trained, training=training.replace(reference=reference_for(trained)), raw_rows=raw_rows)
@@ -59,8 +58,8 @@ def collect(job: TrainingJob) -> Trained:
 
 def reference_for(trained: Trained) -> Reference | None:
     """From the reservoir, or else from the latest rows. None where both are gone."""
-    for name, open_rows in ((RESERVOIR_FILE, pa.ipc.open_file), (RECENT_ROWS_FILE, pa.ipc.open_stream)):
-        if name in trained.raw_rows and (sample := open_rows(trained.raw_rows[name]).read_all()).num_rows:
+    for name in (RESERVOIR_FILE, RECENT_ROWS_FILE):
+        if name in trained.raw_rows and (sample := read_rows(trained.raw_rows[name])).num_rows:
             return reference_of(trained.model, trained.training.positive, sample)
     return None
 

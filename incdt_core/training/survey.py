@@ -12,6 +12,7 @@ from incdt_core.hashing import hash_limit, id_hashes
 from incdt_core.steps import Step
 from incdt_core.training.job import Survey, TrainingJob
 from incdt_schemas import files
+from incdt_schemas.arrow_files import damaged, read_rows
 from incdt_schemas.encoding import MOST_CLASSES, Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.manifest import Notice
@@ -97,7 +98,7 @@ class SurveyStep(Step[list[Slice], Findings]):
         if not samples:
             return 1.0, 1.0
         if earlier := job.earlier_raw_rows(ID_SAMPLE_FILE):
-            sample = pa.ipc.open_file(earlier).read_all()
+            sample = _stored_ids(earlier, samples[0].schema, label)
             samples = [*samples, sample.filter(sample["id"].to_numpy() <= self._id_limit)]
         joined = pa.concat_tables(samples).combine_chunks()
         options = pa.ipc.IpcWriteOptions(compression="zstd")
@@ -137,6 +138,17 @@ class SurveyStep(Step[list[Slice], Findings]):
             notices=(Notice(topic="warning", column=settings.id, text=repeats),) if rows_an_id >= 1.05 else (),
         )
         self.job.save(survey)
+
+
+def _stored_ids(content: bytes, schema: pa.Schema, label: Label) -> pa.Table:
+    try:
+        sample = read_rows(content)
+    except (pa.ArrowException, OSError) as error:
+        raise damaged(ID_SAMPLE_FILE) from error
+    has_gaps = any(cells.null_count for cells in sample.columns)
+    if sample.schema != schema or has_gaps or (label.positions(sample["class"]) < 0).any():
+        raise damaged(ID_SAMPLE_FILE)
+    return sample
 
 
 def design_effect(samples: list[pa.Table], label: Label) -> tuple[float, float]:

@@ -16,9 +16,11 @@ import pytest
 from incdt_core.model import Model
 from incdt_core.online import OnlineLearner
 from incdt_core.recent_rows import RECENT_ROWS_FILE
+from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.store import ModelStore, Trained
+from incdt_core.training.survey import ID_SAMPLE_FILE
 from incdt_core.tree import Tree
-from incdt_schemas import InputError, arrays
+from incdt_schemas import InputError, arrays, arrow_files
 from incdt_schemas.encoding import MOST_CLASSES
 from incdt_schemas.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_DEPTH, MOST_LINE_BYTES, MOST_NESTING
 from support.capped import capped, refuse_capped
@@ -131,6 +133,28 @@ def test_a_state_that_unpacks_to_a_hundred_gigabytes(trained, model):
     forge(model, "state.npz.zst", arrays.compress(bytes(10**8)) * 1000)
     (model / "versions" / "000001" / "reservoir.arrow").unlink()
     assert "more than the limit" in refuse_capped("retrain", trained / "new.parquet", "--model", model)
+
+
+@pytest.mark.parametrize("name", [RESERVOIR_FILE, RECENT_ROWS_FILE, ID_SAMPLE_FILE])
+def test_raw_rows_that_unpack_to_ten_gigabytes(trained, model, name):
+    batch, sink = pa.record_batch({"label": np.zeros(10**7)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_batch(batch)
+    schema, packed = (message.serialize().to_pybytes() for message in pa.ipc.MessageReader.open_stream(sink.getvalue()))
+    forge(model, name, schema + packed * 125)
+    with pytest.raises(InputError, match=f"{name} unpacks to more than the limit"):
+        ModelStore(model).trained(ModelStore(model).manifest())
+    if name == RESERVOIR_FILE:
+        assert "more than the limit" in refuse_capped("retrain", trained / "new.parquet", "--model", model)
+
+
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+def test_raw_rows_are_measured_as_arrow_unpacks_them(compression):
+    rows, sink = pa.table({"x": np.arange(5000), "name": ["ab", None] * 2500, "gap": pa.nulls(5000)}), io.BytesIO()
+    with pa.ipc.new_file(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write_table(rows, 2000)
+    assert arrow_files.read_rows(sink.getvalue()) == rows
+    assert arrow_files.unpacked_bytes(sink.getvalue()) == pytest.approx(rows.nbytes + rows.num_rows, rel=0.05)
 
 
 class _Trap:

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 
+from incdt_core import TreeClassifier
 from incdt_core.hashing import row_hashes
 from incdt_core.learners import resolve_settings
 from incdt_core.online import OnlineLearner
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.sampling.algorithm_r import AlgorithmR
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import ModelStore
@@ -18,6 +20,7 @@ from incdt_schemas.errors import InputError
 from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_transforms import Sample
 from support.command import refuse, succeed, train
+from support.learning import learnt
 from support.tables import write
 
 
@@ -154,6 +157,9 @@ def test_the_sample_goes_on_from_a_stored_version(tmp_path, stop):
 def test_the_sample_can_be_switched_off_or_deleted(tmp_path):
     data = write(tmp_path / "data.parquet", customers(500))
     train(data, tmp_path / "off", reservoir="off")
+    train(data, tmp_path / "off", "--keep-order", reservoir="off")
+    TreeClassifier(reservoir="off").partial_fit(customers(500), "label").save(tmp_path / "off")
+    succeed("retrain", write(tmp_path / "later.parquet", customers(400)), "--model", tmp_path / "off", "--no-promote")
     assert not list((tmp_path / "off").rglob("*.arrow"))
     train(data, tmp_path / "model")
     (file,) = (tmp_path / "model").rglob(RESERVOIR_FILE)
@@ -164,6 +170,16 @@ def test_the_sample_can_be_switched_off_or_deleted(tmp_path):
     online.learn(customers(50).drop_null())
     assert online.reservoir().table.num_rows == customers(50).drop_null().num_rows
     assert not online.reservoir().holds_all(online.rows)
+
+
+def test_the_latest_rows_lose_their_identifiers_after_the_warm_up():
+    table = customers(14_000).select(["label", "x", "email"])
+    stored = learnt(table[:10_000], "hoeffding").trained()
+    recent = pa.ipc.open_stream(stored.raw_rows[RECENT_ROWS_FILE]).read_all()
+    assert recent["email"].null_count == recent.num_rows == 8192
+    resumed = OnlineLearner.resume(stored)
+    resumed.learn(table[10_000:])
+    assert resumed.trained().raw_rows == learnt(table, "hoeffding").trained().raw_rows
 
 
 @pytest.mark.parametrize("size", ["-1", "many", "5XB", "1.5", ""])
