@@ -76,13 +76,19 @@ class ModelStore:
             if manifest.version != number:
                 raise self._damaged(f"the manifest of version {number} names version {manifest.version}")
             return manifest
-        stored = ", ".join(map(str, self.versions()))
         if version is None and number is not None:
             raise self._damaged(f"its current version, {number}, is lost")
-        if not stored:
+        if not (stored := self.versions()):
             raise InputError(f"There is no model in {self.folder}. Check --model, or make one with `incdt train`.")
-        wanted = "current version" if version is None else f"version {version}"
-        raise InputError(f"The model in {self.folder} has no {wanted}. Pass --version with one of {stored}.")
+        if version is None:
+            raise InputError(
+                f"The model in {self.folder} has no current version. "
+                f"Choose one with `incdt promote`; the newest is {stored[-1]}."
+            )
+        raise InputError(
+            f"The model in {self.folder} has no version {version}. "
+            f"Pass --version with one of {', '.join(map(str, stored))}."
+        )
 
     def model(self, manifest: Manifest) -> Model:
         with self._refusing_damage(manifest):

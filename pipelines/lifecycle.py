@@ -137,6 +137,8 @@ def history(store: ModelStore) -> dict[str, Any]:
     for event in events:
         if event.action in ("promote", "rollback"):
             states[event.previous] = "rolled back" if event.action == "rollback" else "replaced"
+            # Unless it is still current. A stream replaces a version without an entry in the log.
+            states[event.version] = "replaced"
     states[current] = "current"
     return {
         "current": current,

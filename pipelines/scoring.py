@@ -11,6 +11,7 @@ from incdt_core.explaining import Predictor
 from incdt_core.model import Model
 from incdt_core.steps import ProgressMarks, Step
 from incdt_core.store import ModelVersion
+from incdt_core.streaming.job import OWNER_FILE
 from incdt_core.table_scoring import SCORING, EvaluateStep, PredictStep, ScoringJob
 from incdt_pipelines.console import say
 from incdt_pipelines.ledger import learnt_among
@@ -133,10 +134,12 @@ def _earlier_output(output: str, found: Inputs, overwrite: bool) -> list[str]:
     """The files to replace, the mark of success first."""
     if files.exists(output):
         raise InputError(f"{output} is a file. Pass a folder as --output.")
-    if any(file.path.rpartition("/")[0] == output for file in found.files):
+    if any(files.is_within(file.path, output) for file in found.files):
         raise InputError(f"{output} holds the input. Pass another folder as --output.")
     names = [files.relative(file.path, output) for file in files.list_files(output)]
     names = [name for name in names if not name.startswith((".", f"{_UNFINISHED}/"))]
+    if OWNER_FILE in names:
+        raise InputError(f"{output} holds a stream's predictions, which cannot be made again. Pass another --output.")
     if names and not overwrite:
         raise InputError(f"{output} already holds files. Pass --overwrite to replace them, or another --output.")
     return [files.join(output, name) for name in [SUCCESS, MANIFEST, *filter(_PART.fullmatch, names)]]

@@ -12,7 +12,7 @@ from typing import Any
 
 from incdt_core.model import check_kept
 from incdt_core.streaming.folder import require_folder
-from incdt_core.streaming.job import Status, StreamJob
+from incdt_core.streaming.job import OWNER_FILE, Status, StreamJob
 from incdt_core.streaming.shard import OUTPUT_COLUMNS
 from incdt_core.streaming.source import KAFKA, PUBSUB
 from incdt_core.streaming.starting import starting_version
@@ -22,8 +22,6 @@ from incdt_pipelines.runner import Runner, RunningPipeline
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, quoted
 from incdt_transforms.streaming import release, stream_pipeline
-
-OWNER_FILE = "_stream.json"
 
 _SUBSCRIPTION = re.compile(r"projects/[a-z][-a-z0-9:.]{4,61}[a-z0-9]/subscriptions/[^/]+")
 _SECONDS_BETWEEN_LINES = 5
@@ -107,7 +105,7 @@ def _claim_folders(job: StreamJob) -> None:
     files.create_if_absent(identity, uuid.uuid4().hex.encode())
     claim = json.dumps({"stream": files.read(identity).decode()}).encode()
     for option, folder in (("--output", job.output), ("--dead-letters", job.dead_letters)):
-        if folder is None or files.join(folder, "").startswith(files.join(job.model, "")):
+        if folder is None or files.is_within(folder, job.model):
             continue
         if files.exists(folder):
             raise InputError(f"{folder} is a file. Pass a folder as {option}.")

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
+from incdt_schemas.errors import InputError
+
 _SCHEME = re.compile(r"[a-zA-Z][-a-zA-Z0-9+.]*://")
 _CHECKSUM_BLOCK_BYTES = 1 << 22
 
@@ -38,6 +40,8 @@ def _backend(path: str) -> ModuleType:
 def absolute(path: str | os.PathLike[str]) -> str:
     """A path that means the same to a worker with another working folder."""
     path = os.fspath(path).removeprefix("file://")
+    if not path:
+        raise InputError("A path is empty, as an unset variable would leave it. For the current folder, write `.`.")
     return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
@@ -47,6 +51,11 @@ def join(folder: str, *names: str) -> str:
 
 def relative(path: str, folder: str) -> str:
     return path[len(folder.rstrip("/")) + 1 :]
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder, or lies below it."""
+    return join(path, "").startswith(join(folder, ""))
 
 
 def info(path: str) -> FileInfo | None:

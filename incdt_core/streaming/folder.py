@@ -191,6 +191,5 @@ def require_folder(job: StreamJob) -> None:
         raise InputError(f"There is no folder {job.source}. Check the path, or create it.")
     own = {"--model": job.model, "--output": job.output, "--dead-letters": job.dead_letters, "--work-dir": job.work_dir}
     for option, folder in own.items():
-        is_inside = folder and files.join(folder, "").startswith(files.join(job.source, ""))
-        if folder and is_inside and not is_hidden(files.relative(folder, job.source)):
+        if folder and files.is_within(folder, job.source) and not is_hidden(files.relative(folder, job.source)):
             raise InputError(f"{option} is inside the watched folder, so the stream would read it. Move it out.")

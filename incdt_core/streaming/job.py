@@ -20,6 +20,8 @@ from incdt_schemas.settings import TrainSettings
 Stored = TypeVar("Stored", bound=Record)
 
 STREAM_FOLDER = "stream"
+# Marks a folder of predictions or dead letters as one stream's.
+OWNER_FILE = "_stream.json"
 _COMMIT = "commit.json"
 _SECONDS_BETWEEN_REPEATS = 30
 

@@ -92,8 +92,9 @@ def exclude(
                 f"The current version has learnt every file of version {version}. "
                 "Run `incdt rollback --exclude`, or name the files."
             )
+        ledger = store.manifest().training.ledger if store.current_version() else ()
         event = lifecycle.set_excluded(store, chosen, reason, excluded=not undo)
-        learnt = {entry.checksum for entry in store.manifest().training.ledger}
+    learnt = {entry.checksum for entry in ledger}
     lines = [f"{'Stopped excluding' if undo else 'Excluded'} {_paths(event)}."]
     if not undo and (in_model := [file.path for file in chosen if file.checksum in learnt]):
         lines.append(f"The current version has learnt {listing(in_model, 3)}. `incdt retrain --full` unlearns that.")

@@ -80,6 +80,37 @@ def test_earlier_output_is_replaced_only_on_request_and_only_by_a_whole_one(cust
     assert pq.read_table(tmp_path / "out").num_rows == 5
 
 
+def test_overwriting_spares_a_partitioned_input_and_a_streams_predictions(customers, customers_model, tmp_path):
+    arguments = ["--model", customers_model, "--overwrite", "--output"]
+    write(tmp_path / "table/day=1/part-0.parquet", pq.read_table(customers)[:5])
+    assert "holds the input" in refuse("predict", tmp_path / "table", *arguments, tmp_path / "table")
+    succeed(
+        "stream",
+        tmp_path / "table",
+        "--label",
+        "label",
+        "--model",
+        tmp_path / "m",
+        "--output",
+        tmp_path / "out",
+        "--stop-after-idle",
+        0,
+    )
+    assert "a stream's predictions" in refuse("predict", customers, *arguments, tmp_path / "out")
+
+
+def test_an_empty_path_is_not_taken_for_the_current_folder(customers, customers_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = write(tmp_path / "part-0.parquet", pq.read_table(customers)[:5])
+    for command in [
+        ["predict", customers, "--model", customers_model, "--output", "", "--overwrite"],
+        ["train", customers, "--label", "label", "--model", ""],
+        ["evaluate", "", "--model", customers_model],
+    ]:
+        assert "A path is empty" in refuse(*command)
+    assert list(tmp_path.iterdir()) == [own]
+
+
 def test_evaluate_equals_scikit_learn_overall_and_by_group(customers_model, tmp_path):
     table = generated("customers", 20_000, seed=1)
     weights = np.random.default_rng(0).integers(0, 4, len(table))

@@ -44,6 +44,17 @@ def test_a_held_version_is_kept_with_its_reason_and_can_be_promoted(nights):
     assert ("new offer" in text, "\x1b" in text) == (True, False)
 
 
+def test_a_version_that_a_stream_replaced_is_shown_so(nights):
+    nights.run("stream", nights.data, "--stop-after-idle", 0)
+    assert states(nights)[3] == "replaced"
+
+
+def test_a_store_without_a_current_version_says_how_to_choose_one_and_can_exclude(nights):
+    (nights.model / "current.json").unlink()
+    assert "`incdt promote`; the newest is 4" in refuse(*nights.retrain_arguments())
+    assert len(nights.run("exclude", nights.data / "day-004.parquet")["excluded"]) == 1
+
+
 def test_each_rollback_goes_further_back(nights):
     assert [nights.run("rollback")["version"] for _ in range(2)] == [2, 1]
     assert states(nights) == {1: "current", 2: "rolled back", 3: "rolled back", 4: "held back"}
