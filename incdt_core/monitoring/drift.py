@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from incdt_core.model import Model
 from incdt_schemas import edges as edge_rules
 from incdt_schemas.arrays import Array
-from incdt_schemas.encoding import UNKNOWN_CLASS, UNSEEN_CATEGORY, Batch, Column
+from incdt_schemas.encoding import NO_LABEL, UNKNOWN_CLASS, UNSEEN_CATEGORY, Batch, Column
 from incdt_schemas.monitoring import LARGE_PSI, MODERATE_PSI, Drift, Histogram, Reference, Shift
-from incdt_schemas.values import Kind, to_text
+from incdt_schemas.values import Kind, positions_among, to_text
 
 _NUMBER_BINS = 10
 _CATEGORY_BINS = 20
@@ -64,17 +64,19 @@ class BinCounts:
 
     @classmethod
     def of(cls, reference: Reference, model: Model, rows: Batch, probabilities: Array | None) -> Self:
-        """Counts those of the model's columns that the rows have."""
+        """Counts the reference's columns that the rows have. All goes by name, since a stream's model outgrows it."""
         label, present = model.encoding.label, set(rows.schema.names)
+        bins_by_name = {bins.name: bins for bins in reference.columns if bins.name in present}
         columns, unseen_values = {}, {}
-        for bins, column in zip(reference.columns, model.encoding.columns, strict=True):
-            if column.name in present:
+        for column in model.encoding.columns:
+            if bins := bins_by_name.get(column.name):
                 cells = rows[column.name]
                 values = column.values(cells)
                 columns[column.name] = _count_column(bins, column, cells, values)
                 if column.is_categorical and columns[column.name][_UNSEEN]:
                     unseen_values[column.name] = _first_names(cells.filter(values == UNSEEN_CATEGORY))
-        labels = label.positions(rows[label.name])
+        classes = pa.array(reference.classes.categories, pa.string())
+        labels = positions_among(rows[label.name], classes, unknown=UNKNOWN_CLASS, missing=NO_LABEL)
         unseen_values[label.name] = _first_names(rows[label.name].filter(labels == UNKNOWN_CLASS))
         scores = np.zeros(0) if probabilities is None else probabilities[:, label.classes.index(reference.scores.name)]
         return cls(

@@ -11,10 +11,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from incdt_core import load_model
-from incdt_core.store import ModelStore, Trained
+from incdt_core.monitoring.drift import BinCounts
+from incdt_core.store import ModelStore, ModelVersion, Trained
 from support import command, tables
+from support.days import day, replaced
 from support.random_models import chain_model, random_model, random_rows
 from support.service_fixtures import program
+from support.streams import put
 
 MARKUP = "</script><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\"'); DROP"
 DISABLED = "gpu quic background-networking component-update sync"
@@ -128,6 +131,23 @@ def test_drift_points_at_the_column_that_moved(opened, folder):
     page = opened(folder / "model", folder / "later.parquet")
     assert page.locator(".shift:has(.large) h3 span").all_inner_texts() == ["age"]
     assert "8,000 rows that retraining added" in page.inner_text("#drift")
+
+
+def test_drift_is_counted_by_name_after_a_stream_adds_classes_and_a_column(tmp_path):
+    model, grown = tmp_path / "model", day(2).append_column("extra", [np.arange(2000) % 7])
+    grown = replaced(grown, "label", np.where(np.arange(2000) % 2, grown["label"], list("abcde") * 400))
+    command.train(tables.write(tmp_path / "first.parquet", day(1)), model, "--keep-order")
+    put(tmp_path / "stream/rows.jsonl", grown)
+    streamed = command.succeed("stream", tmp_path / "stream", "--model", model, "--stop-after-idle", 0)
+    assert "extra" in streamed["columns"]
+    command.succeed("report", tmp_path / "stream", "--model", model, "--output", tmp_path / "report.html")
+
+    stored = ModelVersion(model)
+    reference = stored.manifest.training.reference
+    drift = BinCounts.of(reference, stored.model, grown, None).drift(reference, stored.version)
+    assert {shift.before.name for shift in drift.columns} == {"amount", "plan", "noise"}
+    assert (drift.classes.after.unseen, drift.classes.unseen_values) == (0.5, tuple("abcde"))
+    assert drift.classes.after.shares[1] == pytest.approx(grown["label"].to_pylist().count("yes") / 2000)
 
 
 def test_it_says_where_its_figures_come_from(opened, folder, tmp_path):
