@@ -70,6 +70,8 @@ def streaming_flags(runner: Runner) -> list[str]:
 def check_source(job: StreamJob, runner: Runner) -> None:
     if job.kafka_config and not job.source.startswith(KAFKA):
         raise InputError("--kafka-config was given, but the source is not kafka://HOST:PORT/TOPIC. Leave it out.")
+    if job.where and job.source.startswith((KAFKA, PUBSUB)):
+        raise InputError("--where selects a folder's partitions, and cannot filter messages. Leave it out.")
     if job.source.startswith(KAFKA):
         from incdt_core.streaming import kafka
 

@@ -104,8 +104,7 @@ class FolderSource(Source):
     def _admit(self, file: FileInfo) -> FileRows | None:
         """The file's new rows, with no end yet. None for a file that has none, or that must be waited for."""
         name = files.relative(file.path, self._folder)
-        partition = partition_of(file.path)
-        if is_hidden(name) or not all(condition.holds(partition) for condition in self._conditions):
+        if is_hidden(name) or not self._is_selected(file):
             self._done.add(file)
             return None
         if not file.size:
@@ -148,6 +147,12 @@ class FolderSource(Source):
         self._reader.close()
         files.remove(file_records.staged_path(self.job, checksum))
         return None
+
+    def _is_selected(self, file: FileInfo) -> bool:
+        partition = partition_of(file.path)
+        for key in {condition.key for condition in self._conditions} - partition.keys():
+            self.notes.once(f"Passing over files that have no partition key {quoted(key)}, which --where names.")
+        return all(condition.holds(partition) for condition in self._conditions)
 
     def _is_whole(self, file: FileInfo, file_format: str) -> bool:
         unchanged = max(time.time() - file.modified, time.monotonic() - self._first_seen[file])

@@ -51,11 +51,7 @@ class Merger:
             self._learner.skipped_rows = commit.skipped_rows
         self._ledger = {entry.checksum: entry for entry in (self._training.ledger if self._training else ())}
         # What `train` and `retrain` made is not the stream's to remove.
-        self._foreign = {
-            version
-            for version in self._store.versions()
-            if STREAM_METRICS not in self._store.manifest(version).training.metrics
-        }
+        self._foreign = {version for version in self._store.versions() if not self._is_streamed(version)}
         self._early: dict[int, Work] = {}
         self._window = Window(job.window_rows)
         self._committed_unit, self._scoring_version = self._position.unit, 0
@@ -87,6 +83,13 @@ class Merger:
             self._share_routing()
         if is_due or self._is_finished or (self._position.unit, self._backlog) != (unit, backlog):
             self._report()
+
+    def _is_streamed(self, version: int) -> bool:
+        try:
+            return STREAM_METRICS in self._store.manifest(version).training.metrics
+        except InputError:
+            # An old version that is damaged is no reason to stop, and stays for its owner to look at.
+            return False
 
     def _learn(self, work: Work) -> None:
         unit, learner = work.unit, self._learner

@@ -211,6 +211,22 @@ def test_partitions_are_selected_and_hidden_files_passed_over(place):
     assert predictions("output").num_rows == 50
 
 
+def test_a_filter_that_can_select_nothing_says_so(place):
+    put("input/day=1/a.parquet", rows(0, 100))
+    options = ["--label", "label", "--where", "dya=1"]
+    assert 'no partition key "dya"' in command.run(*arguments(*options)).err
+    messages = "pubsub://projects/example/subscriptions/s"
+    assert "cannot filter messages" in command.refuse("stream", messages, "--model", "model", *options)
+
+
+def test_a_damaged_old_version_stops_no_stream(place):
+    put("input/a.parquet", rows(0, 600))
+    assert stream()["version"] > 1
+    (place / "model/versions/000001/manifest.json").write_text("{")
+    put("input/b.parquet", rows(600, 100))
+    assert stream()["rows"] == 700
+
+
 def test_a_mistyped_label_consumes_nothing(place):
     put("input/a.csv", rows(0, 300))
     outcome = command.run(*arguments("--label", "lable"))
