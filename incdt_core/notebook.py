@@ -24,6 +24,8 @@ def tree_html(model: Model, title: str, positive: str | None = None) -> str:
 
     size = f"{tree.node_count:,} node{'s' * (tree.node_count > 1)}, depth {tree.depth}"
     page = f"<b>{html.escape(title)}</b> predicts {html.escape(label.name)}: {size}{lines(_FIRST_NODES)}"
+    if tree.bayes:
+        page += "<p>A leaf's own model also weighs the columns, so a row's score may differ from its leaf's.</p>"
     if tree.node_count > _FIRST_NODES:
         more = "The whole tree" if tree.node_count <= _MOST_NODES else f"The {_MOST_NODES:,} largest nodes"
         page += f"<details><summary>{more}</summary>{lines(_MOST_NODES)}</details>"

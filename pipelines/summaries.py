@@ -42,7 +42,8 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
 
 def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     skipped = f"; skipped {counted(facts['skipped_rows'], 'row')} without a label" if facts["skipped_rows"] else ""
-    yield f"Version {facts['version']}: a {facts['learner']} tree from {counted(facts['rows'], 'row')}{skipped}"
+    article = "an" if facts["learner"].startswith(tuple("aeiou")) else "a"
+    yield f"Version {facts['version']}: {article} {facts['learner']} tree from {counted(facts['rows'], 'row')}{skipped}"
     total = max(sum(facts["class_rows"]), 1)
     classes = [
         f"{_class_text(name)} {percent(rows / total)}"
@@ -54,7 +55,8 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     leaves = counted(facts["leaves"], "leaf", "leaves")
     yield f"  {counted(facts['nodes'], 'node')}, {leaves}, depth {facts['depth']}, {size}"
     for name, value in facts["learner_facts"].items():
-        yield f"  {printable(name)}: {f'{value:.4g}' if isinstance(value, float) else printable(str(value))}"
+        shown = printable(value) if isinstance(value, str) else format(value, ".4g" if type(value) is float else ",")
+        yield f"  {printable(name)}: {shown}"
     if validation := facts["metrics"].get("validation"):
         yield f"  on {counted(validation['rows'], 'validation row')}: {headline(validation)}"
     if (window := facts["metrics"].get("stream")) and window["rows"]:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.hashing import hash_limit, id_hashes
+from incdt_core.learners import learner_type
 from incdt_core.steps import Step
-from incdt_core.training.job import Survey, TrainingJob
+from incdt_core.training.job import Survey, TrainingJob, is_learnt_from_sample
 from incdt_schemas import files
 from incdt_schemas.arrow_files import damaged, read_rows
 from incdt_schemas.encoding import MOST_CLASSES, Label
@@ -126,7 +127,10 @@ class SurveyStep(Step[list[Slice], Findings]):
         first_rows = dict(collections.ChainMap(*(findings.first_rows for findings in results)))
         checksums = collections.ChainMap(*(findings.checksums for findings in results))
         rows_an_id, effect = self._design_effect([part for found in results for part in found.sampled_ids], label)
-        repeats = f"repeats, with {rows_an_id:.1f} rows an id; the split test counts {effect:.1f} rows as one"
+        remedy = f"the split test counts {effect:.1f} rows as one"
+        if learner_type(settings.learner).uses_raw_values or is_learnt_from_sample(settings):
+            remedy = f"{settings.learner} takes rows to be independent, so its tree may be too large"
+        repeats = f"repeats, with {rows_an_id:.1f} rows an id; {remedy}"
         by_rarity = sorted(filter(rows_by_class.get, label.classes), key=rows_by_class.__getitem__)
         survey = Survey(
             label=label,

@@ -10,8 +10,9 @@ from incdt_core.learners.iti import ItiLearner
 from incdt_core.online import OnlineLearner
 from incdt_schemas import InputError
 from support import naive_iti
+from support.command import run
 from support.learning import learnt, online_for
-from support.tables import holdout
+from support.tables import holdout, write
 
 
 def random_table(random, rows):
@@ -124,6 +125,14 @@ def test_at_the_budget_it_stops_says_so_and_keeps_the_tree_of_the_first_rows():
     assert any(f"holds {kept:,} of them" in notice.text for notice in trained.training.notices)
     # This one has room for all its tables, and the other had to drop them again and again.
     assert trained.model.fingerprint == learnt(table[:kept], "iti").model().fingerprint
+
+
+def test_the_summary_claims_no_correction_for_repeated_ids(tmp_path):
+    table = noisy_table(1200).append_column("id", pa.array(np.arange(1200) // 3))
+    options = ("--label", "label", "--id", "id", "--learner", "iti", "--model", tmp_path / "model")
+    summary = run("train", write(tmp_path / "a.parquet", table), *options).out
+    for text in ("an iti tree", "rows kept: 1,200", "3.0 rows an id; iti takes rows to be independent"):
+        assert text in summary
 
 
 def test_the_budget_covers_the_real_arrays():

@@ -205,6 +205,8 @@ def test_a_notebook_shows_the_tree_with_text_as_text():
         assert "&lt;b&gt; is" in page
         assert "<script>" not in page and "<i>" not in page
     assert "text/plain" in TreeClassifier()._repr_mimebundle_()
+    assert "own model" not in fit._repr_html_()
+    assert "own model" in TreeClassifier("iadem", leaves="naive-bayes").partial_fit(*plans(200))._repr_html_()
 
 
 def test_it_fits_without_beam_and_a_model_loads_without_numba(tmp_path):
