@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from incdt_core.coding import encode_rows
 from incdt_core.description import printable
-from incdt_core.model import Model, check_kept
+from incdt_core.model import Model
 from incdt_core.rules import Rules
 from incdt_core.scoring import Credit, walk
 from incdt_core.store import ModelVersion
 from incdt_core.tree import NO_TABLE, BayesLeaves
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch
-from incdt_schemas.settings import column_names
 
 # Below this, a change in log odds is too small to divide by.
 _LEAST_LOG_ODDS = 1e-6
@@ -111,28 +110,3 @@ def explainer_of(stored: ModelVersion) -> Explainer:
     model, training = stored.model, stored.manifest.training
     has_positive = model.encoding.class_count <= 2 or training.settings.positive is not None
     return Explainer(model, model.encoding.label.classes.index(training.positive) if has_positive else None)
-
-
-class Predictor:
-    """What `predict` makes of a batch. It pickles as the version's name."""
-
-    def __init__(self, stored: ModelVersion, keep: Sequence[str] = (), *, explain: bool = False) -> None:
-        self.stored, self.keep, self._explains = stored, column_names(keep), explain
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_scorer"}
-
-    @functools.cached_property
-    def _scorer(self) -> Model | Explainer:
-        return explainer_of(self.stored) if self._explains else self.stored.model
-
-    @property
-    def numbers_a_row(self) -> int:
-        model = self.stored.model
-        return model.encoding.class_count + (len(model.columns) if self._explains else 0)
-
-    def check(self) -> None:
-        check_kept(self.keep, [*self.stored.model.output_names, *self._scorer.output_names])
-
-    def predict(self, rows: Batch) -> pa.Table:
-        return self._scorer.predict(rows, self.keep)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from incdt_core.evaluation import Evaluation, Tallies
-from incdt_core.explaining import Predictor
+from incdt_core.predictor import Predictor
 from incdt_core.steps import ProgressMarks, Step
 from incdt_schemas import files
 from incdt_schemas.reading.table import Slice, Table

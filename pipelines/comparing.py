@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from incdt_core.comparison.entrants import TableEntrant
 from incdt_core.comparison.judging import judge
@@ -28,7 +27,7 @@ from incdt_schemas.reading.inputs import find_inputs
 from incdt_schemas.reading.table import Slice, Table
 from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_schemas.settings import TrainSettings
-from incdt_transforms.steps import RunStep, start
+from incdt_schemas.values import is_present
 
 HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT_ROWS = 200_000
@@ -97,11 +96,11 @@ class _Reading:
         self._share, self.holds_ids = 0.0, self._settings.id in table.fields
         whole = (Slice(number, range(file.rows)) for number, file in enumerate(table.files) if file.rows)
         for place, batch in table.read(whole, self._read_columns()):
-            self.held_out.offer(batch, self._row_hashes(place), _is_labelled(batch))
+            self.held_out.offer(batch, self._row_hashes(place), is_present(batch.column(0)))
 
     def training_batches(self) -> Iterator[pa.RecordBatch]:
         for place, batch in self._plan.table.read(self._first_rows(), self._read_columns()):
-            is_labelled, hashes = _is_labelled(batch), self._row_hashes(place)
+            is_labelled, hashes = is_present(batch.column(0)), self._row_hashes(place)
             is_held_out = np.zeros(batch.num_rows, np.bool_)
             if self._share:
                 drawn = hashes
@@ -128,14 +127,10 @@ class _Reading:
             left -= taken
 
 
-def _is_labelled(batch: pa.RecordBatch) -> Array:
-    return ~np.asarray(pc.is_null(batch.column(0), nan_is_null=True))
-
-
 def survey_of(plan: Plan, scratch: str, runner: Runner) -> Survey:
     job = TrainingJob(files.join(scratch, "survey"))
     job.save(plan)
-    runner.run(lambda pipeline: start(pipeline) | RunStep(SurveyStep(job), runner.shards))
+    runner.run_step(SurveyStep(job))
     return job.survey
 
 

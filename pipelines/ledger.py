@@ -13,7 +13,6 @@ from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.manifest import LedgerEntry, Manifest
 from incdt_schemas.reading.inputs import InputFile
-from incdt_transforms.steps import RunStep, start
 
 _BYTES_WORTH_A_PIPELINE = 1_000_000_000
 
@@ -41,7 +40,7 @@ def checksums_of(found: Sequence[InputFile], ledger: Sequence[LedgerEntry], runn
         say(f"identifying: {counted(len(paths), 'file')} of {size_text(size)}")
         with runner.scratch() as scratch:
             files.write(files.join(scratch, "paths.json"), json.dumps(paths).encode())
-            runner.run(lambda pipeline: start(pipeline) | RunStep(ChecksumStep(scratch), runner.shards))
+            runner.run_step(ChecksumStep(scratch))
             checksums = json.loads(files.read(files.join(scratch, "checksums.json")))
     else:
         checksums = map_in_threads(files.checksum, paths)

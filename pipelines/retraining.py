@@ -28,7 +28,6 @@ from incdt_schemas.reading.table import Table
 from incdt_schemas.reservoir_size import ReservoirSize
 from incdt_schemas.settings import ReadSettings, TrainSettings
 from incdt_schemas.values import Kind
-from incdt_transforms.steps import RunStep, start
 
 # The settings that decide nothing about what is learnt, so that they can change on any night.
 CHANGEABLE = ("gate_metric", "gate_tolerance", "keep_versions", *ReadSettings.model_fields)
@@ -205,7 +204,7 @@ def _judged(job: TrainingJob, trained: Trained, held_out: Table | None, runner: 
         job.save_candidate(trained.model)
         job.save(held_out, VALIDATION)
     with showing_progress([Stage(JUDGING, job.plan.new_rows)], job.progress.rows, poll_seconds_for(job.folder)):
-        runner.run(lambda pipeline: start(pipeline) | RunStep(JudgeStep(job), runner.shards))
+        runner.run_step(JudgeStep(job))
     judgement = job.load(Judgement)
     return dataclasses.replace(
         trained, training=trained.training.replace(drift=judgement.drift, gate=judgement.verdict)

@@ -1,22 +1,24 @@
-"""Beam's flags, and running a pipeline with them."""
+"""Runs pipelines where Beam's flags say."""
 
-import argparse
 import contextlib
 import re
 import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import create_runner
 
+from incdt_core.steps import Step
+from incdt_pipelines.beam_flags import parse_flags
 from incdt_pipelines.console import JobError
 from incdt_schemas import files
 from incdt_schemas.errors import InputError
+from incdt_transforms.steps import RunStep, start
 
 # The DirectRunner first tries to download Prism. This is its own Python engine, which needs no network.
 _LOCAL_RUNNER = "FnApiRunner"
@@ -24,16 +26,6 @@ _ENDING_SECONDS = 30
 _ASSUMED_WORKERS = 8
 # Runners place keys by hash, so one shard a worker would leave some workers idle and others with three.
 _SHARDS_A_WORKER = 4
-# The job server defines these, so the Python SDK cannot check them.
-_FLINK_FLAGS = """
-    allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
-    checkpointing_mode disable_metrics execution_mode_for_batch execution_retry_delay externalized_checkpoints_enabled
-    fail_on_checkpointing_errors faster_copy finish_bundle_before_checkpointing flink_conf_dir
-    force_slot_sharing_group latency_tracking_interval max_bundle_size max_bundle_time_mills max_parallelism
-    min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries object_reuse
-    operator_chaining parallelism retain_externalized_checkpoints_on_cancellation savepoint_path
-    shutdown_sources_after_idle_ms state_backend state_backend_storage_path unaligned_checkpoint_enabled
-"""
 # A worker's exception reaches us as text in the runner's own.
 _INPUT_ERROR = re.compile(r"incdt_schemas\.errors\.InputError: (.+?)(?: \[while running '.*)?$", re.MULTILINE)
 _STAGE_NOTE = re.compile(r" \[while running '.*")
@@ -41,7 +33,7 @@ _STAGE_NOTE = re.compile(r" \[while running '.*")
 
 class Runner:
     def __init__(self, flags: Sequence[str] = (), shards: int | None = None) -> None:
-        self._values = _parse(flags)
+        self._values = parse_flags(flags)
         self.is_local = (self._values.runner or "direct").lower() in ("direct", "directrunner", _LOCAL_RUNNER.lower())
         self._flags = [*flags, f"--runner={_LOCAL_RUNNER}"] if self.is_local else list(flags)
         if not self.is_local:
@@ -88,6 +80,9 @@ class Runner:
                 build(pipeline)
         except Exception as error:
             raise _explained(error) from error
+
+    def run_step(self, step: Step[Any, Any]) -> None:
+        self.run(lambda pipeline: start(pipeline) | RunStep(step, self.shards))
 
     def start(self, build: Callable[[beam.Pipeline], Any], defaults: Sequence[str] = ()) -> "RunningPipeline":
         """For a pipeline that does not end by itself. The user's flags override the defaults."""
@@ -150,23 +145,3 @@ def _check_runner(name: str) -> None:
         create_runner(name)
     except (ValueError, ImportError) as error:
         raise InputError(f"Beam has no runner {name!r} installed. Pass FlinkRunner or DataflowRunner.") from error
-
-
-def _parse(flags: Sequence[str]) -> argparse.Namespace:
-    """Refuses unknown flags, of which Beam only warns."""
-
-    def refuse(message: str) -> NoReturn:
-        raise InputError(f"Beam's flags cannot be read: {message}.")
-
-    parsers: list[argparse.ArgumentParser] = []
-    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
-    parser = parsers[0]
-    parser.allow_abbrev, parser.error = False, refuse  # type: ignore[method-assign]
-    for name in _FLINK_FLAGS.split():
-        with contextlib.suppress(argparse.ArgumentError):
-            parser.add_argument(f"--{name}", nargs="?", type=int if name == "parallelism" else str)
-    values, unknown = parser.parse_known_args(flags)
-    if unknown:
-        # Without its value, which may be a secret.
-        raise InputError(f"Beam has no flag {unknown[0].partition('=')[0]}. incdt's own options go before `--`.")
-    return values

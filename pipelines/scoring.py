@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from incdt_core.evaluation import Evaluation
-from incdt_core.explaining import Predictor
 from incdt_core.model import Model
+from incdt_core.predictor import Predictor
 from incdt_core.steps import ProgressMarks, Step
 from incdt_core.store import ModelVersion
 from incdt_core.streaming.job import OWNER_FILE
@@ -23,7 +23,6 @@ from incdt_schemas.errors import InputError, listing
 from incdt_schemas.reading.expected import Expected
 from incdt_schemas.reading.inputs import Inputs, find_inputs
 from incdt_schemas.reading.table import Table
-from incdt_transforms.steps import RunStep, start
 
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
@@ -115,7 +114,7 @@ def evaluate_table(
 def _run(job: ScoringJob, table: Table, step: Step[Any, Any], runner: Runner) -> dict[str, Any]:
     job.start(table)
     with showing_progress([Stage(SCORING, table.rows)], ProgressMarks(job.folder).rows, poll_seconds_for(job.folder)):
-        runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
+        runner.run_step(step)
     return job.result()
 
 

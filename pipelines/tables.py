@@ -15,7 +15,6 @@ from incdt_schemas.reading.inputs import PARQUET, InputFile, Inputs
 from incdt_schemas.reading.staging import Staged, restage, stage
 from incdt_schemas.reading.table import Table
 from incdt_schemas.reading.text_columns import Choice
-from incdt_transforms.steps import RunStep, start
 
 _CONVERSION = TypeAdapter(Conversion)
 
@@ -67,12 +66,12 @@ def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected)
         return Table.open(inputs.files, [file.path for file in inputs.files], expected)
     say(f"converting: {counted(len(text_files), 'text file')}")
     step = ConvertTextStep(text_files, files.join(scratch, "converted"), with_kinds_of_parquet(expected, inputs.files))
-    runner.run(lambda pipeline: start(pipeline) | RunStep(step, runner.shards))
+    runner.run_step(step)
     conversion = step.conversion()
     for line in conversion.lines:
         say(line)
     if conversion.unfinished:
-        runner.run(lambda pipeline: start(pipeline) | RunStep(ConvertAgainStep(step), runner.shards))
+        runner.run_step(ConvertAgainStep(step))
     targets = {file: step.target(number) for number, file in enumerate(text_files)}
     return Table.open(
         inputs.files, [targets.get(file, file.path) for file in inputs.files], expected, conversion.faults

@@ -95,6 +95,11 @@ def to_numbers(column: pa.Array | pa.ChunkedArray) -> Array:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
+def is_present(cells: pa.Array | pa.ChunkedArray) -> Array:
+    """bool [rows]: neither null nor NaN."""
+    return ~np.asarray(pc.is_null(cells, nan_is_null=True))
+
+
 def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The name of each value as a category or class: `true`, `false`, whole numbers with no point, text verbatim."""
     column = plain(column)

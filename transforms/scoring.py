@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from incdt_core.evaluation import Evaluation, Tallies
-from incdt_core.explaining import Predictor
+from incdt_core.predictor import Predictor
 from incdt_core.store import ModelVersion
 from incdt_schemas.encoding import Batch
 from incdt_schemas.errors import InputError

@@ -24,7 +24,7 @@ from incdt_schemas import files
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import MOST_CLASSES, Label
 from incdt_schemas.errors import quoted
-from incdt_schemas.values import to_text
+from incdt_schemas.values import is_present, to_text
 
 OUTPUT_COLUMNS = ("prediction", "model_version", "source_name", "source_position")
 
@@ -61,7 +61,7 @@ class Shard:
             return work
         work.scored, work.notices = self._score(unit, records, rows, stored), rows.notices
         table, hashes = rows.table, self._hashes(unit, len(records.positions))[rows.places]
-        is_labelled = ~np.asarray(pc.is_null(table.column(0), nan_is_null=True))
+        is_labelled = is_present(table.column(0))
         if not is_labelled.all():
             table, hashes = table.filter(is_labelled), hashes[is_labelled]
         work.skipped_rows = rows.table.num_rows - table.num_rows

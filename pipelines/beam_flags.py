@@ -1,0 +1,41 @@
+"""Reads Beam's own flags, which follow `--`."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+from typing import NoReturn
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from incdt_schemas.errors import InputError
+
+# The job server defines these, so the Python SDK cannot check them.
+_FLINK_FLAGS = """
+    allow_non_restored_state attached_mode auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
+    checkpointing_mode disable_metrics execution_mode_for_batch execution_retry_delay externalized_checkpoints_enabled
+    fail_on_checkpointing_errors faster_copy finish_bundle_before_checkpointing flink_conf_dir
+    force_slot_sharing_group latency_tracking_interval max_bundle_size max_bundle_time_mills max_parallelism
+    min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries object_reuse
+    operator_chaining parallelism retain_externalized_checkpoints_on_cancellation savepoint_path
+    shutdown_sources_after_idle_ms state_backend state_backend_storage_path unaligned_checkpoint_enabled
+"""
+
+
+def parse_flags(flags: Sequence[str]) -> argparse.Namespace:
+    """Refuses unknown flags, of which Beam only warns."""
+
+    def refuse(message: str) -> NoReturn:
+        raise InputError(f"Beam's flags cannot be read: {message}.")
+
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    parser = parsers[0]
+    parser.allow_abbrev, parser.error = False, refuse  # type: ignore[method-assign]
+    for name in _FLINK_FLAGS.split():
+        with contextlib.suppress(argparse.ArgumentError):
+            parser.add_argument(f"--{name}", nargs="?", type=int if name == "parallelism" else str)
+    values, unknown = parser.parse_known_args(flags)
+    if unknown:
+        # Without its value, which may be a secret.
+        raise InputError(f"Beam has no flag {unknown[0].partition('=')[0]}. incdt's own options go before `--`.")
+    return values
