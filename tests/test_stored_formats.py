@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import store_fixture
 
 from incdt_core import load_model
 from incdt_core.learners import LEARNERS
@@ -25,6 +26,15 @@ def test_every_learner_has_a_model_in_the_current_format():
 
 @pytest.mark.parametrize("stored", MODELS, ids=lambda model: f"{model.parent.name}-{model.name}")
 def test_a_stored_model_scores_as_it_did_and_learns_on(stored, tmp_path):
+    check_stored(stored, tmp_path)
+
+
+def test_a_new_fixture_passes_the_same_check(tmp_path):
+    store_fixture.store("hoeffding", tmp_path / "new")
+    check_stored(tmp_path / "new", tmp_path)
+
+
+def check_stored(stored, tmp_path):
     store, scored = ModelStore(shutil.copytree(stored, tmp_path / "m")), pq.read_table(f"{stored}.parquet")
     model, manifest = load_model(store.folder), store.manifest()
     assert succeed("describe", "--model", store.folder)["fingerprint"] == manifest.fingerprint
