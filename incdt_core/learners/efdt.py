@@ -1,12 +1,10 @@
 """Manapragada, Webb and Salehi's extremely fast decision tree: split as soon as it helps, and think again later."""
 
 import math
-from typing import Literal, NamedTuple
-
-from pydantic import Field
+from typing import NamedTuple
 
 from incdt_core.compilation import cold_helper, hot_kernel
-from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
+from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_at
 from incdt_core.drift.pool import (
     LEFT,
     TOP,
@@ -26,19 +24,13 @@ from incdt_core.drift.pool import (
 )
 from incdt_core.drift.splitting import best_column, gain_of_test, gains_at, split
 from incdt_core.growth.splits import NO_SPLIT
-from incdt_core.learners.drift_learner import Confidence, DriftLearner, RowCount
-from incdt_core.learners.vfdt import squared_bound_at_one_row
+from incdt_core.learners.bound_learner import BoundLearner, BoundSettings
+from incdt_core.learners.drift_learner import RowCount
 from incdt_core.tree import LEAF
-from incdt_schemas.encoding import Encoding
-from incdt_schemas.settings import Settings
 
 
-class EfdtSettings(Settings):
-    delta: Confidence = 1e-7
-    tau: float = Field(default=0.05, ge=0, le=1)
-    n_min: RowCount = 200
+class EfdtSettings(BoundSettings):
     recheck: RowCount = 2000
-    leaves: Literal["adaptive-bayes", "majority"] = "adaptive-bayes"
 
 
 class _Rule(NamedTuple):
@@ -48,18 +40,14 @@ class _Rule(NamedTuple):
     recheck: int
 
 
-class EfdtLearner(DriftLearner):
+class EfdtLearner(BoundLearner):
     settings_type = EfdtSettings
     settings: EfdtSettings
     inner_nodes_count = True
 
-    def _make_leaves(self, encoding: Encoding) -> CountingLeaves:
-        return CountingLeaves(encoding, has_bayes=self.settings.leaves != "majority")
-
     def _run(self, task: Task) -> int:
-        settings, (encoding, _, design_effect) = self.settings, self._setup
-        squared_bound = squared_bound_at_one_row(settings.delta, encoding.class_count, design_effect)
-        rule = _Rule(squared_bound, settings.tau, settings.n_min, settings.recheck)
+        settings = self.settings
+        rule = _Rule(self._squared_bound, settings.tau, settings.n_min, settings.recheck)
         return _learn(self.forest.pool, self._layout, self._leaves.layout, rule, task)
 
 

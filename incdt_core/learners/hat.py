@@ -1,13 +1,11 @@
 """Bifet and Gavaldà's Hoeffding adaptive tree: where ADWIN sees the error rise, an alternate subtree starts."""
 
 import math
-from typing import Literal, NamedTuple, Self
-
-from pydantic import Field
+from typing import NamedTuple, Self
 
 from incdt_core.compilation import cold_helper, hot_helper, hot_kernel
 from incdt_core.drift.adwin import ADWIN_FIELDS, ROSE, check_windows, watch
-from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
+from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_at
 from incdt_core.drift.pool import (
     ALTERNATE,
     LEFT,
@@ -32,22 +30,16 @@ from incdt_core.drift.pool import (
 )
 from incdt_core.drift.splitting import column_by_bound, gains_at, split
 from incdt_core.growth.splits import NO_SPLIT
-from incdt_core.learners.drift_learner import Confidence, DriftLearner, RowCount
+from incdt_core.learners.bound_learner import BoundLearner, BoundSettings
+from incdt_core.learners.drift_learner import Confidence, RowCount
 from incdt_core.learners.interface import Setup
-from incdt_core.learners.vfdt import squared_bound_at_one_row
 from incdt_schemas.arrays import Arrays
-from incdt_schemas.encoding import Encoding
-from incdt_schemas.settings import Settings
 
 
-class HatSettings(Settings):
-    delta: Confidence = 1e-7
-    tau: float = Field(default=0.05, ge=0, le=1)
-    n_min: RowCount = 200
+class HatSettings(BoundSettings):
     drift_delta: Confidence = 0.002
     swap_delta: Confidence = 0.05
     swap_rows: RowCount = 300
-    leaves: Literal["adaptive-bayes", "majority"] = "adaptive-bayes"
 
 
 class _Rule(NamedTuple):
@@ -59,7 +51,7 @@ class _Rule(NamedTuple):
     swap_rows: int
 
 
-class HatLearner(DriftLearner):
+class HatLearner(BoundLearner):
     settings_type = HatSettings
     settings: HatSettings
     node_fields = ADWIN_FIELDS
@@ -70,13 +62,10 @@ class HatLearner(DriftLearner):
         check_windows(learner.forest.pool.nodes)
         return learner
 
-    def _make_leaves(self, encoding: Encoding) -> CountingLeaves:
-        return CountingLeaves(encoding, has_bayes=self.settings.leaves != "majority")
-
     def _run(self, task: Task) -> int:
-        settings, (encoding, _, design_effect) = self.settings, self._setup
+        settings = self.settings
         rule = _Rule(
-            squared_bound_at_one_row(settings.delta, encoding.class_count, design_effect),
+            self._squared_bound,
             settings.tau,
             settings.n_min,
             settings.drift_delta,
