@@ -16,7 +16,7 @@ from pyarrow import csv, parquet
 from incdt_core.generators import make_generator
 from incdt_core.learners import learner_type, resolve_settings
 from incdt_core.learners.interface import Rows, Setup
-from incdt_core.online import ScoringLearner
+from incdt_core.online import OnePassLearner
 from incdt_schemas.encoding import Label
 from incdt_schemas.values import to_text
 
@@ -76,9 +76,9 @@ def _label(table: pa.Table) -> Label:
     return Label.of("label", table["label"].type, to_text(pc.unique(table["label"])).to_pylist())
 
 
-def _online(table: pa.Table, learner: str, settings: dict[str, Any]) -> ScoringLearner:
+def _online(table: pa.Table, learner: str, settings: dict[str, Any]) -> OnePassLearner:
     resolved = resolve_settings({"label": "label", "learner": learner, "reservoir": "off", **settings})
-    return ScoringLearner(resolved, [name for name in table.column_names if name != "label"])
+    return OnePassLearner(resolved, [name for name in table.column_names if name != "label"])
 
 
 def run_moa(tables: Iterable[pa.Table], trees: Sequence[str] = tuple(MOA_TREES)) -> list[dict[str, Run]]:

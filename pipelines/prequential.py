@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from incdt_core.learners.reservoir_learner import for_one_pass
-from incdt_core.online import ScoringLearner
+from incdt_core.online import OnePassLearner
 from incdt_core.prequential import Prequential
 from incdt_core.threads import read_ahead
 from incdt_core.training.job import Plan, Survey
@@ -46,7 +46,7 @@ def prequential_on_table(
         # The classes are read first, so that every row's probabilities are over the same ones.
         survey = survey_of(plan, scratch, runner)
         _check_lengths(survey, delay, window)
-        online = ScoringLearner(for_one_pass(settings), plan.features, plan.notices, survey.design_effect)
+        online = OnePassLearner(for_one_pass(settings), plan.features, plan.notices, survey.design_effect)
         run = Prequential(
             online, survey.label, _positive(settings, survey), window or _usual_window(survey.rows), delay
         )

@@ -4,7 +4,7 @@ A cell has two forms. Its *value* is a float64 that trees test: the number itsel
 where missing. Its *code* is one byte that only indexes histograms.
 """
 
-import itertools
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -57,7 +57,7 @@ class Column(Record):
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
-        if any(lower >= upper for lower, upper in itertools.pairwise(self.edges)):
+        if any(map(operator.ge, self.edges, self.edges[1:])):
             raise ValueError("edges must rise")
         if len(set(self.categories)) != len(self.categories):
             raise ValueError("categories must differ")

@@ -1,5 +1,6 @@
 """Settles a column's kind and its bins or categories from a sample, and revises them when later rows outgrow them."""
 
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -74,7 +75,7 @@ def profile_column(sample: Sample, *, is_whole_table: bool = True) -> Profile:
         name=sample.name,
         kind=source_kind,
         source_kind=source_kind,
-        edges=tuple(_edges(source_kind, *edge_rules.cuts(values, weights, sample.bins))),
+        edges=tuple(_edges(source_kind, *edge_rules.cuts(values, weights, sample.bins)).tolist()),
         finite_range=_finite_range(values),
         has_missing=len(values) < len(sample.cells),
     )
@@ -123,8 +124,10 @@ def revise_column(column: Column, sample: Sample) -> Column:
     if sample.cells.null_count and not column.has_missing:
         column = column.replace(has_missing=True)
     if column.is_categorical:
-        names, _ = _ranked_categories(sample)
         known = set(column.categories)
+        if known.issuperset(to_text(pc.unique(plain(sample.cells))).drop_null().to_pylist()):
+            return column
+        names, _ = _ranked_categories(sample)
         room = max(min(sample.bins - 1, _MOST_CATEGORIES) - len(known), 0)
         added = [name for name in names[: room + len(known)].to_pylist() if name not in known][:room]
         return column.replace(categories=(*column.categories, *added)) if added else column
@@ -133,26 +136,36 @@ def revise_column(column: Column, sample: Sample) -> Column:
         return column
     # The ends of the known range stand in for the earlier rows, so that a constant which moves gets an edge.
     ends = column.finite_range or ()
-    values, weights = np.append(values, ends), np.append(weights, [weights.min()] * len(ends))
-    revised_edges = _revised_edges(column, values, weights, sample.bins)
-    return column.replace(edges=tuple(revised_edges), finite_range=_finite_range(values))
+    values = np.append(values, ends)
+    if _is_crowded(np.array(column.edges), np.sort(values), sample.bins):
+        weights = np.append(weights, [weights.min()] * len(ends))
+        column = column.replace(edges=tuple(_revised_edges(column, values, weights, sample.bins).tolist()))
+    finite_range = _finite_range(values)
+    return column if finite_range == column.finite_range else column.replace(finite_range=finite_range)
 
 
 def with_classes(label: Label, names: Iterable[str]) -> Label:
     return Label.of(label.name, label.arrow_type, [*label.classes, *names])
 
 
+def _is_crowded(edges: Array, ordered: Array, bins: int) -> bool:
+    """Whether too many rows share a bin with a commoner value, so that finer edges could tell them apart."""
+    has_spare_bins = len(edges) < bins // 4
+    most_share = 0 if has_spare_bins else max(_CROWDED_BIN_SHARE, 4 / bins)
+    bounds = np.concatenate([[0], ordered.searchsorted(edges, side="right"), [len(ordered)]])
+    starts, stops = bounds[:-1], bounds[1:]
+    is_full = (stops - starts) / len(ordered) > most_share
+    starts, stops = starts[is_full], stops[is_full]
+    is_mixed = ordered[starts] != ordered[stops - 1]
+    for start, stop in zip(starts[is_mixed], stops[is_mixed], strict=True):
+        commonest = np.unique(ordered[start:stop], return_counts=True)[1].max()
+        if (stop - start - commonest) / len(ordered) > most_share:
+            return True
+    return False
+
+
 def _revised_edges(column: Column, values: Array, weights: Array, bins: int) -> Array:
     old = np.array(column.edges)
-    distinct, rows = np.unique(values, return_counts=True)
-    old_bin = np.searchsorted(old, distinct)
-    commonest = np.zeros(len(old) + 1, dtype=np.int64)
-    np.maximum.at(commonest, old_bin, rows)
-    # Rows that share a bin with another value, which finer edges could tell apart.
-    unresolved = (np.bincount(old_bin, rows, minlength=len(commonest)) - commonest).max() / len(values)
-    has_spare_bins = len(old) < bins // 4
-    if unresolved <= (0 if has_spare_bins else max(_CROWDED_BIN_SHARE, 4 / bins)):
-        return old
     kept = old[np.linspace(0, len(old) - 1, min(len(old), bins // 2)).round().astype(np.int64)]
     lower, upper = edge_rules.cuts(values, weights, max(bins - len(kept), 2))
     is_new = np.searchsorted(kept, lower) == np.searchsorted(kept, upper)
@@ -173,8 +186,9 @@ def _edges(kind: Kind, lower: Array, upper: Array) -> Array:
 def _finite_range(values: Array) -> tuple[float, float] | None:
     if not len(values):
         return None
-    ends = edge_rules.finite_edges(np.array([values.min(), values.max()]))
-    return ends[0], ends[-1]
+    low, high = (min(max(float(end), -sys.float_info.max), sys.float_info.max) for end in (values.min(), values.max()))
+    # Adding 0 turns -0 into 0.
+    return low + 0.0, high + 0.0
 
 
 def _counts_rows(values: Array) -> bool:

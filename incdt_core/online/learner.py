@@ -19,7 +19,7 @@ from incdt_core.learners.interface import Learner, Revision, Rows, Setup
 from incdt_core.learners.reservoir_learner import ReservoirLearner, reservoir_size
 from incdt_core.model import Model
 from incdt_core.online.sampler import Sampler
-from incdt_core.online.schedule import replay_gap, revision_gap, warm_up_rows
+from incdt_core.online.schedule import replay_span, revision_gap, warm_up_rows
 from incdt_core.publishing import scoring_model, trained_from
 from incdt_core.recent_rows import RECENT_ROWS_FILE, RecentRows, joined_strictly, stored_rows
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
@@ -214,15 +214,19 @@ class OnlineLearner:
             self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
 
     def _rows_until_revision(self) -> int:
-        gap = replay_gap(self.rows) if self._is_warming_up else revision_gap(self.rows)
-        rows = gap - self.rows % gap
-        return min(rows, self._recent.capacity - self.rows) if self._is_warming_up else rows
+        if self._is_warming_up:
+            return min(self._replay_span().stop, self._recent.capacity) - self.rows
+        return revision_gap(self.rows) - self.rows % revision_gap(self.rows)
 
-    def _until_new_encoding(self, table: pa.Table, label: Label) -> pa.Table:
-        """The first rows, up to the next revision or a new class."""
-        table = table.slice(0, self._rows_until_revision())
-        (unknown,) = (label.positions(table.column(0)) == UNKNOWN_CLASS).nonzero()
-        return table.slice(0, unknown[0]) if len(unknown) else table
+    def _replay_span(self) -> range:
+        return replay_span(self.rows)
+
+    def _until_new_encoding(self, table: pa.Table, label: Label) -> tuple[pa.Table, Array]:
+        """The first rows, up to the next revision or a new class, and their classes."""
+        labels = label.positions(table.column(0).slice(0, self._rows_until_revision()))
+        (unknown,) = (labels == UNKNOWN_CLASS).nonzero()
+        rows = unknown[0] if len(unknown) else len(labels)
+        return table.slice(0, rows), labels[:rows]
 
     def _up_to_date(self) -> tuple[Learner, Setup]:
         if not self.rows:
@@ -234,11 +238,11 @@ class OnlineLearner:
 
     def _replay(self) -> None:
         recent = self._recent.table()
-        classes = pc.unique(to_text(recent.column(0))).to_pylist()
+        classes = pc.unique(to_text(pc.unique(recent.column(0)))).to_pylist()
         check_classes(self.settings.label, len(classes), self.rows)
         label = label_of(recent.field(0), classes)
         is_over = self.rows == self._recent.capacity
-        profiled_rows = self.rows if is_over else self.rows - self.rows % replay_gap(self.rows)
+        profiled_rows = self.rows if is_over else self._replay_span().start
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
             profiles = [profile_column(sample) for sample in samples]
@@ -247,7 +251,8 @@ class OnlineLearner:
             self._profile_notices = [notice for column, notice in profiles if notice and self._applies(notice, column)]
             self._profiled_rows = profiled_rows
         if self._learnt_rows < self.rows:
-            self._teach(recent.slice(self._learnt_rows))
+            unlearnt = recent.slice(self._learnt_rows)
+            self._teach(unlearnt, label.positions(unlearnt.column(0)))
         self._learnt_rows = self._replayed_rows = self.rows
 
     def _start(self, encoding: Encoding) -> None:
@@ -270,27 +275,27 @@ class OnlineLearner:
 
     def _learn_until_revision(self, table: pa.Table) -> int:
         encoding = self._up_to_date()[1].encoding
-        known = self._until_new_encoding(table, encoding.label)
+        known, labels = self._until_new_encoding(table, encoding.label)
         if not known.num_rows:
             check_classes(self.settings.label, encoding.class_count + 1, self.rows)
             self._revise(encoding.replace(label=with_classes(encoding.label, to_text(table.column(0)[:1]).to_pylist())))
             return 0
-        self._teach(known)
+        self._teach(known, labels)
         self._count_learnt(known)
         return known.num_rows
 
-    def _teach(self, table: pa.Table) -> None:
+    def _teach(self, table: pa.Table, labels: Array) -> None:
         assert self._learning
         if not isinstance(learner := self._learning[0], ReservoirLearner):
-            learner.learn(self._rows(table))
+            learner.learn(self._rows(table, labels))
 
-    def _rows(self, table: pa.Table) -> Rows:
+    def _rows(self, table: pa.Table, labels: Array) -> Rows:
         assert self._learning
         learner, (encoding, *_) = self._learning
         is_open = self._uses_raw_values and not learner.stop_reason
         if is_open and (widened := with_every_category(encoding, table)) is not encoding:
             self._revise(encoding := widened)
-        return Rows(encoding, encoding.values(table), np.array(encoding.label.positions(table.column(0))))
+        return Rows(encoding, encoding.values(table), np.array(labels))
 
     def _revise(self, encoding: Encoding) -> None:
         assert self._learning

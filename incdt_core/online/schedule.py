@@ -11,11 +11,22 @@ def warm_up_rows(column_count: int) -> int:
     return min(max(_RECENT_CELLS // max(column_count, 1), _LEAST_RECENT_ROWS), _MOST_RECENT_ROWS)
 
 
-def replay_gap(rows: int) -> int:
-    """In the warm-up, a replay starts afresh at each multiple of this: four times in each doubling of the rows."""
-    return max(1 << rows.bit_length() >> 3, 1)
+def replay_span(rows: int) -> range:
+    """The row counts that share a replay, whose encoding is from the first of them: a quarter of a doubling."""
+    gap = _quarter_doubling(rows)
+    return range(start := rows - rows % gap, start + gap)
+
+
+def long_replay_span(rows: int) -> range:
+    """The same from one power of eight to the next."""
+    start = 8 ** (max(rows.bit_length() - 1, 0) // 3)
+    return range(start, 8 * start)
 
 
 def revision_gap(rows: int) -> int:
     """After the warm-up, the encoding is revised at each multiple of this."""
-    return min(max(replay_gap(rows), _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
+    return min(max(_quarter_doubling(rows), _LEAST_REVISION_GAP), _MOST_REVISION_GAP)
+
+
+def _quarter_doubling(rows: int) -> int:
+    return max(1 << rows.bit_length() >> 3, 1)

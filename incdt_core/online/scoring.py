@@ -58,7 +58,7 @@ class ScoringLearner(OnlineLearner):
             return (), Scores.blank(1, 0)
         learner, (encoding, *_) = self._up_to_date()
         is_delayed = scored is not table
-        first_row, table = table.slice(0, 1), self._until_new_encoding(table, encoding.label)
+        first_row, (table, labels) = table.slice(0, 1), self._until_new_encoding(table, encoding.label)
         if not table.num_rows:
             # A row of a new class is scored before the model hears of the class.
             probabilities = self.model().predict_proba(scored.slice(0, 1))
@@ -68,7 +68,7 @@ class ScoringLearner(OnlineLearner):
             probabilities = self._fit_until_revision(encoding.label).predict_proba(scored.slice(0, table.num_rows))
             self._count_learnt(table)
             return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
-        learnt = self._rows(table)
+        learnt = self._rows(table, labels)
         encoding = learnt.encoding
         ahead = (
             Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
