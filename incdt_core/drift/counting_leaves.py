@@ -13,7 +13,6 @@ from incdt_core.compilation import as_int64, hot_helper
 from incdt_core.drift.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
 from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, judge, likeliest
 from incdt_core.growth.bayes import pooled_cells
-from incdt_core.scoring import softmax
 from incdt_core.tree import require
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Encoding
@@ -132,7 +131,7 @@ def _weigh_amount(model: Array, term: Record, factors: Array, logs: Array) -> No
 def _by_bayes(pool: Pool, offsets: Array, bayes: BayesLayout, leaf: int, cells: Cells, row: int) -> None:
     """Goes on from the counts' probabilities. Factors are multiplied while they can be, since logarithms are slow."""
     model, factors, logs, factor_count = pool.models[leaf], pool.probabilities, bayes.logs, 0
-    for label in range(len(logs)):
+    for label in range(len(factors)):
         logs[label] = 0
     for column in range(np.uint64(len(offsets) - 1)):
         term = bayes.term_of_code[np.uint64(offsets[column]) + cells.codes[np.uint64(row), column]]
@@ -147,12 +146,17 @@ def _by_bayes(pool: Pool, offsets: Array, bayes: BayesLayout, leaf: int, cells: 
         factor_count += 1
         if factor_count == _FACTORS_A_PRODUCT:
             factor_count = 0
-            for label in range(len(logs)):
+            for label in range(len(factors)):
                 logs[label] += math.log(factors[label])
                 factors[label] = 1
-    for label in range(len(logs)):
-        logs[label] += math.log(factors[label])
-    softmax(logs, factors)
+    highest, total = -math.inf, 0.0
+    for label in range(len(factors)):
+        highest = max(highest, logs[label])
+    for label in range(len(factors)):
+        factors[label] *= math.exp(logs[label] - highest)
+        total += factors[label]
+    for label in range(len(factors)):
+        factors[label] /= total
 
 
 @hot_helper
@@ -166,6 +170,15 @@ def score_at(pool: Pool, offsets: Array, bayes: BayesLayout, leaf: int, cells: C
 @hot_helper
 def judge_and_learn(pool: Pool, offsets: Array, bayes: BayesLayout, task: Task, step: Record, row: int) -> None:
     """Leaves the class counts to `count_visit`."""
+    # The same call twice, so that the compiler makes a copy that knows the length of its loops.
+    if len(pool.probabilities) == 2 and pool.counts.shape[1] == 2 and pool.models.shape[2] == 2:
+        _judge_and_learn(pool, offsets, bayes, task, step, row)
+    else:
+        _judge_and_learn(pool, offsets, bayes, task, step, row)
+
+
+@hot_helper
+def _judge_and_learn(pool: Pool, offsets: Array, bayes: BayesLayout, task: Task, step: Record, row: int) -> None:
     _by_counts(pool, step.node)
     judge(pool, task, step, row)
     if not len(bayes.term_of_code):

@@ -120,6 +120,33 @@ def _commoner_classes(totals: Array, label: int) -> int:
     return commoner
 
 
+@inlined_kernel
+def _search_two_classes(cells: Array, scratch: _Scratch) -> tuple[float, int, int, int, int]:
+    """`_search` by entropy on numbers with none missing, to the same bit. Its sums stay in registers."""
+    count, firsts, seconds = 0, 0, 0
+    for code in range(np.uint64(len(cells))):
+        at, in_code = np.uint64(count), cells[code, 0] + cells[code, 1]
+        scratch.occupied[at], scratch.best_ordering[at], scratch.code_rows[code] = code, code, in_code
+        count, firsts, seconds = count + (in_code > 0), firsts + cells[code, 0], seconds + cells[code, 1]
+    rows, classes = firsts + seconds, (firsts > 0) + (seconds > 0)
+    if count < 2 or classes < 2:
+        return -1.0, 0, count, rows, classes
+    unsplit, best_gain, best_size = _purity(firsts, seconds), -1.0, 0
+    left_firsts, left_seconds = 0, 0
+    for size in range(1, count):
+        code = np.uint64(scratch.occupied[np.uint64(size - 1)])
+        left_firsts, left_seconds = left_firsts + cells[code, 0], left_seconds + cells[code, 1]
+        gain = _purity(left_firsts, left_seconds) + _purity(firsts - left_firsts, seconds - left_seconds) - unsplit
+        if gain > best_gain + TIE:
+            best_gain, best_size = gain, size
+    return max(best_gain, 0.0), best_size, count, rows, classes
+
+
+@inlined_kernel
+def _purity(firsts: int, seconds: int) -> float:
+    return _n_log_n(firsts) + _n_log_n(seconds) - _n_log_n(firsts + seconds)
+
+
 @kernel
 def _search(cells: Array, is_categorical: bool, criterion: int, scratch: _Scratch) -> tuple[float, int, int, int, int]:
     """The best gain in one column's cells, its codes on the left, the occupied codes, the rows and the classes.
@@ -128,6 +155,9 @@ def _search(cells: Array, is_categorical: bool, criterion: int, scratch: _Scratc
     """
     occupied, ordering, best_ordering, code_rows, totals, left, present = scratch
     class_count = cells.shape[1]
+    is_plain = class_count == 2 and criterion == ENTROPY and not is_categorical
+    if is_plain and not cells[MISSING_CODE, 0] + cells[MISSING_CODE, 1]:
+        return _search_two_classes(cells, scratch)
     count, rows, classes = 0, 0, 0
     for label in range(class_count):
         totals[label] = 0

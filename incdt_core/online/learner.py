@@ -290,12 +290,17 @@ class OnlineLearner:
             learner.learn(self._rows(table, labels))
 
     def _rows(self, table: pa.Table, labels: Array) -> Rows:
+        encoding = self._widen(table)
+        return Rows(encoding, encoding.values(table), np.array(labels))
+
+    def _widen(self, table: pa.Table) -> Encoding:
+        """The encoding for these rows. A learner of raw values gets their new categories first."""
         assert self._learning
         learner, (encoding, *_) = self._learning
         is_open = self._uses_raw_values and not learner.stop_reason
         if is_open and (widened := with_every_category(encoding, table)) is not encoding:
             self._revise(encoding := widened)
-        return Rows(encoding, encoding.values(table), np.array(labels))
+        return encoding
 
     def _revise(self, encoding: Encoding) -> None:
         assert self._learning

@@ -47,7 +47,7 @@ class ScoringLearner(OnlineLearner):
         if table.num_rows:
             if self._uses_raw_values:
                 # The encoding notes a column's first gap.
-                self._rows(table)
+                self._widen(table)
             self._learnt_rows = self.rows + table.num_rows
             self._count_learnt(table)
 
