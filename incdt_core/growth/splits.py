@@ -134,8 +134,8 @@ def _search_two_classes(cells: Array, scratch: _Scratch) -> tuple[float, int, in
     unsplit, best_gain, best_size = _purity(firsts, seconds), -1.0, 0
     left_firsts, left_seconds = 0, 0
     for size in range(1, count):
-        code = np.uint64(scratch.occupied[np.uint64(size - 1)])
-        left_firsts, left_seconds = left_firsts + cells[code, 0], left_seconds + cells[code, 1]
+        moved = np.uint64(scratch.occupied[np.uint64(size - 1)])
+        left_firsts, left_seconds = left_firsts + cells[moved, 0], left_seconds + cells[moved, 1]
         gain = _purity(left_firsts, left_seconds) + _purity(firsts - left_firsts, seconds - left_seconds) - unsplit
         if gain > best_gain + TIE:
             best_gain, best_size = gain, size
