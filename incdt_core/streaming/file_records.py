@@ -153,7 +153,7 @@ class FileReader:
                 read = _messages if file_format == JSON_LINES else _csv_rows
                 _write(read(file.path, self._job.settings, facts), path)
                 detected = "; ".join(facts)
-                self._notes.once(f"detected in {rows.name}: {detected}", topic=detected)
+                self._notes.once_on(detected, f"detected in {rows.name}: {detected}")
             else:
                 path = file.path
         schema, row_groups = parquet.inspect(path)

@@ -164,8 +164,11 @@ class Notes:
         self._job = job
         self._silent_until: dict[str, float] = {}
 
-    def once(self, text: str, topic: str | None = None) -> None:
-        self._say(text, topic or text, float("inf"))
+    def once(self, text: str) -> None:
+        self.once_on(text, text)
+
+    def once_on(self, topic: str, text: str) -> None:
+        self._say(text, topic, float("inf"))
 
     def now_and_then(self, text: str, topic: str) -> None:
         self._say(text, topic, _SECONDS_BETWEEN_REPEATS)
