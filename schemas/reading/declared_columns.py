@@ -167,10 +167,10 @@ def _read_csv(text: str, quote: str, columns: Sequence[DeclaredColumn]) -> list[
     kept = [column for column in columns if not column.is_ignored]
     types = {column.name: column.type if column.date_format is None else pa.string() for column in kept}
     try:
-        content = text.encode()
+        content, names = text.encode(), [column.name for column in columns]
         table = csv.read_csv(
             pa.BufferReader(content),
-            csv.ReadOptions(column_names=[column.name for column in columns], block_size=len(content) + 1),
+            csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
             csv.ParseOptions(quote_char=quote or False, double_quote=False),
             csv.ConvertOptions(
                 column_types=types,

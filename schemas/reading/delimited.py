@@ -12,7 +12,7 @@ from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_CELL_BYTES, MOST_LINE_BYTES
 from incdt_schemas.reading import dialect
 from incdt_schemas.reading.column_names import PANDAS_INDEX, usable_names
-from incdt_schemas.reading.text_files import BLOCK_BYTES, BlockStream, TextFile
+from incdt_schemas.reading.text_files import TextFile
 from incdt_schemas.settings import ReadSettings
 
 SetAside = Callable[[pyarrow.csv.InvalidRow], None]
@@ -20,8 +20,8 @@ SetAside = Callable[[pyarrow.csv.InvalidRow], None]
 # Blank lines, comments, a code fence and the count that a database prints below its rows.
 _NOT_A_ROW = re.compile(r"[\s,;|]*|#\s.*|```|\(\d+ rows?( affected)?\)")
 _TOTAL = re.compile(rb"\s*(grand )?(totals?|sum|summe|gesamt|totale|totaal):?\s*", re.IGNORECASE)
-# Read after the last line. A quote that never closes swallows it, where Arrow would take the rest for one cell.
-_END = "\x1eend of file\x1e"
+# Read after each block, to learn whether that ends inside a quoted cell.
+_END = "\x1eend of block\x1e"
 # Arrow cannot hand over a bad row that is not UTF-8, so stray bytes pass through it as private characters.
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _HIDDEN_BYTE = re.compile("[\U0010fd80-\U0010fdff]")
@@ -62,7 +62,9 @@ class DelimitedFile:
         self._has_stray_bytes = False
         self._facts: dict[str, None] = {}
         self._refused: pyarrow.csv.InvalidRow | None = None
-        self._passed_over, self._has_ended = 0, False
+        self._passed_over = self._rows_before = 0
+        # The start of a row whose quoted cell goes on in the next block.
+        self._open_row = ""
 
     def facts(self) -> list[str]:
         """What was detected. It is complete once the batches are read."""
@@ -73,38 +75,38 @@ class DelimitedFile:
         """Every cell as text, null where it is empty. The first batch has no rows."""
         schema = pa.schema((name, pa.binary() if self._set_aside else pa.string()) for name in self.names)
         yield pa.RecordBatch.from_pylist([], schema=schema)
-        self._passed_over, self._has_ended = 0, False
-        stream = BlockStream(self._blocks())
+        self._passed_over = self._rows_before = 0
         try:
-            parsed = self._parsed(stream, schema)
             if self._set_aside:
-                yield from map(self._with_stray_bytes, parsed)
+                yield from map(self._with_stray_bytes, self._parsed(schema))
             else:
-                yield from self._without_total(map(self._without_fillers, parsed))
+                yield from self._without_total(map(self._without_fillers, self._parsed(schema)))
         except pa.ArrowInvalid as error:
             raise self._refusal(error) from error
-        finally:
-            stream.end()
-        if not self._has_ended:
-            raise self._unclosed_quote()
 
-    def _parsed(self, stream: BlockStream, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        return iter(
-            pyarrow.csv.open_csv(
-                stream,
-                # Arrow numbers the rows only when it reads on one thread. Recoding can triple a block.
-                pyarrow.csv.ReadOptions(
-                    block_size=3 * (MOST_LINE_BYTES + BLOCK_BYTES), use_threads=False, column_names=self.names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.dialect.delimiter,
-                    escape_char="\\" if self.dialect.has_backslashes else False,
-                    newlines_in_values=True,
-                    invalid_row_handler=self._handle,
-                ),
-                pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
-            )
+    def _parsed(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """A block at a time. Arrow's streaming reader can deadlock its own threads when a file is given up."""
+        # In a quoted cell or outside one, this ends a row of too many cells, which therefore reaches `_handle`.
+        end = f'{_END}"{self.dialect.delimiter * len(self.names)}\n'.encode()
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.dialect.delimiter,
+            escape_char="\\" if self.dialect.has_backslashes else False,
+            newlines_in_values=True,
+            invalid_row_handler=self._handle,
         )
+        converting = pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True)
+        self._open_row = ""
+        for block in self._blocks():
+            content = b"".join([self._open_row.encode(), block, end])
+            # Arrow numbers the rows only when it reads on one thread.
+            reading = pyarrow.csv.ReadOptions(block_size=len(content), use_threads=False, column_names=self.names)
+            yield from pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, converting).to_batches()
+            if len(self._open_row) > MOST_LINE_BYTES:
+                raise self._unclosed_quote()
+        if self._open_row:
+            if not self._set_aside or len(self._open_row) > MOST_CELL_BYTES:
+                raise self._unclosed_quote()
+            self._put_aside(pyarrow.csv.InvalidRow(len(self.names), 0, self._rows_before + 1, self._open_row))
 
     def _blocks(self) -> Iterator[bytes]:
         delimiter, lines_left = self.dialect.delimiter.encode(), self.dialect.lines_before_rows
@@ -118,8 +120,6 @@ class DelimitedFile:
                 self._has_stray_bytes |= len(hidden) > len(block)
                 block = hidden
             yield padding.sub(rb'\1"', block) if self.dialect.has_padded_quotes else block
-        # One cell too many, so that it reaches `_handle`.
-        yield _END.encode() + delimiter * len(self.names) + b"\n"
 
     def _with_stray_bytes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._has_stray_bytes:
@@ -127,18 +127,22 @@ class DelimitedFile:
         return pa.record_batch([[*map(_unhidden, cells.to_pylist())] for cells in batch.columns], schema=batch.schema)
 
     def _handle(self, row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.startswith(_END):
-            self._has_ended = True
+        row = row._replace(number=self._rows_before + row.number)
+        if row.text.rstrip(self.dialect.delimiter).endswith(f'{_END}"'):
+            self._open_row, self._rows_before = row.text.rpartition(_END)[0], row.number - 1
         elif _NOT_A_ROW.fullmatch(row.text):
             self._passed_over += 1
         elif self._set_aside:
-            self._has_ended = _END in row.text
-            text = _HIDDEN_BYTE.sub("\ufffd", row.text.partition(_END)[0])
-            self._set_aside(row._replace(number=row.number + 1 - self._passed_over, text=text))
+            self._put_aside(row)
         else:
             self._refused = row
             return "error"
         return "skip"
+
+    def _put_aside(self, row: pyarrow.csv.InvalidRow) -> None:
+        assert self._set_aside
+        text = _HIDDEN_BYTE.sub("\ufffd", row.text)
+        self._set_aside(row._replace(number=row.number + 1 - self._passed_over, text=text))
 
     def _without_fillers(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Drops empty rows, and the headers of files that were joined end to end."""
@@ -181,8 +185,6 @@ class DelimitedFile:
 
     def _refusal(self, error: pa.ArrowInvalid) -> InputError:
         row = self._refused
-        if "straddl" in str(error) or (row and _END in row.text):
-            return self._unclosed_quote()
         if row is None:
             return InputError(f"{self.path} cannot be read as CSV ({str(error)[:200]}). Write it again.")
         return InputError(

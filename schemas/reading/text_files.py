@@ -2,9 +2,7 @@
 
 import codecs
 import gzip
-import io
 import re
-import threading
 import zlib
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -142,22 +140,3 @@ class TextFile:
                 "Save the file as UTF-8, or name its encoding, as in --set encoding=shift_jis."
             ) from error
         return block if is_unicode else text.encode()
-
-
-class BlockStream(io.RawIOBase):
-    """A file object that gives one whole block at each read, so that Arrow's blocks end where lines do."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._reading = blocks, threading.Lock()
-
-    def end(self) -> None:
-        """Stops Arrow's read-ahead, whose thread can hang a process that exits while it still runs Python."""
-        with self._reading:
-            self._blocks = iter(())
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int | None = -1) -> bytes:
-        with self._reading:
-            return next(filter(None, self._blocks), b"")

@@ -23,6 +23,7 @@ from fuzzing.targets import TARGETS, run_case
 # Enough for a kernel to compile.
 _MOST_CPU_SECONDS = 90
 _MOST_WAITING_SECONDS = 900
+_MOST_EXIT_SECONDS = 60
 
 
 class HangError(BaseException):
@@ -73,7 +74,11 @@ def main() -> None:
     given = parser.parse_args()
     faulthandler.enable()
     signal.signal(signal.SIGPROF, _hang)
-    sys.exit(bool(sum(fuzz(name, given.seed, given.seconds, given.case, given.learners) for name in given.targets)))
+    finds = sum(fuzz(name, given.seed, given.seconds, given.case, given.learners) for name in given.targets)
+    sys.stdout.flush()
+    # A library's stuck thread shows only when the process ends, and the alarm then kills it.
+    signal.alarm(_MOST_EXIT_SECONDS)
+    sys.exit(bool(finds))
 
 
 main()

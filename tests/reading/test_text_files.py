@@ -1,7 +1,10 @@
 """Text files as people save them give the values of their clean twins, or a message that names the doubt."""
 
+import csv
 import datetime
 import gzip
+import io
+import threading
 
 import pyarrow as pa
 import pytest
@@ -206,6 +209,34 @@ def test_json_lines_with_absent_late_and_nested_keys(saved, monkeypatch):
         "c": [None, None, None, True],
     }
     assert "lists or objects" in found.conflicts["deep"]
+
+
+@pytest.mark.parametrize("block_bytes", [1, 7, 40, 1000])
+def test_quoted_line_breaks_and_row_numbers_hold_across_blocks(saved, monkeypatch, block_bytes):
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", block_bytes)
+    rows = [[f"k{row}", "é,\n" * (row % 5) + 'a "b"', "\n" * (row % 3) + "c"] for row in range(30)]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([["a", "b", "c"], *rows, ["short"], *rows])
+    path, settings, set_aside = str(saved(text.getvalue())), ReadSettings(delimiter=",", header_line=1), []
+    table = pa.Table.from_batches(DelimitedFile(path, settings, set_aside.append).batches())
+    assert [[cell.decode() for cell in row.values()] for row in table.to_pylist()] == rows + rows
+    assert [(row.number, row.text) for row in set_aside] == [(32, "short")]
+    with pytest.raises(InputError, match="Row 32 of"):
+        list(DelimitedFile(path, settings).batches())
+
+
+def test_no_thread_of_arrow_reads_the_file(saved, monkeypatch):
+    """One that reads ahead can deadlock when the file is refused, and the process then never ends."""
+    readers, blocks = set(), text_files.TextFile.blocks
+
+    def watched(file):
+        for block in blocks(file):
+            readers.add(threading.get_ident())
+            yield block
+
+    monkeypatch.setattr(text_files.TextFile, "blocks", watched)
+    assert sum(map(len, DelimitedFile(str(saved("a,b\n1,2\n")), ReadSettings()).batches())) == 1
+    assert readers == {threading.get_ident()}
 
 
 def test_a_bad_row_that_is_not_utf_8_is_set_aside_alone(saved):
