@@ -82,10 +82,10 @@ def _online(table: pa.Table, learner: str, settings: dict[str, Any]) -> OnePassL
 
 
 def run_moa(tables: Iterable[pa.Table], trees: Sequence[str] = tuple(MOA_TREES)) -> list[dict[str, Run]]:
-    """`trees` are keys of MOA_TREES, or MOA's own names with options. One JVM runs all, and so warms up."""
+    """`trees` are keys of MOA_TREES. One JVM runs all, and so warms up."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [_write_arff(table, Path(folder, f"{number}.arff")) for number, table in enumerate(tables)]
-        jobs = "".join("\t".join([str(path), *(MOA_TREES.get(tree, tree) for tree in trees)]) + "\n" for path in paths)
+        jobs = "".join("\t".join([str(path), *(MOA_TREES[tree] for tree in trees)]) + "\n" for path in paths)
         command = ["java", "-Xmx3g", "-Xss64m", "-cp", str(JAR), str(REPOSITORY / "benchmarks/peers/RunMoa.java")]
         finished = subprocess.run(command, input=jobs, text=True, capture_output=True)
     if finished.returncode:
