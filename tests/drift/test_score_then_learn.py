@@ -8,7 +8,7 @@ from sklearn import metrics
 from incdt_core.learners import resolve_settings
 from incdt_core.learners.hoeffding import HoeffdingLearner
 from incdt_core.learners.interface import Learner
-from incdt_core.online import ScoringLearner, schedule
+from incdt_core.online import OnePassLearner, ScoringLearner, schedule
 from incdt_core.prequential import Prequential
 from incdt_schemas.encoding import Label
 
@@ -64,6 +64,19 @@ def test_each_row_is_scored_by_the_model_of_the_rows_before_it(name, delay):
     plain.learn(learnt[plain.rows :])
     assert online.model().fingerprint == plain.model().fingerprint
     assert online.model().tree.node_count > 3
+
+
+def test_one_pass_replays_seldom_and_scores_the_same_once_warm():
+    table, settings = messy_stream(), resolve_settings({"label": "label", "learner": "hat"})
+    usual = scores_in_batches(new_learner(learner="hat"), table, 1500)
+    whole, cut = (
+        scores_in_batches(OnePassLearner(settings, ["x", "rising", "shop"]), table, size) for size in (1500, 7)
+    )
+    assert np.array_equal(whole, cut)
+    # Both replay at rows 64 and 300, and only the usual one in between.
+    assert np.array_equal(whole[64:80], usual[64:80])
+    assert not np.array_equal(whole[80:300], usual[80:300])
+    assert np.array_equal(whole[300:], usual[300:])
 
 
 def test_the_default_lags_a_little_never_looks_ahead_and_ignores_batching(monkeypatch):
