@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -20,6 +21,18 @@ _SECONDS_BETWEEN_LINES = 5
 class Stage:
     name: str
     total_rows: int
+
+
+class _Compiling(event.Listener):
+    """How many kernels are being compiled. One that is found in the cache does not count."""
+
+    kernels = 0
+
+    def on_start(self, _: event.Event) -> None:
+        self.kernels += 1
+
+    def on_end(self, _: event.Event) -> None:
+        self.kernels -= 1
 
 
 def poll_seconds_for(folder: str) -> float:
@@ -37,7 +50,7 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
         transient=True,
         disable=not sys.stderr.isatty(),
     )
-    stopping = threading.Event()
+    stopping, compiling = threading.Event(), _Compiling()
     # Read before the job goes on, so that rows from an earlier run do not count towards the rate.
     resumed = {stage.name: rows_done(stage.name) for stage in stages}
 
@@ -49,6 +62,8 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
                 if stopping.is_set():
                     return
                 status = _status(stage, done, resumed[stage.name], time.monotonic() - started)
+                if compiling.kernels:
+                    status = f"{stage.name}: compiling, which later runs are spared"
                 bar.update(task, completed=done, description=status)
                 if bar.disable and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                     say(status)
@@ -59,7 +74,7 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
                 say(_status(stage, done, resumed[stage.name], time.monotonic() - started))
 
     follower = threading.Thread(target=follow, daemon=True)
-    with bar if not bar.disable else contextlib.nullcontext():
+    with bar if not bar.disable else contextlib.nullcontext(), event.install_listener("numba:compile", compiling):
         follower.start()
         try:
             yield
