@@ -63,7 +63,7 @@ def _shared_client(settings: tuple[str | None, ...], use_ssl: bool, process: int
         from botocore.config import Config
         from botocore.exceptions import BotoCoreError
     except ImportError as error:
-        raise InputError("Paths on S3 need boto3. Install it with: pip install 'incdt[s3]'") from error
+        raise InputError("Paths on S3 need boto3. Install it with `pip install boto3`.") from error
     arguments = dict(zip(_CLIENT_ARGUMENTS.values(), settings, strict=True))
     retries = {"mode": "standard", "total_max_attempts": _ATTEMPTS}
     config = Config(connect_timeout=10, max_pool_connections=32, retries=retries)

@@ -24,7 +24,7 @@ try:
     import confluent_kafka
     from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 except ImportError as error:
-    raise InputError("Kafka needs confluent-kafka. Install it with: pip install 'incdt[kafka]'") from error
+    raise InputError("Kafka needs confluent-kafka. Install it with `pip install confluent-kafka`.") from error
 
 _ADDRESS = re.compile(r"([\w.\-\[\]:,]+)/([a-zA-Z0-9._-]{1,249})/?")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

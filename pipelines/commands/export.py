@@ -70,7 +70,7 @@ def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> b
     try:
         from incdt_core.exports.onnx_graph import to_onnx
     except ModuleNotFoundError as error:
-        raise InputError("--format onnx needs the package onnx. Install incdt with its `onnx` extra.") from error
+        raise InputError("--format onnx needs the package onnx. Install it with `pip install onnx`.") from error
     return to_onnx(stored.model, software_version(), stored.version)
 
 
