@@ -6,6 +6,9 @@ Each run is a whole process. A run on a hundred rows gives the cost of starting,
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from train_speed import incdt
 
 
 def write_table(folder: Path, suffix: str, rows: int, columns: int, classes: int, categories: int, files: int) -> None:
@@ -34,9 +36,15 @@ def write_table(folder: Path, suffix: str, rows: int, columns: int, classes: int
 
 
 def measure(suffix: str, shape: dict[str, int]) -> tuple[float, float]:
+    """CPU seconds and peak resident bytes."""
     with tempfile.TemporaryDirectory() as folder:
         write_table(Path(folder, "table"), suffix, **shape)
-        return incdt("train", Path(folder, "table"), "--label", "label", "--model", Path(folder, "model"))[1:]
+        train = ["train", f"{folder}/table", "--label", "label", "--model", f"{folder}/model"]
+        process = subprocess.Popen([sys.executable, "-m", "incdt_pipelines", *train], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"incdt train failed on {shape}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:
@@ -49,7 +57,7 @@ def main() -> None:
     measure(options.format, usual)
     start_seconds, start_bytes = measure(options.format, usual | {"rows": 100, "files": 1})
     usual_seconds, usual_bytes = measure(options.format, usual)
-    print("| Table | Seconds | Peak MB | Time, to the usual | Memory, to the usual |\n|---|---|---|---|---|")
+    print("| Table | CPU seconds | Peak MB | Time, to the usual | Memory, to the usual |\n|---|---|---|---|---|")
     print(f"| 100 rows | {start_seconds:.1f} | {start_bytes / 1e6:.0f} | | |")
     print(f"| Usual | {usual_seconds:.1f} | {usual_bytes / 1e6:.0f} | 1 | 1 |")
     for name, size in usual.items():
