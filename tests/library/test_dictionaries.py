@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -94,6 +95,18 @@ def test_a_learner_that_refits_lags_by_a_thirty_second_of_its_rows():
     lags = [row - seen.index(score) for row, score in enumerate(seen)][3:]
     assert max(lags) == 192 // 32
     assert all(lag <= (row + 4) / 32 for row, lag in enumerate(lags))
+
+
+def test_a_loop_goes_on_from_a_pickle_and_from_a_store(tmp_path):
+    def scores(model, rows):
+        return [(model.predict_proba_one(x), model.learn_one(x, y))[0] for x, y in rows]
+
+    stream, model = list(mixed_rows(300)), TreeClassifier(categorical=["code"])
+    scores(model, stream[:203])
+    pickled = pickle.loads(pickle.dumps(model))
+    model.save(tmp_path)
+    expected = scores(model, stream[203:])
+    assert scores(pickled, stream[203:]) == scores(TreeClassifier.load(tmp_path), stream[203:]) == expected
 
 
 def test_a_wrong_cell_is_refused_in_the_midst_of_a_loop():
