@@ -8,10 +8,11 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,6 +54,12 @@ class Trained:
     # Files of customers' raw rows, by name. A user may delete them, and the version still works.
     raw_rows: Mapping[str, bytes] = field(default_factory=dict)
 
+    def following(self, parent: Training) -> "Trained":
+        """Keeps the columns of the parent's X, so that an estimator takes the same arrays after more learning."""
+        if not {column.name for column in self.model.encoding.columns} <= set(parent.frame_columns):
+            return self
+        return replace(self, training=self.training.replace(frame_columns=parent.frame_columns))
+
 
 class ModelStore:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -70,6 +77,8 @@ class ModelStore:
 
     def manifest(self, version: int | None = None) -> Manifest:
         """The manifest of a version, or of the current one."""
+        if not isinstance(version, Integral | None):
+            raise InputError(f"The version is {version!r}. Pass a whole number, or None for the current one.")
         number = self.current_version() if version is None else version
         if number is not None and files.exists(self.path(number, MANIFEST)):
             manifest = self._parse(Manifest, self.path(number, MANIFEST))

@@ -213,7 +213,7 @@ def _judged(job: TrainingJob, trained: Trained, held_out: Table | None, runner: 
 
 def _with_past(trained: Trained, current: ModelVersion, entries: Sequence[LedgerEntry]) -> Trained:
     whole = trained.training.replace(parent=current.version, ledger=(*entries, *trained.training.ledger))
-    return dataclasses.replace(trained, training=whole)
+    return dataclasses.replace(trained, training=whole).following(current.manifest.training)
 
 
 def _decide(

@@ -138,7 +138,7 @@ class Merger:
             raise InputError(f"Another job is writing to {self._job.model}, and has moved its current version.")
         has_only_skipped = before and learner.rows == before.rows
         if not (before and has_only_skipped) or (self._is_finished and learner.skipped_rows != before.skipped_rows):
-            trained = learner.trained()
+            trained = learner.trained().following(before) if before else learner.trained()
             self._training = self._with_history(trained.training)
             stored = dataclasses.replace(trained, training=self._training)
             self._version = self._store.publish(stored, promote=False).version

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-from incdt_core import load_model
+from incdt_core import TreeClassifier, load_model
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.learners import LEARNERS
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
@@ -122,6 +122,17 @@ def test_every_learner_learns_a_new_category_and_class(nights, learner):
     assert (result["status"], result["rows"], result["classes"]) == ("promoted", 6000, ["maybe", "no", "yes"])
     predicted = np.array(load_model(nights.model).predict(new)["prediction"].to_pylist())
     assert np.mean((predicted == "maybe") == is_new) > 0.95
+
+
+@pytest.mark.parametrize("command", [["retrain"], ["stream", "--stop-after-idle", 0]], ids=["retrain", "stream"])
+def test_an_estimator_takes_the_same_arrays_after_more_learning(nights, command):
+    cells = np.random.default_rng(0).random((2000, 3))
+    labels = cells[:, 2] > 0.5
+    TreeClassifier(ignore=[0]).fit(cells[:1000], labels[:1000]).save(nights.model)
+    label = nights.run("describe")["label"]
+    nights.add({f"x{at}": cells[1000:, at] for at in range(3)} | {label: labels[1000:]})
+    assert nights.run(*command, nights.data)["rows"] == 2000
+    assert TreeClassifier.load(nights.model).score(cells, labels) > 0.95
 
 
 def test_learning_in_order_goes_on_as_if_it_had_never_stopped(nights, tmp_path):
