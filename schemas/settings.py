@@ -33,6 +33,8 @@ def column_names(names: str | Iterable[str]) -> list[str]:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
+# TOML and Python give a class in the label's own type. Numbers become text unaided.
+ClassName = Annotated[str, BeforeValidator(lambda name: str(name).lower() if isinstance(name, bool) else name)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -99,8 +101,8 @@ class TrainSettings(ReadSettings):
     ignore: Names = ()
     categorical: Names = ()
     id: str | None = None
-    positive: str | None = None
-    sampling_rates: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    positive: ClassName | None = None
+    sampling_rates: dict[ClassName, Annotated[float, Field(gt=0, le=1)]] = {}
     where: str | None = None
     memory: ByteSize = Field(default=ByteSize(256_000_000), ge=1000)
     seed: Seed = 0

@@ -65,8 +65,10 @@ class Evaluate(beam.PTransform):
         super().__init__()
         stored = ModelVersion(model, version)
         self._evaluation = Evaluation(stored, None if positive is None else str(positive), weight, by)
+        # Read now, so that a wrong folder or version shows before the job starts.
+        label = stored.model.encoding.label
         if self._evaluation.positive is not None:
-            stored.model.encoding.label.require(self._evaluation.positive)
+            label.require(self._evaluation.positive)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         combine = beam.CombineGlobally(_EvaluateFn(self._evaluation))

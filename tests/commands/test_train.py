@@ -107,6 +107,12 @@ def test_options_override_set_which_overrides_the_config_file(customers, tmp_pat
     assert {"tau": 0.3, "delta": 0.1, "n_min": 300}.items() <= facts["settings"]["learner_settings"].items()
 
 
+def test_a_config_file_names_a_class_in_its_own_type(tmp_path):
+    (tmp_path / "run.toml").write_text("positive = false\n")
+    path = write(tmp_path / "t.parquet", {"x": np.arange(100), "label": np.arange(100) > 80})
+    assert train(path, tmp_path / "m", "--config", tmp_path / "run.toml")["positive"] is False
+
+
 def test_where_limits_the_partitions_and_the_ledger_lists_their_files(customers, tmp_path):
     pq.write_to_dataset(pq.read_table(customers), tmp_path / "t", partition_cols=["month"])
     facts = train(

@@ -58,6 +58,10 @@ def test_predict_and_evaluate_equal_the_model_and_the_command(customers, custome
 def test_mistakes_are_refused_before_the_job_starts_or_by_name(customers, customers_model, tmp_path):
     with pytest.raises(InputError, match="no model in"):
         Predict(tmp_path)
+    with pytest.raises(InputError, match="no version 99"):
+        Evaluate(customers_model, version=99)
+    with pytest.raises(InputError, match="whole number"):
+        Predict(customers_model, version="1")
     with pytest.raises(InputError, match="head_rows"):
         Train(tmp_path, label="label", head_rows=0)
     with pytest.raises(InputError, match='no column "salary"'):
