@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from incdt_core.arrow_cells import CellSources, load_values
 from incdt_core.coding import encode_rows
-from incdt_core.compilation import inlined_kernel, kernel
+from incdt_core.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_core.tree import EVERY_BRANCH, LEAF, NO_TABLE, TIE, Tree
 from incdt_schemas.arrays import Array
-from incdt_schemas.encoding import Batch, Encoding
+from incdt_schemas.encoding import Batch, Encoding, cells_of
+
+_BLOCK_ROWS = 512
 
 
 class Credit(NamedTuple):
@@ -20,9 +23,41 @@ class Credit(NamedTuple):
     by_column: Array  # float64 [used columns, rows], added to
 
 
+class _Tests(NamedTuple):
+    """A tree's arrays, with its columns numbered among the used ones."""
+
+    column: Array
+    categorical: Array
+    first_child: Array
+    threshold: Array
+    missing_branch: Array
+    unseen_branch: Array
+    first_category: Array
+    category_count: Array
+    category: Array
+    category_branch: Array
+
+
+def _tests(tree: Tree, encoding: Encoding, used_columns: Array) -> _Tests:
+    place = np.full(len(encoding.columns) + 1, LEAF)
+    place[used_columns] = np.arange(len(used_columns))
+    return _Tests(
+        place[tree.column], encoding.categorical[used_columns], *(getattr(tree, name) for name in _Tests._fields[2:])
+    )
+
+
 def score(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch) -> Array:
     """float64 [rows, classes]. `used_columns` is sorted, and holds every column that the tree needs."""
-    return score_values(tree, encoding, used_columns, encoding.values(batch, used_columns.tolist()))
+    if not tree.has_fixed_scores or not batch.num_rows:
+        return score_values(tree, encoding, used_columns, encoding.values(batch, used_columns.tolist()))
+    columns = [encoding.columns[position] for position in used_columns]
+    sources, leaves = CellSources(columns), np.zeros(batch.num_rows, np.uint32)
+    _descend(
+        sources.locate([cells_of(batch, column.name) for column in columns]),
+        _tests(tree, encoding, used_columns),
+        leaves,
+    )
+    return tree.probabilities.take(leaves, axis=0)
 
 
 def score_values(tree: Tree, encoding: Encoding, used_columns: Array, values: Array) -> Array:
@@ -43,54 +78,68 @@ def walk(
     """The probabilities before naive Bayes, and where each row stops: its leaf, or the node where it first spreads."""
     probabilities = np.zeros((values.shape[1], encoding.class_count))
     stops = np.empty(values.shape[1], dtype=np.int64)
-    _score_rows(
-        values,
-        np.where(tree.is_leaf, LEAF, np.searchsorted(used_columns, tree.column)),
-        encoding.categorical[used_columns],
-        tree.first_child,
-        tree.child_count,
-        tree.threshold,
-        tree.missing_branch,
-        tree.unseen_branch,
-        tree.first_category,
-        tree.category_count,
-        tree.category,
-        tree.category_branch,
-        tree.share,
-        tree.probabilities,
-        probabilities,
-        stops,
-        credit,
-    )
+    tests = _tests(tree, encoding, used_columns)
+    _score_rows(values, tests, tree.child_count, tree.share, tree.probabilities, probabilities, stops, credit)
     return probabilities, stops
 
 
 @inlined_kernel
-def _listed_branch(wanted: int, start: int, count: int, category: Array, branch: Array, otherwise: int) -> int:
-    low, high = start, start + count
+def _listed_branch(tests: _Tests, node: int, wanted: int) -> int:
+    low = tests.first_category[node]
+    high = stop = low + tests.category_count[node]
     while low < high:
         middle = (low + high) >> 1
-        if category[middle] < wanted:
+        if tests.category[middle] < wanted:
             low = middle + 1
         else:
             high = middle
-    return branch[low] if low < start + count and category[low] == wanted else otherwise
+    return tests.category_branch[low] if low < stop and tests.category[low] == wanted else tests.unseen_branch[node]
+
+
+@inlined_kernel
+def _branch(tests: _Tests, node: int, tested: int | np.integer, value: float) -> int:
+    if math.isnan(value):
+        branch = tests.missing_branch[node]
+    elif tests.categorical[tested]:
+        branch = _listed_branch(tests, node, int(value))
+    else:
+        branch = np.int32(value > tests.threshold[node])
+    return branch
+
+
+@kernel
+def _descend(sources: Array, tests: _Tests, nodes: Array) -> None:
+    """Moves `nodes` down to leaves, where no row spreads. A block's rows go together, so that their loads overlap."""
+    values, moving = np.empty((len(sources), _BLOCK_ROWS + 8)), np.empty(_BLOCK_ROWS, np.uint32)
+    for start in range(0, len(nodes), _BLOCK_ROWS):
+        block = nodes[start : start + _BLOCK_ROWS]
+        for column in range(len(sources)):
+            load_values(sources[column], start, values[column, : len(block)])
+        _descend_block(values, tests, moving, block)
+
+
+@hot_kernel
+def _descend_block(values: Array, tests: _Tests, moving: Array, nodes: Array) -> None:
+    count = len(nodes)
+    for row in range(count):
+        moving[row] = row
+    while count:
+        kept = np.uint64(0)
+        for at in range(count):
+            moving[kept] = row = moving[at]
+            kept += np.uint64(tests.column[nodes[np.uint32(row)]] != LEAF)
+        count = int(kept)
+        for at in range(count):
+            node = nodes[moving[at]]
+            tested = np.uint32(tests.column[node])
+            nodes[moving[at]] = tests.first_child[node] + _branch(tests, node, tested, values[tested, moving[at]])
 
 
 @kernel
 def _score_rows(
     values: Array,
-    column: Array,
-    categorical: Array,
-    first_child: Array,
+    tests: _Tests,
     child_count: Array,
-    threshold: Array,
-    missing_branch: Array,
-    unseen_branch: Array,
-    first_category: Array,
-    category_count: Array,
-    category: Array,
-    category_branch: Array,
     share: Array,
     node_probabilities: Array,
     probabilities: Array,
@@ -98,6 +147,7 @@ def _score_rows(
     credit: Credit | None,
 ) -> None:
     """Adds to `probabilities` and fills `stops`. numba compiles the use of `credit` away where it is None."""
+    column, first_child = tests.column, tests.first_child
     pending_nodes = np.empty(len(column), np.int64)
     pending_weights = np.empty(len(column))
     for row in range(len(stops)):
@@ -112,14 +162,7 @@ def _score_rows(
                 for label in range(probabilities.shape[1]):
                     probabilities[row, label] += weight * node_probabilities[node, label]
             else:
-                value = values[tested, row]
-                if math.isnan(value):
-                    branch = missing_branch[node]
-                elif categorical[tested]:
-                    start, count = first_category[node], category_count[node]
-                    branch = _listed_branch(int(value), start, count, category, category_branch, unseen_branch[node])
-                else:
-                    branch = np.int32(value > threshold[node])
+                branch = _branch(tests, node, tested, values[tested, row])
                 if branch != EVERY_BRANCH:
                     node = first_child[node] + branch
                     continue

@@ -14,6 +14,7 @@ from incdt_core.predictor import Predictor
 from incdt_core.steps import ProgressMarks, Step
 from incdt_schemas import files
 from incdt_schemas.reading.table import Slice, Table
+from incdt_schemas.values import without_dictionaries
 
 SCORING = "scoring"
 _ROW_GROUP_BYTES = 32_000_000
@@ -44,10 +45,12 @@ class ScoringJob:
     def tasks(self, columns: list[str], class_count: int) -> list[Task]:
         return list(enumerate(self.table.tasks(len(columns) + class_count)))
 
-    def batches(self, task: Task, columns: list[str], class_count: int) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, task: Task, columns: list[str], class_count: int, *, as_dictionaries: bool = False
+    ) -> Iterator[pa.RecordBatch]:
         number, slices = task
         most_rows = _MOST_SCORES_AT_ONCE // class_count
-        for _, batch in self.table.read(slices, columns):
+        for _, batch in self.table.read(slices, columns, as_dictionaries=as_dictionaries):
             yield from (batch.slice(start, most_rows) for start in range(0, batch.num_rows, most_rows))
         ProgressMarks(self.folder).mark(SCORING, number, sum(len(piece.rows) for piece in slices))
 
@@ -78,8 +81,8 @@ class PredictStep(Step[Task, tuple[str, int]]):
         pending: list[pa.Table] = []
         with contextlib.ExitStack() as stack:
             sink, writer = stack.enter_context(files.writing(files.join(self.folder, name))), None
-            for batch in self.job.batches(task, *self._shape):
-                pending.append(self.predictor.predict(batch))
+            for batch in self.job.batches(task, *self._shape, as_dictionaries=True):
+                pending.append(self._predictions(batch))
                 writer = writer or stack.enter_context(pq.ParquetWriter(sink, pending[0].schema))
                 rows += batch.num_rows
                 if sum(table.nbytes for table in pending) >= _ROW_GROUP_BYTES:
@@ -88,6 +91,10 @@ class PredictStep(Step[Task, tuple[str, int]]):
             if writer and pending:
                 writer.write_table(pa.concat_tables(pending))
         return name, rows
+
+    def _predictions(self, batch: pa.RecordBatch) -> pa.Table:
+        # Kept columns go out in the table's own types.
+        return without_dictionaries(self.predictor.predict(batch), len(self.predictor.keep))
 
     def finish(self, results: list[tuple[str, int]]) -> None:
         self.job.save_result({"rows": sum(rows for _, rows in results), "files": [name for name, _ in results]})

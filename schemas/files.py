@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import hashlib
 import os
 import re
 import shutil
@@ -11,10 +10,13 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
+import xxhash
+
 from incdt_schemas.errors import InputError
 
 _SCHEME = re.compile(r"[a-zA-Z][-a-zA-Z0-9+.]*://")
-_CHECKSUM_BLOCK_BYTES = 1 << 22
+_CACHED_BLOCK_BYTES = 1 << 19
+_REMOTE_BLOCK_BYTES = 1 << 22
 
 
 class FileInfo(NamedTuple):
@@ -220,10 +222,14 @@ def remove_folder(folder: str) -> None:
         shutil.rmtree(folder)
 
 
+def new_checksum() -> xxhash.xxh3_128:
+    return xxhash.xxh3_128()
+
+
 def checksum(path: str) -> str:
-    """The SHA-256 of all of a file's bytes."""
-    digest = hashlib.sha256()
+    """The XXH3-128 of all of a file's bytes. SHA-256 would take as long as decoding the file."""
+    digest = new_checksum()
     with reading(path) as file:
-        while block := file.read(_CHECKSUM_BLOCK_BYTES):
+        while block := file.read(_REMOTE_BLOCK_BYTES if is_remote(path) else _CACHED_BLOCK_BYTES):
             digest.update(block)
     return digest.hexdigest()

@@ -64,14 +64,17 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column if column.type == target else column.cast(target)
 
 
-def without_dictionaries(table: pa.Table) -> pa.Table:
-    types_found = table.schema.types
-    if not any(map(types.is_dictionary, types_found)):
+def without_dictionaries(table: pa.Table, first_columns: int | None = None) -> pa.Table:
+    """In all columns, or in that many of the first."""
+    found = enumerate(table.schema.types[:first_columns])
+    coded = [at for at, arrow_type in found if isinstance(arrow_type, pa.DictionaryType)]
+    if not coded:
         return table
-    fields = zip(table.schema, types_found, strict=True)
-    return table.cast(
-        pa.schema(field.with_type(was.value_type) if types.is_dictionary(was) else field for field, was in fields)
-    )
+    fields, columns = list(table.schema), table.columns
+    for at in coded:
+        fields[at] = fields[at].with_type(fields[at].type.value_type)
+        columns[at] = pa.chunked_array([chunk.dictionary_decode() for chunk in columns[at].chunks], fields[at].type)
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
 def to_numbers(column: pa.Array | pa.ChunkedArray) -> Array:

@@ -1,7 +1,6 @@
 """A watched folder of Parquet, CSV and JSON-lines files, taken in the order of their paths."""
 
 import collections
-import hashlib
 import os
 import time
 from collections.abc import Collection, Sequence
@@ -178,7 +177,7 @@ class FolderSource(Source):
 
 def _checksums(path: str, start_bytes: int) -> tuple[str, str]:
     """The ledger's checksum of the whole file, and of its first bytes."""
-    digest = hashlib.sha256()
+    digest = files.new_checksum()
     with files.reading(path) as file:
         while start_bytes and (block := file.read(min(start_bytes, _CHECKSUM_BLOCK_BYTES))):
             digest.update(block)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.arrow_cells import CellSources, load_values
 from incdt_core.compilation import inlined_kernel, kernel
 from incdt_core.growth.row_layout import RowLayout
 from incdt_core.intrinsics import WORD_BITS
-from incdt_core.training.arrow_cells import CellSources, load_values
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
 
@@ -32,7 +32,7 @@ class BatchEncoder:
     """For one thread."""
 
     def __init__(self, encoding: Encoding, layout: RowLayout) -> None:
-        self._categorical, self._layout, self._sources = encoding.categorical, layout, CellSources(encoding)
+        self._categorical, self._layout, self._sources = encoding.categorical, layout, CellSources(encoding.columns)
         count = len(encoding.columns)
         edges = np.hstack([encoding.edges_by_code, np.full((count, MOST_CODES), np.inf)])
         self._grids = _Grids(edges, np.zeros(count), np.zeros((count, _GRID_CELLS), np.uint8), np.ones(count, np.int64))
@@ -41,7 +41,7 @@ class BatchEncoder:
     def encode(self, batch: pa.RecordBatch, rows: Array) -> None:
         """Fills the words of `rows` that hold cells. The batch has the encoding's columns, in their order."""
         if len(rows):
-            sources = self._sources.locate(batch)
+            sources = self._sources.locate(batch.columns)
             _encode(sources, self._categorical, self._grids, self._layout, rows.view(np.uint64))
 
 

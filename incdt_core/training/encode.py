@@ -1,6 +1,6 @@
 """Reads the table once, and writes its rows encoded and ordered by round."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +62,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         limits = np.array([hash_limit(share) for share in plan.shares])
         capacity = min(sum(len(piece.rows) for piece in slices), max(_CHUNK_BYTES // width, 1))
         rows, rounds, filled = np.zeros((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
-        stored_tree = Checkpoint.load(self.job, START).tree if plan.continues else None
+        stored_leaves = _stored_router(Checkpoint.load(self.job, START).tree, encoding) if plan.continues else None
         encoder = BatchEncoder(encoding, self.job.layout)
         for whole in sampled_batches(self.job, task, slices):
             for start in range(0, len(whole.labels), capacity):
@@ -72,8 +72,8 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                     filled = 0
                 target = slice(filled, filled + batch.num_rows)
                 encoder.encode(batch.remove_column(0), rows[target])
-                if stored_tree:
-                    node_cells(rows[target])[:] = _stored_leaves(stored_tree, encoding, batch)
+                if stored_leaves:
+                    node_cells(rows[target])[:] = stored_leaves(batch)
                 class_cells(rows[target])[:] = labels
                 # A run that goes on from a tree has no head.
                 _find_rounds(hashes, limits, int(plan.continues), rounds[target])
@@ -92,14 +92,17 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
 
 
-def _stored_leaves(tree: GrowingTree, encoding: Encoding, batch: pa.RecordBatch) -> Array:
-    """Converts only the columns that the tree tests."""
+def _stored_router(tree: GrowingTree, encoding: Encoding) -> Callable[[pa.RecordBatch], Array]:
+    """Finds each row's leaf, and converts only the columns that the tree tests."""
     tested = np.unique(tree.column[tree.column != LEAF])
     narrow = Encoding(label=encoding.label, columns=tuple(encoding.columns[column] for column in tested))
     column = np.where(tree.column == LEAF, LEAF, np.searchsorted(tested, tree.column)).astype(np.int32)
-    values = narrow.values(batch)
-    tests = column, tree.left_child, tree.threshold, tree.right_codes
-    return leaves_of_rows(values, encode_rows(narrow, values), narrow.categorical, *tests)
+
+    def leaves_of(batch: pa.RecordBatch) -> Array:
+        values, tests = narrow.values(batch), (column, tree.left_child, tree.threshold, tree.right_codes)
+        return leaves_of_rows(values, encode_rows(narrow, values), narrow.categorical, *tests)
+
+    return leaves_of
 
 
 @kernel

@@ -21,7 +21,7 @@ from incdt_schemas.values import without_dictionaries
 
 _WINDOWS = 64
 _WINDOW_ROWS = 2048
-_CELLS_A_TASK = 4_000_000
+_CELLS_A_TASK = 8_000_000
 _LEAST_ROWS_TO_MOVE_EDGES = 256
 
 
@@ -63,7 +63,9 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         windows = sample_windows(plan, self.job.survey)
         # A slice keeps its whole batch alive, so windows are copied out.
         batches = (batch for _, batch in plan.table.read(windows, [label.name, *task], as_dictionaries=True))
-        sample = pa.concat_tables(without_dictionaries(pa.table(pa.concat_batches([batch]))) for batch in batches)
+        sample = pa.concat_tables(
+            without_dictionaries(pa.Table.from_batches([pa.concat_batches([batch])])) for batch in batches
+        )
         is_whole_table = sample.num_rows == plan.table.rows
         if (regrown := self.job.regrown_rows) is not None:
             sample = joined_tables([regrown.select(sample.schema.names), sample])

@@ -69,7 +69,8 @@ def read_ranges(
         for groups, position, stop in _runs(row_groups, ranges):
             most_rows = min(batch_rows, _MOST_BATCH_BYTES // _row_bytes(file, path, groups, text) + 1)
             few_valued = _few_valued(file, groups, text) if as_dictionaries else []
-            with _opened(path, metadata=file.metadata, read_dictionary=few_valued) as coded:
+            reopened = _opened(path, metadata=file.metadata, read_dictionary=few_valued)
+            with reopened if few_valued else contextlib.nullcontext(file) as coded:
                 for batch in coded.iter_batches(most_rows, groups, list(columns), use_threads=False):
                     for wanted in ranges:
                         first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)

@@ -21,7 +21,7 @@ from incdt_schemas.values import kind_of, plain, to_numbers
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _FOOTER_THREADS = 16
-_BATCH_CELLS = 4_000_000
+_BATCH_CELLS = 8_000_000
 _MOST_BATCH_ROWS = 50_000
 _LEAST_BATCH_ROWS = 1_000
 _TASKS_WANTED = 64

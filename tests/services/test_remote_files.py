@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import dataclasses
-import hashlib
 import os
 import random
 import socket
@@ -11,6 +10,7 @@ import traceback
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 
 from incdt_schemas import files, s3_files
 from incdt_schemas.errors import InputError
@@ -41,7 +41,7 @@ def test_a_file_replaces_the_last_and_reads_back(folder, content):
     files.write(path, b"earlier")
     files.write(path, content, durable=True)
     assert files.read(path) == content
-    assert files.checksum(path) == hashlib.sha256(content).hexdigest()
+    assert files.checksum(path) == xxhash.xxh3_128_hexdigest(content)
     assert files.info(path).size == len(content)
     assert files.list_files(folder) == [files.info(path)]
     for start, length in [(0, 0), (0, 1), (1, -1), (5, 300_000), (699_990, 50), (700_000, 4), (900_000, -1)]:
@@ -163,7 +163,7 @@ def test_a_range_is_one_request_for_its_own_bytes(s3_folder, hook):
 def test_a_multipart_upload_is_whole_or_absent(s3, s3_folder, hook):
     content = CONTENT * 50
     files.write(f"{s3_folder}/whole", content)
-    assert files.checksum(f"{s3_folder}/whole") == hashlib.sha256(content).hexdigest()
+    assert files.checksum(f"{s3_folder}/whole") == xxhash.xxh3_128_hexdigest(content)
 
     def break_third_part(params, **_):
         if params["PartNumber"] == 3:

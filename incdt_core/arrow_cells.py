@@ -3,6 +3,8 @@
 A call for each column would hand the GIL from thread to thread more often than it does any work.
 """
 
+from collections.abc import Sequence
+
 import numba
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,8 @@ import pyarrow as pa
 from incdt_core.compilation import inlined_kernel, kernel
 from incdt_core.intrinsics import WORD_BITS, pointer_to
 from incdt_schemas.arrays import Array
-from incdt_schemas.encoding import Column, Encoding
-from incdt_schemas.values import MICROSECONDS_A_DAY, Kind
+from incdt_schemas.encoding import Column
+from incdt_schemas.values import MICROSECONDS_A_DAY, Kind, kind_of
 
 _BITS, _INT8, _UINT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64, _DAYS, _INDICES = range(10)
 _STORAGE_OF_TYPE = {
@@ -31,21 +33,21 @@ _NO_GAPS = 0
 class CellSources:
     """Finds the cells of one batch after another. The addresses hold until the next batch is located."""
 
-    def __init__(self, encoding: Encoding) -> None:
-        self._columns = encoding.columns
-        self._schema = pa.schema([])
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._types: list[pa.DataType] = []
         self._storages: list[int | None] = []
         self._dictionaries: dict[int, tuple[pa.Array, Array]] = {}
         self._alive: list[object] = []
 
-    def locate(self, batch: pa.RecordBatch) -> Array:
-        """int64 [columns, 6], a row of which `load_values` takes. The batch holds just the encoding's columns."""
-        if batch.schema != self._schema:
-            self._storages = [_storage(*pair) for pair in zip(self._columns, batch.schema.types, strict=True)]
-            self._schema = batch.schema
-        self._alive, sources = [batch], []
-        for position, (storage, cells) in enumerate(zip(self._storages, batch.columns, strict=True)):
-            if storage is None:
+    def locate(self, by_column: Sequence[pa.Array | pa.ChunkedArray]) -> Array:
+        """int64 [columns, 6], a row of which `load_values` takes. There must be a row of cells."""
+        if (types := [cells.type for cells in by_column]) != self._types:
+            self._types, self._storages = types, [_storage(*pair) for pair in zip(self._columns, types, strict=True)]
+        self._alive, sources = [by_column], []
+        for position, (storage, given) in enumerate(zip(self._storages, by_column, strict=True)):
+            cells = given.chunk(0) if isinstance(given, pa.ChunkedArray) and given.num_chunks == 1 else given
+            if storage is None or isinstance(cells, pa.ChunkedArray):
                 values = np.ascontiguousarray(self._columns[position].values(cells))
                 self._alive.append(values)
                 sources.append((_FLOAT64, values.ctypes.data, 0, _NO_GAPS, 0, 0))
@@ -70,10 +72,8 @@ def _storage(column: Column, arrow_type: pa.DataType) -> int | None:
     """None where the cells must be converted first."""
     if column.is_categorical:
         return _INDICES if pa.types.is_dictionary(arrow_type) and arrow_type.index_type == pa.int32() else None
-    if column.kind is Kind.EMPTY or arrow_type not in _STORAGE_OF_TYPE:
-        return None
-    column.check_type(arrow_type)
-    return _STORAGE_OF_TYPE[arrow_type]
+    kind = kind_of(arrow_type) or Kind.EMPTY
+    return _STORAGE_OF_TYPE.get(arrow_type) if kind.family is column.kind.family else None
 
 
 @inlined_kernel
