@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from train_speed import incdt
+from speed.timing import incdt
 
 GENERATING = {
     "random-tree": ["--set=binary_columns=10", "--set=numeric_columns=10", "--set=noise=0.1"],

@@ -1,0 +1,128 @@
+"""The benchmark's sections. Each runs incdt and its peers one after another, and gives the lines of one table."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from incdt_core import load_model
+from incdt_core.threads import thread_count
+
+from . import peers, tables
+from .timing import apart, incdt
+
+TRAIN, DECODE, MOA, RIVER = "`incdt train`", "pyarrow, only decoding", "MOA", "River"
+PREDICT, DECODE_AND_WRITE = "`incdt predict`", "pyarrow, decoding and writing"
+SCIKIT_LEARN, FIRST_RUN = "scikit-learn", "`incdt train`, first run"
+# 2 GB, less what Python, scikit-learn and its work arrays take, at four bytes a cell.
+_WIDE_SAMPLE_ROWS = 1_700_000_000 // (4 * 800)
+
+
+class Run(NamedTuple):
+    name: str
+    cores: int
+    rows: int
+    seconds: float | None
+    peak_bytes: float | None = None
+    quality: float | None = None
+
+
+@dataclass
+class Bench:
+    data: Path
+    scratch: Path
+    # Below 1, every table is that much shorter.
+    scale: float
+
+    def table(self, kind: str, rows: int, seed: int = 0) -> Path:
+        return apart(tables.table, self.data, kind, self.rows(rows), seed)
+
+    def rows(self, rows: int) -> int:
+        return round(rows * self.scale)
+
+    def holdout(self, kind: str) -> Path:
+        return self.table(kind, 200_000, seed=1)
+
+    @property
+    def model(self) -> Path:
+        return self.scratch / "model"
+
+    def train(self, kind: str, rows: int, metric: str, cores: int | None = None, **environment: str) -> Run:
+        shutil.rmtree(self.model, ignore_errors=True)
+        arguments = ["train", self.table(kind, rows), "--label", "label", "--model", self.model]
+        _, seconds, peak = incdt(*arguments, cores=cores, **environment)
+        quality = incdt("evaluate", self.holdout(kind), "--model", self.model)[0][metric]
+        return Run(TRAIN, cores or thread_count(), self.rows(rows), seconds, peak, quality)
+
+    def decode(self, kind: str, rows: int) -> Run:
+        seconds = apart(peers.decoding, self.table(kind, rows), thread_count())
+        return Run(DECODE, thread_count(), self.rows(rows), seconds)
+
+    def predict(self, kind: str, rows: int) -> Iterator[Run]:
+        table, output, cores = self.table(kind, rows), self.scratch / "predictions", thread_count()
+        _, seconds, peak = incdt("predict", table, "--model", self.model, "--output", output, "--overwrite")
+        decoding = apart(peers.decoding, table, cores, load_model(self.model).columns)
+        yield Run(DECODE_AND_WRITE, cores, self.rows(rows), decoding + apart(peers.writing, output, cores))
+        yield Run(PREDICT, cores, self.rows(rows), seconds, peak)
+
+    def warm_up(self, kind: str) -> None:
+        """Compiles the kernels, those of the rounds too."""
+        table, model = self.holdout(kind), self.scratch / "warm-up"
+        incdt("train", table, "--label", "label", "--model", model, "--set=head_rows=1000", "--set=round_growth=10")
+        incdt("predict", table, "--model", model, "--output", self.scratch / "predictions", "--overwrite")
+
+
+def _beside_stream_learners(kind: str, bench: Bench) -> Iterator[Run]:
+    bench.warm_up(kind)
+    for name, learn, rows in (RIVER, peers.river, 200_000), (MOA, peers.moa, 2_000_000):
+        seconds, accuracy = apart(learn, bench.table(kind, rows), bench.holdout(kind), tables.SHAPES[kind])
+        yield Run(name, 1, bench.rows(rows), seconds, None, accuracy)
+        yield bench.train(kind, rows, "accuracy")
+    for rows in 10_000_000, 100_000_000:
+        # Leaves in the system's cache what fits there, for both sides.
+        bench.decode(kind, min(rows, 10_000_000))
+        yield bench.train(kind, rows, "accuracy")
+        yield bench.decode(kind, rows)
+    yield bench.train(kind, 100_000_000, "accuracy", cores=1)
+    yield from bench.predict(kind, 100_000_000)
+
+
+def _beside_batch_trees(bench: Bench) -> Iterator[Run]:
+    rows, cores = 5_000_000, thread_count()
+    table, holdout = bench.table("numeric", rows), bench.holdout("numeric")
+    bench.warm_up("numeric")
+    bench.decode("numeric", rows)
+    with tempfile.TemporaryDirectory() as empty_cache:
+        yield bench.train("numeric", rows, "auc", NUMBA_CACHE_DIR=empty_cache)._replace(name=FIRST_RUN)
+    yield bench.train("numeric", rows, "auc")
+    leaves = incdt("describe", "--model", bench.model)[0]["leaves"]
+    seconds, auc, peak = apart(peers.lightgbm, table, holdout, max(leaves, 2), cores)
+    yield Run("LightGBM, one tree of as many leaves", cores, bench.rows(rows), seconds, peak, auc)
+    seconds, auc, peak = apart(peers.scikit_learn, table, holdout, 200)
+    yield Run(SCIKIT_LEARN, 1, bench.rows(rows), seconds, peak, auc)
+
+
+def _wide(bench: Bench) -> Iterator[Run]:
+    bench.warm_up("wide")
+    bench.decode("wide", 2_000_000)
+    yield bench.train("wide", 2_000_000, "auc")
+    yield bench.decode("wide", 2_000_000)
+
+
+def _wide_sample(bench: Bench) -> Iterator[Run]:
+    table, rows = bench.table("wide", 2_000_000), bench.rows(_WIDE_SAMPLE_ROWS)
+    for leaf_rows in 100, 400, 1600:
+        _, auc, peak = apart(peers.scikit_learn, table, bench.holdout("wide"), leaf_rows, rows)
+        yield Run(f"{SCIKIT_LEARN}, {leaf_rows:,} rows a leaf or more", 1, rows, None, peak, auc)
+
+
+SECTIONS: dict[str, Callable[[Bench], Iterator[Run]]] = {
+    "binary": partial(_beside_stream_learners, "binary"),
+    "numeric": partial(_beside_stream_learners, "numeric"),
+    "batch": _beside_batch_trees,
+    "wide": _wide,
+    "wide-sample": _wide_sample,
+}

@@ -1,0 +1,39 @@
+"""Runs each side in a process of its own, so that none inherits another's memory."""
+
+import json
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def incdt(*arguments: object, cores: int | None = None, **environment: str) -> tuple[dict, float, float]:
+    """The command's JSON, its seconds from start to exit, and its peak resident bytes. `cores` needs Linux."""
+    command = [sys.executable, "-m", "incdt_pipelines", str(arguments[0]), "--json", *map(str, arguments[1:])]
+    if cores:
+        command = ["taskset", "--cpu-list", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])), *command]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment)
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"incdt {arguments[0]} failed")
+    return json.loads(output), time.perf_counter() - started, usage.ru_maxrss * _RSS_UNIT
+
+
+def apart(function: Callable[..., Result], *arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def own_peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
