@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 # Starting a thread costs about as much as this many simple operations.
 _WORK_WORTH_A_THREAD = 500_000
 _RANGES_A_THREAD = 4
+REQUESTS_IN_FLIGHT = 32
 
 
 def thread_count() -> int:
@@ -53,6 +54,21 @@ def read_ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
             if not produced:
                 return
             yield produced[0]
+
+
+def fetched(fetch: Callable[[Item], Result], items: Iterable[Item], *, is_remote: bool) -> Iterator[Result]:
+    """The results in order. An object store answers each request slowly, so many are kept in flight."""
+    if not is_remote:
+        yield from map(fetch, items)
+        return
+    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+        pending: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            if len(pending) == REQUESTS_IN_FLIGHT:
+                yield pending.popleft().result()
+            pending.append(pool.submit(fetch, item))
+        while pending:
+            yield pending.popleft().result()
 
 
 def even_ranges(count: int, work_each: float) -> list[slice]:

@@ -1,5 +1,6 @@
 """The stages of training on a table, as links of one chain."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ from incdt_transforms.steps import Keyed, RunStep, WhenComplete, to_shards
 
 # The key that carries the chain through a round with nothing to do.
 _IDLE = -1
+# Each element costs the runner a call for its state.
+_PIECES_AN_ELEMENT = 500
 
 
 class LearnTable(beam.PTransform):
@@ -95,11 +98,17 @@ class LearnRound(beam.PTransform):
 
 def _deal_round(round_: Round, shards: int) -> Iterable[Keyed]:
     shares = round_.deal(shards)
-    return to_shards(shares) if shares else [(_IDLE, (0, 0, None))]
+    return to_shards(list(map(_in_bundles, shares))) if shares else [(_IDLE, (0, 0, None))]
 
 
-def _count(round_: Round, shard: int, pieces: list[Piece]) -> Iterable[Keyed]:
-    return [(_IDLE, None)] if shard == _IDLE else enumerate(round_.count(shard, pieces))
+def _in_bundles(pieces: list[Piece]) -> list[list[Piece]]:
+    return [pieces[start : start + _PIECES_AN_ELEMENT] for start in range(0, len(pieces), _PIECES_AN_ELEMENT)]
+
+
+def _count(round_: Round, shard: int, bundles: list[list[Piece]]) -> Iterable[Keyed]:
+    if shard == _IDLE:
+        return [(_IDLE, None)]
+    return enumerate(round_.count(shard, list(itertools.chain.from_iterable(bundles))))
 
 
 def _merge(round_: Round, block: int, counted: Iterable[Counted]) -> Keyed:

@@ -14,8 +14,6 @@ from pathlib import Path
 from . import pages
 from .sections import SECTIONS, Bench, Run
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -39,9 +37,9 @@ def write_docs(data: Path) -> None:
     stored = {name: data / f"{name}.json" for name in SECTIONS if (data / f"{name}.json").exists()}
     results = {name: [Run(*run) for run in json.loads(path.read_text())] for name, path in stored.items()}
     for name, runs in results.items():
-        pages.put(DOCS / "benchmarks.md", name, pages.table_of(runs))
+        pages.put(pages.DOCS / "benchmarks.md", name, pages.table_of(runs))
     if {"binary", "numeric"} <= set(results):
-        (DOCS / "images/speed.svg").write_text(pages.chart_of(results))
+        (pages.DOCS / "images/speed.svg").write_text(pages.chart_of(results))
 
 
 if __name__ == "__main__":

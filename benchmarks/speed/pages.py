@@ -8,6 +8,7 @@ from incdt_pipelines.charts import Axis, Panel, Series, chart
 
 from .sections import DECODE, DECODE_AND_WRITE, MOA, PREDICT, RIVER, SCIKIT_LEARN, TRAIN, Run
 
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 _TITLES = {"binary": "100 binary columns", "numeric": "50 numeric columns"}
 
 

@@ -14,6 +14,8 @@ LEARNING = "learning"
 # As a round's number: the stored tree that a retraining goes on from, which encoding needs before the head is done.
 START = -1
 _BLOCK_BYTES = 32_000_000
+# Every block reads from every shard, so a block for each shard would cost the square of the cluster.
+MOST_BLOCKS_FOR_SHARDS = 64
 
 
 class Carried(NamedTuple):
@@ -61,7 +63,7 @@ class Checkpoint(NamedTuple):
     def learner(self, job: TrainingJob, number: int) -> HistogramLearner:
         """The tree, with the statistics that round `number` left."""
         encoding, active = job.encoding, self.tree.active_leaves()
-        blocks = [Carried.load(job, number, block) for block in range(self.block_count)]
+        blocks = list(job.fetched(lambda block: Carried.load(job, number, block), range(self.block_count)))
         widest = np.result_type(*(block.histograms for block in blocks))
         histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), widest)
         dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
@@ -83,7 +85,7 @@ def _checkpoint_path(job: TrainingJob, number: int) -> str:
 def block_count(job: TrainingJob, tree: GrowingTree, shards: int) -> int:
     """Enough blocks for the histograms that the tree can reach: a round at most doubles its leaves."""
     reachable = len(tree.leaves()) * 2**job.plan.rounds * job.budget.histogram_bytes
-    return max(shards, -(-min(reachable, job.budget.total_bytes) // _BLOCK_BYTES))
+    return max(min(shards, MOST_BLOCKS_FOR_SHARDS), -(-min(reachable, job.budget.total_bytes) // _BLOCK_BYTES))
 
 
 def is_round_done(job: TrainingJob, number: int) -> bool:

@@ -25,7 +25,7 @@ from incdt_schemas.encoding import NO_LABEL, Encoding
 from incdt_schemas.reading.table import Slice
 
 READING = "reading"
-_CHUNK_BYTES = 32_000_000
+CHUNK_BYTES = 32_000_000
 _LEADING_BITS = 10
 
 
@@ -60,7 +60,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""
         plan, encoding, width = self.job.plan, self.job.encoding, row_bytes(self.job)
         limits = np.array([hash_limit(share) for share in plan.shares])
-        capacity = min(sum(len(piece.rows) for piece in slices), max(_CHUNK_BYTES // width, 1))
+        capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
         rows, rounds, filled = np.zeros((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
         stored_leaves = _stored_router(Checkpoint.load(self.job, START).tree, encoding) if plan.continues else None
         encoder = BatchEncoder(encoding, self.job.layout)

@@ -58,12 +58,17 @@ def read_pieces(job: TrainingJob, pieces: Iterable[Piece]) -> tuple[Array, Array
     """The encoded rows, and their int32 labels."""
     pieces, width = list(pieces), row_bytes(job)
     rows, labels = np.empty((row_count(pieces), width), np.uint8), np.empty(row_count(pieces), np.int32)
-    filled = 0
-    for chunk, wanted in pieces:
-        target = slice(filled, filled + len(wanted))
-        if not files.read_into(job.path("rows", chunk), wanted.start * width, rows[target].reshape(-1).data):
-            raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
-        labels[target], filled = class_cells(rows[target]), target.stop
+
+    def read(placed: tuple[Piece, int]) -> bool:
+        (chunk, wanted), first = placed
+        target = slice(first, first + len(wanted))
+        is_whole = files.read_into(job.path("rows", chunk), wanted.start * width, rows[target].reshape(-1).data)
+        labels[target] = class_cells(rows[target])
+        return is_whole
+
+    firsts = itertools.accumulate((len(piece.rows) for piece in pieces), initial=0)
+    if not all(job.fetched(read, zip(pieces, firsts, strict=False))):
+        raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
     return rows, labels
 
 

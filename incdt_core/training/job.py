@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar
 
@@ -20,6 +21,7 @@ from incdt_core.model import Model
 from incdt_core.sampling.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.steps import ProgressMarks
 from incdt_core.store import ModelVersion
+from incdt_core.threads import Item, Result, fetched
 from incdt_core.tree import Tree
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array
@@ -221,6 +223,10 @@ class TrainingJob:
 
     def load(self, record_type: type[Stored], name: str = "") -> Stored:
         return record_type.model_validate_json(files.read(self._record_path(record_type, name)))
+
+    def fetched(self, fetch: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """For many reads from the folder."""
+        return fetched(fetch, items, is_remote=files.is_remote(self.folder))
 
     def remove(self) -> None:
         # The plan goes first: a folder without one is never resumed.

@@ -30,11 +30,12 @@ from incdt_core.training.encoded_rows import (
 )
 from incdt_core.training.job import Curve, TrainingJob
 from incdt_schemas import arrays, files
-from incdt_schemas.arrays import Array
+from incdt_schemas.arrays import Array, Arrays
 
 _COUNTED_BYTES_AT_ONCE = 48_000_000
 # Up to this many bytes of histograms in a round, more shards cost too little to matter.
 _CHEAP_HISTOGRAM_BYTES = 64_000_000
+_PIECES_WORTH_A_SHARD = 1000
 
 
 class Counted(NamedTuple):
@@ -54,6 +55,13 @@ class Merged(NamedTuple):
     splits: Splits
 
 
+def worthwhile_shards(encoded_bytes: int, piece_count: int, histogram_bytes: int) -> int:
+    """For one round. Each shard ships its own histograms, a byte a cell at best, which must not outweigh the rows."""
+    affordable = max(encoded_bytes, _CHEAP_HISTOGRAM_BYTES) // max(histogram_bytes // 8, 1)
+    # An early round of a long table has few rows in very many pieces, and then the requests cost more.
+    return max(affordable, piece_count // _PIECES_WORTH_A_SHARD, 1)
+
+
 @dataclass
 class Round:
     """A round past the table's last, or one that is done already, passes through every stage with nothing to do."""
@@ -67,10 +75,9 @@ class Round:
             return []
         pieces = pieces_of_round(self.job, self.number)
         rows = row_count(pieces)
-        # Each shard ships its own histograms, a byte a cell at best, and these must not outweigh the rows.
-        shipped = max(len(self._start().tree.active_leaves()) * self.job.budget.histogram_bytes // 8, 1)
-        affordable = max(rows * row_bytes(self.job), _CHEAP_HISTOGRAM_BYTES) // shipped
-        return dealt(pieces, max(min(most_shards, affordable, rows), 1))
+        histogram_bytes = len(self._start().tree.active_leaves()) * self.job.budget.histogram_bytes
+        worthwhile = worthwhile_shards(rows * row_bytes(self.job), len(pieces), histogram_bytes)
+        return dealt(pieces, max(min(most_shards, worthwhile, rows), 1))
 
     def count(self, shard: int, pieces: list[Piece]) -> list[Counted]:
         """Routes a shard's rows and counts them by leaf. Returns an entry for each block."""
@@ -106,8 +113,12 @@ class Round:
         dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
         Carried.load(self.job, self.number - 1, block).copy_into(active, histograms, dropped)
         counts = np.zeros_like(start.tree.counts)
-        stored = (files.read(self.job.path("counted", self.number, at.shard), at.start, at.length) for at in entries)
-        for part in map(arrays.unpack, read_ahead(stored)):
+
+        def read(entry: Counted) -> Arrays:
+            path = self.job.path("counted", self.number, entry.shard)
+            return arrays.unpack(files.read(path, entry.start, entry.length))
+
+        for part in self.job.fetched(read, entries):
             counts[part["leaves"]] += part["counts"]
             histograms[slice(None) if len(part["slots"]) == len(active) else part["slots"]] += part["histograms"]
 

@@ -59,8 +59,8 @@ def merged_samples(job: TrainingJob, task_count: int) -> Reservoir:
     """The tasks' samples, with that of the version which the run builds on."""
     merged = Reservoir.from_bytes(_size(job), job.earlier_raw_rows(RESERVOIR_FILE))
     offered_before = merged.offered
-    for task in range(task_count):
-        merged.merge(Reservoir.from_bytes(merged.size, files.read(job.path("samples", task))))
+    for content in job.fetched(files.read, (job.path("samples", task) for task in range(task_count))):
+        merged.merge(Reservoir.from_bytes(merged.size, content))
     if merged.offered - offered_before != job.survey.rows:
         raise input_changed()
     return merged
