@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from support.command import succeed
+from support.command import run, succeed
 from support.shared_data import REPOSITORY
 
+README = REPOSITORY / "README.md"
 INDEX = REPOSITORY / "docs/README.md"
 TUTORIAL = REPOSITORY / "docs/tutorial.md"
 # Too large for the `test` extra. A block that imports one runs only where it is installed.
@@ -30,7 +31,7 @@ def blocks_of(page):
     ]
 
 
-PAGES = [page for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))] if blocks_of(page)]
+PAGES = [page for page in [README, *sorted(REPOSITORY.glob("docs/**/*.md"))] if blocks_of(page)]
 
 
 def test_the_examples_are_found():
@@ -64,6 +65,16 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, customers, c
         pytest.skip(f"a block needs {', '.join(lacking)}, and was only compiled")
 
 
+@pytest.mark.slow
+def test_the_readmes_command_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    line, *shown = re.search(r"^\$ incdt (.*?)\n```", README.read_text(), re.DOTALL | re.MULTILINE)[1].splitlines()
+    for making in re.findall(r'" (generate .*)', (REPOSITORY / "run_local.sh").read_text()):
+        succeed(*making.split())
+    # The README leaves out the last line, which gives the time.
+    assert run(*line.split()).out.splitlines()[:-1] == shown
+
+
 def anchors_of(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
     headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
@@ -80,7 +91,7 @@ def test_every_link_leads_somewhere_and_the_index_has_every_page():
     pages = set(REPOSITORY.glob("docs/*.md"))
     broken = [
         f"{page.name}: {target.name}#{anchor}"
-        for page in [REPOSITORY / "README.md", *sorted(pages)]
+        for page in [README, *sorted(pages)]
         for target, anchor in links_of(page)
         if not target.exists() or (anchor and anchor not in anchors_of(target))
     ]
