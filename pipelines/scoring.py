@@ -21,7 +21,7 @@ from incdt_pipelines.tables import open_table
 from incdt_schemas import files
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.reading.expected import Expected
-from incdt_schemas.reading.inputs import Inputs, find_inputs
+from incdt_schemas.reading.inputs import Inputs, find_inputs, is_hidden
 from incdt_schemas.reading.table import Table
 
 MANIFEST = "_manifest.json"
@@ -49,6 +49,9 @@ def predict(
     predictor = Predictor(stored, keep, explain=explain)
     predictor.check()
     earlier = _earlier_output(output, found, overwrite)
+    for folder in map(files.absolute, inputs):
+        if files.is_within(output, folder) and not is_hidden(files.relative(output, folder)):
+            say(f"Warning: --output is inside {folder}, so the next job that reads it will take predictions for rows.")
     unfinished = files.join(output, _UNFINISHED, uuid.uuid4().hex)
     with runner.scratch() as scratch:
         table = open_table(found, scratch, runner, _expected(stored, overrides))

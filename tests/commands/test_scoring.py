@@ -99,6 +99,13 @@ def test_overwriting_spares_a_partitioned_input_and_a_streams_predictions(custom
     assert "a stream's predictions" in refuse("predict", customers, *arguments, tmp_path / "out")
 
 
+def test_output_inside_an_input_folder_gets_a_warning(customers, customers_model, tmp_path):
+    write(tmp_path / "part-0.parquet", pq.read_table(customers)[:5])
+    for name, is_read in (("_scores", False), ("scores", True)):
+        outcome = run("predict", tmp_path, "--model", customers_model, "--output", tmp_path / name)
+        assert (outcome.status, "--output is inside" in outcome.err) == (0, is_read)
+
+
 def test_an_empty_path_is_not_taken_for_the_current_folder(customers, customers_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own = write(tmp_path / "part-0.parquet", pq.read_table(customers)[:5])
