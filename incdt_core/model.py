@@ -15,6 +15,8 @@ from incdt_schemas.encoding import Batch, Encoding, cells_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.settings import column_names
 
+_CONVERTING = "Convert the rows with pyarrow.table(), or open the model with TreeClassifier.load()."
+
 
 class Model:
     """A trained tree. Get one from `load_model`.
@@ -47,7 +49,7 @@ class Model:
         # Imported here so that describing a model does not load numba.
         from incdt_core.scoring import score
 
-        return score(self.tree, self.encoding, self.used_columns, _arrow_rows(rows))
+        return score(self.tree, self.encoding, self.used_columns, arrow_rows(rows, _CONVERTING))
 
     def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
         """The kept columns, `prediction` in the label's type, and `probability_<class>` for each class."""
@@ -107,10 +109,9 @@ def check_kept(keep: Sequence[str], output_names: Sequence[str]) -> None:
             raise InputError(f"The output would hold two columns named {quoted(name)}. Take one out of --keep.")
 
 
-def _arrow_rows(rows: Any) -> Batch:
+def arrow_rows(rows: Any, remedy: str) -> Batch:
     if not isinstance(rows, pa.Table | pa.RecordBatch):
         raise InputError(
-            f"A Model scores Arrow tables or record batches, not {type(rows).__name__}. "
-            "Convert the rows with pyarrow.table(), or open the model with TreeClassifier.load()."
+            f"Models and transforms take Arrow tables or record batches, not {type(rows).__name__}. {remedy}"
         )
     return rows

@@ -8,19 +8,14 @@ import apache_beam as beam
 import pyarrow as pa
 
 from incdt_core.evaluation import Evaluation, Tallies
+from incdt_core.model import arrow_rows
 from incdt_core.predictor import Predictor
 from incdt_core.store import ModelVersion
 from incdt_schemas.encoding import Batch
-from incdt_schemas.errors import InputError
 
 
 def require_batch(element: Any) -> Batch:
-    if not isinstance(element, pa.Table | pa.RecordBatch):
-        raise InputError(
-            f"incdt's transforms take Arrow tables or record batches, not {type(element).__name__}. "
-            "Batch rows with beam.BatchElements() and beam.Map(pyarrow.Table.from_pylist)."
-        )
-    return element
+    return arrow_rows(element, "Batch rows with beam.BatchElements() and beam.Map(pyarrow.Table.from_pylist).")
 
 
 class Predict(beam.PTransform):
