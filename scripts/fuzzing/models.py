@@ -13,6 +13,7 @@ from fuzzing.mutation import mutated
 from incdt_core.description import importances
 from incdt_core.learners import LEARNERS
 from incdt_core.online import OnlineLearner
+from incdt_core.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store import ENCODING, MANIFEST, STATE, TREE, ModelStore
 from incdt_pipelines.summaries import version_facts
 from incdt_schemas import arrays
@@ -38,8 +39,7 @@ class StoredModels:
         self._versions = {}
         for learner in learners:
             store = ModelStore(folder / learner)
-            # A short head ends the warm-up, so that the learner's own state is stored.
-            store.publish(learnt(_table(0, 2500), learner, head_rows=200, memory="2MB").trained())
+            store.publish(learnt(_table(0, 2500), learner, memory="2MB").trained())
             version = {path.name: path.read_bytes() for path in Path(store.version_folder(1)).iterdir()}
             self._versions[learner] = {name: content for name, content in sorted(version.items()) if content}
             self._use(store)
@@ -47,6 +47,9 @@ class StoredModels:
     def run(self, chance: random.Random) -> None:
         learner = chance.choice(list(self._versions))
         contents = dict(self._versions[learner])
+        # With all its rows at hand a young model is replayed. Without them, the learner's own state is restored.
+        if chance.random() < 0.85:
+            del contents[RECENT_ROWS_FILE]
         name = chance.choice([*contents, TREE, ENCODING, STATE, STATE, STATE, STATE])
         contents[name], change = _damaged(chance, name, contents[name])
         self.last_input = learner, name, change
@@ -56,6 +59,7 @@ class StoredModels:
             contents[MANIFEST] = json.dumps(manifest).encode()
         folder = Path(self._store.version_folder(1))
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / RECENT_ROWS_FILE).unlink(missing_ok=True)
         for name, content in contents.items():
             (folder / name).write_bytes(content)
         self._use(self._store)
