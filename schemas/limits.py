@@ -10,6 +10,8 @@ MOST_CELL_BYTES = 1_000_000
 MOST_LINE_BYTES = 32_000_000
 MOST_NESTING = 50
 MOST_DEPTH = 10_000
+# No table reaches it. It keeps sums of a stored model's counts within 64 bits.
+MOST_ROWS = 2**60
 
 
 def most_stored_bytes(memory: int) -> int:

@@ -1,26 +1,29 @@
 """The JSON of a stored model. docs/model-format.md describes each field."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from incdt_schemas.encoding import Record
+from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.monitoring import CurvePoint, Drift, Reference, Verdict
 from incdt_schemas.settings import TrainSettings
 
 FORMAT = 1
 
+Count = Annotated[int, Field(ge=0, le=MOST_ROWS)]
+
 
 class LedgerEntry(Record):
     """A file that a version has learnt. The checksum identifies it; path, size and time only cache the checksum."""
 
-    number: int
+    number: Count
     checksum: str
     path: str
     size: int
     modified: float
-    rows: int
+    rows: Count
 
 
 class Notice(Record):
@@ -35,8 +38,8 @@ class Training(Record):
     """What a learner's run has to say about the model that it made."""
 
     settings: TrainSettings
-    rows: int
-    skipped_rows: int
+    rows: Count
+    skipped_rows: Count
     memory_bytes: int
     positive: str
     state_format: int

@@ -10,6 +10,7 @@ from incdt_core.growth.splits import MASK_BYTES, Splits
 from incdt_core.tree import LEAF, Tree, require, within
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
+from incdt_schemas.limits import MOST_ROWS
 
 INACTIVE = -1
 
@@ -51,6 +52,9 @@ class GrowingTree:
         require(nodes == 2 * len(inner) + 1, "its nodes do not form a tree")
         require(np.sort(tree.left_child[inner]) == np.arange(1, nodes, 2), "its nodes do not form a tree")
         require(tree.counts >= 0, "a count is negative")
+        require(tree.counts.sum(dtype=np.float64) <= MOST_ROWS, "its counts are too large")
+        require(within(tree.counted_since, 0, tree.rows_seen + 1), "a leaf counts from a row that never came")
+        require(within(tree.active_since, INACTIVE, tree.rows_seen + 1), "a leaf counts from a row that never came")
         return tree
 
     def to_arrays(self) -> Arrays:

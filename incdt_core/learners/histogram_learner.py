@@ -80,6 +80,7 @@ class HistogramLearner(Learner):
         for name, shape in shapes.items():
             require(name in state and state[name].shape == shape, f"{name} has the wrong shape")
             require(np.can_cast(state[name].dtype, np.int64) and state[name].min(initial=0) >= 0, f"{name} is wrong")
+        require(state["revised_at"] <= growing.rows_seen, "a column counts from a row that never came")
         learner = cls.from_leaves(setup, growing, state["histograms"], state["dropped"])
         learner._revised_at, learner._next_review = state["revised_at"].astype(np.int64), int(state["next_review"])
         return learner

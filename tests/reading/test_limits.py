@@ -193,6 +193,23 @@ def test_damaged_recent_rows_are_refused():
             OnlineLearner.resume(dataclasses.replace(stored, raw_rows={RECENT_ROWS_FILE: damaged}))
 
 
+@pytest.mark.parametrize("name", ["counts", "counted_since", "active_since", "revised_at"])
+def test_a_state_that_counts_rows_which_never_came_is_refused(name):
+    stored = learnt(pa.table({"x": np.arange(400) % 2, "label": np.arange(400) % 2}), "iadem").trained()
+    state = stored.state | {name: np.full_like(stored.state[name], 2**62)}
+    with pytest.raises(InputError, match=r"never came|too large"):
+        OnlineLearner.resume(dataclasses.replace(stored, state=state, raw_rows={}))
+
+
+@pytest.mark.parametrize("key", ["rows", "skipped_rows"])
+def test_a_manifest_with_more_rows_than_can_be_counted_is_refused(model, key):
+    path = model / "versions" / "000001" / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["training"][key] = 10**30
+    path.write_text(json.dumps(manifest))
+    assert "is damaged" in refuse("describe", "--model", model)
+
+
 def test_a_manifest_cannot_name_a_file_outside_its_folder(model):
     forge(model, "../../../outside", b"x")
     store = ModelStore(model)
