@@ -3,6 +3,8 @@
 import abc
 from typing import Any, Generic, TypeVar
 
+import pyarrow as pa
+
 from incdt_schemas import files
 
 Task = TypeVar("Task")
@@ -28,6 +30,12 @@ class Step(abc.ABC, Generic[Task, Result]):
     @abc.abstractmethod
     def finish(self, results: list[Result]) -> Any:
         """The results come in the order of the tasks."""
+
+
+def release_freed_memory() -> None:
+    """Allocators keep what each thread has freed, and the next step's memory would come on top of that."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 class ProgressMarks:

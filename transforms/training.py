@@ -1,9 +1,8 @@
 """The stages of training on a table, as links of one chain."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 import apache_beam as beam
 
@@ -18,7 +17,6 @@ from incdt_core.training.rounds import Counted, Merged, Round
 from incdt_core.training.sample import SampleStep
 from incdt_core.training.start import carry_version_over
 from incdt_core.training.survey import SurveyStep
-from incdt_schemas.reading.table import Slice
 from incdt_schemas.settings import TrainSettings
 from incdt_transforms.steps import Keyed, RunStep, WhenComplete, to_shards
 
@@ -42,7 +40,7 @@ class LearnTable(beam.PTransform):
                 chain |= RunStep(sampling_step, shards)
             return chain
         if is_learnt_in_order(self._settings):
-            return chain | RunStep(SurveyStep(job), shards) | LearnInOrder(job)
+            return chain | RunStep(SurveyStep(job), shards) | LearnAlone(job, learn_in_order)
         for number in self._rounds:
             if number == 0:
                 chain = chain | RunStep(SurveyStep(job), shards) | RunStep(ProfileStep(job), shards)
@@ -50,30 +48,10 @@ class LearnTable(beam.PTransform):
                 chain |= RunStep(EncodeStep(job), shards)
                 chain |= "Head" >> beam.Map(lambda _: grow_head(job, shards))
             elif shards == 1:
-                return chain | LearnRoundsAlone(job)
+                return chain | LearnAlone(job, learn_rounds_alone)
             else:
                 chain |= f"Round{number}" >> LearnRound(Round(job, number), shards)
         return chain
-
-
-class LearnRoundsAlone(beam.PTransform):
-    """One shard has nothing to merge, so its stateful DoFn takes every round that is left."""
-
-    def __init__(self, job: TrainingJob) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, previous: beam.PCollection) -> beam.PCollection:
-        return (
-            previous
-            | "Deal" >> beam.FlatMap(lambda _: to_shards([[]])).with_output_types(Keyed)
-            | "Learn" >> beam.ParDo(WhenComplete(partial(_learn_rounds_alone, self._job)))
-        )
-
-
-def _learn_rounds_alone(job: TrainingJob, _shard: int, _items: list[None]) -> Iterator[None]:
-    learn_rounds_alone(job)
-    yield None
 
 
 class LearnRound(beam.PTransform):
@@ -120,25 +98,17 @@ def _grow(round_: Round, key: int, blocks: Iterable[Merged]) -> None:
         round_.grow(list(blocks))
 
 
-class LearnInOrder(beam.PTransform):
-    """Every row goes through one stateful DoFn, which decodes ahead on another thread."""
+class LearnAlone(beam.PTransform):
+    """One stateful DoFn does all that is left: the rounds of a single shard, or learning in order."""
 
-    def __init__(self, job: TrainingJob) -> None:
+    def __init__(self, job: TrainingJob, learn: Callable[[TrainingJob], None]) -> None:
         super().__init__()
-        self._job = job
+        self._job, self._learn = job, learn
 
     def expand(self, previous: beam.PCollection) -> beam.PCollection:
+        job, learn = self._job, self._learn
         return (
             previous
-            | "Deal" >> beam.FlatMap(_deal_in_order, self._job).with_output_types(Keyed)
-            | "Learn" >> beam.ParDo(WhenComplete(partial(_learn_in_order, self._job)))
+            | "Deal" >> beam.FlatMap(lambda _: to_shards([[]])).with_output_types(Keyed)
+            | "Learn" >> beam.ParDo(WhenComplete(lambda _shard, _items: [learn(job)]))
         )
-
-
-def _deal_in_order(_: Any, job: TrainingJob) -> Iterator[Keyed]:
-    return to_shards([job.plan.table.tasks(len(job.plan.features))])
-
-
-def _learn_in_order(job: TrainingJob, _: int, tasks: list[list[Slice]]) -> Iterator[None]:
-    learn_in_order(job, tasks)
-    yield None

@@ -58,11 +58,16 @@ class HistogramLearner(Learner):
         self._activate(self.growing.leaves())
 
     @classmethod
-    def from_leaves(cls, setup: Setup, growing: GrowingTree, histograms: Array, dropped: Array) -> Self:
-        """From a tree and the statistics of its active leaves, in the order of their numbers."""
+    def finished(cls, setup: Setup, growing: GrowingTree, histograms: Array, dropped: Array, revised_at: Array) -> Self:
+        """One that is only stored, from a tree and the statistics of its active leaves in the order of their numbers.
+
+        The histograms stay as narrow as they come, so it must not learn.
+        """
         learner = cls(setup)
         learner._adopt(growing)
-        learner._fill(growing.active_leaves(), histograms, dropped)
+        learner._fill(growing.active_leaves(), histograms[:0], dropped)
+        learner._histograms, learner._revised_at = histograms, revised_at
+        histograms.flags.writeable = False
         return learner
 
     @classmethod
@@ -81,7 +86,9 @@ class HistogramLearner(Learner):
             require(name in state and state[name].shape == shape, f"{name} has the wrong shape")
             require(np.can_cast(state[name].dtype, np.int64) and state[name].min(initial=0) >= 0, f"{name} is wrong")
         require(state["revised_at"] <= growing.rows_seen, "a column counts from a row that never came")
-        learner = cls.from_leaves(setup, growing, state["histograms"], state["dropped"])
+        learner = cls(setup)
+        learner._adopt(growing)
+        learner._fill(active, state["histograms"], state["dropped"])
         learner._revised_at, learner._next_review = state["revised_at"].astype(np.int64), int(state["next_review"])
         return learner
 

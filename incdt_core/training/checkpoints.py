@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_core.growth.growing_tree import GrowingTree
-from incdt_core.learners.histogram_learner import REVIEW_ROWS, HistogramLearner
+from incdt_core.learners.histogram_learner import HistogramLearner
 from incdt_core.training.job import TrainingJob
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array
@@ -13,7 +13,7 @@ from incdt_schemas.arrays import Array
 LEARNING = "learning"
 # As a round's number: the stored tree that a retraining goes on from, which encoding needs before the head is done.
 START = -1
-_BLOCK_BYTES = 32_000_000
+_BLOCK_BYTES = 16_000_000
 # Every block reads from every shard, so a block for each shard would cost the square of the cluster.
 MOST_BLOCKS_FOR_SHARDS = 64
 
@@ -61,7 +61,7 @@ class Checkpoint(NamedTuple):
         return active[active % self.block_count == block]
 
     def learner(self, job: TrainingJob, number: int) -> HistogramLearner:
-        """The tree, with the statistics that round `number` left."""
+        """The tree, with the statistics that round `number` left. For storing and scoring only."""
         encoding, active = job.encoding, self.tree.active_leaves()
         blocks = list(job.fetched(lambda block: Carried.load(job, number, block), range(self.block_count)))
         widest = np.result_type(*(block.histograms for block in blocks))
@@ -69,13 +69,7 @@ class Checkpoint(NamedTuple):
         dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
         while blocks:
             blocks.pop().copy_into(active, histograms, dropped)
-        statistics = {
-            "histograms": histograms,
-            "dropped": dropped,
-            "revised_at": self.revised_at,
-            "next_review": np.array(self.tree.rows_seen + REVIEW_ROWS),
-        }
-        return job.learner_type.restore(job.setup, self.tree.to_arrays() | statistics, job.learner_type.state_format)
+        return job.learner_type.finished(job.setup, self.tree, histograms, dropped, self.revised_at)
 
 
 def _checkpoint_path(job: TrainingJob, number: int) -> str:

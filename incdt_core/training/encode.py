@@ -12,7 +12,7 @@ from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.raw_routing import leaves_of_rows
 from incdt_core.hashing import hash_limit
 from incdt_core.sampling.reservoir import RESERVOIR_FILE
-from incdt_core.steps import Step
+from incdt_core.steps import Step, release_freed_memory
 from incdt_core.training.batch_encoder import BatchEncoder
 from incdt_core.training.checkpoints import START, Checkpoint
 from incdt_core.training.encoded_rows import class_cells, node_cells, row_bytes
@@ -55,6 +55,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
             raise input_changed()
         files.write(self.job.path(RESERVOIR_FILE), merged_samples(self.job, len(results)).to_bytes())
         self.job.save(Chunks(chunks=chunks))
+        release_freed_memory()
 
     def _encoded_chunks(self, task: int, slices: list[Slice]) -> Iterator[tuple[Array, Array]]:
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""

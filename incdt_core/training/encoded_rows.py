@@ -54,10 +54,11 @@ def row_count(pieces: Iterable[Piece]) -> int:
     return sum(len(piece.rows) for piece in pieces)
 
 
-def read_pieces(job: TrainingJob, pieces: Iterable[Piece]) -> tuple[Array, Array]:
-    """The encoded rows, and their int32 labels."""
+def read_pieces(job: TrainingJob, pieces: Iterable[Piece], room: Array | None = None) -> tuple[Array, Array]:
+    """The encoded rows, in the first rows of `room` if given, and their int32 labels."""
     pieces, width = list(pieces), row_bytes(job)
-    rows, labels = np.empty((row_count(pieces), width), np.uint8), np.empty(row_count(pieces), np.int32)
+    labels = np.empty(row_count(pieces), np.int32)
+    rows = np.empty((len(labels), width), np.uint8) if room is None else room[: len(labels)]
 
     def read(placed: tuple[Piece, int]) -> bool:
         (chunk, wanted), first = placed

@@ -24,7 +24,7 @@ def saved_progress(job: TrainingJob) -> ModelStore:
     return ModelStore(job.path("in-order"))
 
 
-def learn_in_order(job: TrainingJob, tasks: list[list[Slice]]) -> None:
+def learn_in_order(job: TrainingJob) -> None:
     plan, store = job.plan, saved_progress(job)
     online, curve = _resumed(job, store)
     first = plan.rows_before + plan.skipped_before
@@ -32,7 +32,7 @@ def learn_in_order(job: TrainingJob, tasks: list[list[Slice]]) -> None:
     scorer = WindowScorer(range(first, first + plan.table.rows), curve, is_dear=is_dear)
     next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN_SAVES
     position = first
-    for number, task in enumerate(tasks):
+    for number, task in enumerate(plan.table.tasks(len(plan.features))):
         task_rows = sum(len(piece.rows) for piece in task)
         unread = list(_after(task, online.rows + online.skipped_rows - position))
         position += task_rows

@@ -41,7 +41,7 @@ def _learn(job: TrainingJob) -> None:
     if is_learnt_from_sample(plan.settings):
         _run(ProfileStep(job), SampleStep(job))
     elif is_learnt_in_order(plan.settings):
-        learn_in_order(job, plan.table.tasks(len(plan.features)))
+        learn_in_order(job)
     else:
         _run(ProfileStep(job), EncodeStep(job))
         grow_head(job, shards=1)

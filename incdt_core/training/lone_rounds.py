@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from incdt_core.growth.counting import NO_SLOT
+from incdt_core.steps import release_freed_memory
 from incdt_core.training.checkpoints import Carried, Checkpoint, rounds_done
 from incdt_core.training.encoded_rows import pieces_of_round
 from incdt_core.training.job import TrainingJob
@@ -31,6 +32,7 @@ def learn_rounds_alone(job: TrainingJob) -> None:
         slots = held.slot_of_node[tree.active_leaves()]
         round_.advance(checkpoint, [round_.test(tree, counts, tree.active_leaves(), slots, histograms, dropped)])
         held.follow_tree()
+        release_freed_memory()
         if number == job.plan.rounds or round_.ends_candidate or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
             held.save(number)
             round_.save(checkpoint)

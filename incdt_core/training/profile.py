@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from incdt_core.growth.budget import Budget
 from incdt_core.sampling.reservoir import joined_tables
-from incdt_core.steps import Step
+from incdt_core.steps import Step, release_freed_memory
 from incdt_core.training.job import Plan, Profile, Survey, TrainingJob, is_learnt_from_sample
 from incdt_schemas import profiling
 from incdt_schemas.edges import balancing_weights
@@ -91,6 +91,7 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
             Budget.of(self.job.plan.settings.memory, encoding).require_room_for_root()
         notices = (*self._standing_notices(encoding), *(profile.notice for profile in profiles if profile.notice))
         self.job.save(Profile(encoding=encoding, notices=notices))
+        release_freed_memory()
 
     def _standing_notices(self, encoding: Encoding) -> list[Notice]:
         """What was said of the version that the run builds on, and still holds."""

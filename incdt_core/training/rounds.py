@@ -4,6 +4,7 @@ The tree is frozen within a round and counts are integers, so shards and blocks 
 """
 
 import dataclasses
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from incdt_core.training.job import Curve, TrainingJob
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array, Arrays
 
-_COUNTED_BYTES_AT_ONCE = 48_000_000
+_COUNTED_BYTES_AT_ONCE = 32_000_000
 # Up to this many bytes of histograms in a round, more shards cost too little to matter.
 _CHEAP_HISTOGRAM_BYTES = 64_000_000
 _PIECES_WORTH_A_SHARD = 1000
@@ -136,13 +137,15 @@ class Round:
         job, counts = self.job, np.zeros_like(tree.counts)
         tests = job.layout.tests(tree.column, tree.right_codes)
 
-        def grouped(batch: list[Piece]) -> tuple[Array, ...]:
-            rows, labels = read_pieces(job, batch)
+        def grouped(batch: list[Piece], room: Array) -> tuple[Array, ...]:
+            rows, labels = read_pieces(job, batch, room)
             leaves = route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
             return rows, labels, *group_by_slot(labels, leaves, slot_of_node, len(histograms), counts)
 
         batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // _COUNTED_BYTES_AT_ONCE)
-        for rows, labels, order, bounds in read_ahead(map(grouped, batches), depth=2):
+        # One is read and routed while the other is counted.
+        rooms = np.empty((2, max(map(row_count, batches)), row_bytes(job)), np.uint8)
+        for rows, labels, order, bounds in read_ahead(map(grouped, batches, itertools.cycle(rooms)), len(rooms)):
             count_groups(rows, labels, order, bounds[:-1], bounds[1:], job.layout, histograms)
         return counts
 

@@ -182,6 +182,43 @@ def test_a_killed_run_resumes_and_ends_with_the_same_tree(customers, tmp_path):
     assert [resumed[key] for key in ("fingerprint", "rows", "version")] == [unbroken["fingerprint"], 30_000, 1]
 
 
+@pytest.mark.parametrize("shards", [1, 2])
+def test_one_shard_resumes_from_its_last_saved_round(customers, tmp_path, monkeypatch, shards):
+    from incdt_core.training import lone_rounds
+    from incdt_core.training.rounds import Round
+
+    options = [
+        customers,
+        "--label",
+        "label",
+        "--memory",
+        "100KB",
+        "--set",
+        "head_rows=3000",
+        "--set",
+        "round_growth=0.6",
+    ]
+    succeed("train", *options, "--model", tmp_path / "unbroken")
+    advance, started = Round.advance, []
+
+    def fail_once(self, *arguments):
+        started.append(self.number)
+        if started == [1, 2, 3]:
+            raise OSError("the worker died")
+        advance(self, *arguments)
+
+    monkeypatch.setattr(lone_rounds, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(Round, "advance", fail_once)
+    assert run("train", *options, "--model", tmp_path / "m").status == 1
+    succeed("train", *options, "--model", tmp_path / "m", "--shards", shards)
+    assert started == [1, 2, 3, 3, 4, 5]
+    resumed, unbroken = (
+        store.trained(store.manifest()) for store in map(ModelStore, [tmp_path / "m", tmp_path / "unbroken"])
+    )
+    assert resumed.training.curve == unbroken.training.curve
+    assert all(np.array_equal(array, unbroken.state[name]) for name, array in resumed.state.items())
+
+
 def test_a_run_in_order_resumes_from_its_last_save(tmp_path, monkeypatch):
     from incdt_core.online import OnlineLearner
     from incdt_core.training import in_order
