@@ -80,7 +80,7 @@ def retrain(request: Request, store: ModelStore, runner: Runner) -> Outcome:
                 _plan(job, table, settings, current, request, {file.path for file in sorted_files.new}, events)
             held_out = found_validation and training.open_validation(job, found_validation, runner)
             training.learn(job, runner)
-            if job.survey.checksums != tuple(checksums[file] for file in chosen):
+            if job.checksums != tuple(checksums[file] for file in chosen):
                 raise InputError("An input file changed during the run. Run again once its writer has finished.")
             trained = _judged(job, collect(job), held_out, runner)
             manifest = store.publish(_with_past(trained, current, () if request.is_full else entries), promote=False)

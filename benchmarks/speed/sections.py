@@ -17,7 +17,7 @@ from .timing import apart, incdt
 TRAIN, DECODE, MOA, RIVER = "`incdt train`", "pyarrow, only decoding", "MOA", "River"
 PREDICT, DECODE_AND_WRITE = "`incdt predict`", "pyarrow, decoding and writing"
 SCIKIT_LEARN, FIRST_RUN = "scikit-learn", "`incdt train`, first run"
-# 2 GB, less what Python, scikit-learn and its work arrays take, at four bytes a cell.
+# At four bytes a cell, these and Python fill 2 GB. scikit-learn is not charged for what it takes while it fits.
 _WIDE_SAMPLE_ROWS = 1_700_000_000 // (4 * 800)
 
 
@@ -114,7 +114,7 @@ def _wide(bench: Bench) -> Iterator[Run]:
 
 def _wide_sample(bench: Bench) -> Iterator[Run]:
     table, rows = bench.table("wide", 2_000_000), bench.rows(_WIDE_SAMPLE_ROWS)
-    for leaf_rows in 100, 400, 1600:
+    for leaf_rows in 400, 1600, 3200, 6400:
         _, auc, peak = apart(peers.scikit_learn, table, bench.holdout("wide"), leaf_rows, rows)
         yield Run(f"{SCIKIT_LEARN}, {leaf_rows:,} rows a leaf or more", 1, rows, None, peak, auc)
 

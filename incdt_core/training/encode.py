@@ -43,8 +43,9 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         number, slices = task
         if self.job.has(Chunks, f"-{number}"):
             return self.job.load(Chunks, f"-{number}")
+        checksums = self.job.plan.checksums_of(slices)
         chunks = (self._write(f"{number}-{at}", *encoded) for at, encoded in enumerate(self._encoded_chunks(*task)))
-        written = Chunks(chunks=tuple(chunks))
+        written = Chunks(chunks=tuple(chunks), checksums=checksums)
         self.job.progress.mark(READING, number, sum(len(piece.rows) for piece in slices))
         self.job.save(written, f"-{number}")
         return written
@@ -54,7 +55,8 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         if sum(sum(chunk.rows_by_round) for chunk in chunks) != self.job.survey.rows:
             raise input_changed()
         files.write(self.job.path(RESERVOIR_FILE), merged_samples(self.job, len(results)).to_bytes())
-        self.job.save(Chunks(chunks=chunks))
+        checksums = {file: checksum for result in results for file, checksum in result.checksums.items()}
+        self.job.save(Chunks(chunks=chunks, checksums=checksums))
         release_freed_memory()
 
     def _encoded_chunks(self, task: int, slices: list[Slice]) -> Iterator[tuple[Array, Array]]:

@@ -126,6 +126,10 @@ class Plan(Record):
     def file_number(self, position: int) -> int:
         return position + (self.retraining.first_file_number if self.retraining else 0)
 
+    def checksums_of(self, task: list[Slice]) -> dict[int, str]:
+        """For the files that start in a task."""
+        return {file: files.checksum(self.table.files[file].path) for file, rows in task if rows.start == 0}
+
     def row_hashes(self, place: Slice) -> Array:
         return row_hashes(self.settings.seed, self.file_number(place.file), place.rows)
 
@@ -167,7 +171,8 @@ class Survey(Record):
     rows: int
     # The file and row at which each class first occurs, rarest class first.
     first_rows: tuple[tuple[int, int], ...]
-    checksums: tuple[str, ...]
+    # By the file's position in the table. `Chunks` has the others.
+    checksums: dict[int, str]
     design_effect: float
     notices: tuple[Notice, ...]
 
@@ -186,6 +191,7 @@ class Chunk(Record):
 
 class Chunks(Record):
     chunks: tuple[Chunk, ...]
+    checksums: dict[int, str]
 
 
 class Curve(Record):
@@ -292,6 +298,12 @@ class TrainingJob:
     @cached_property
     def chunks(self) -> tuple[Chunk, ...]:
         return self.load(Chunks).chunks
+
+    @cached_property
+    def checksums(self) -> tuple[str, ...]:
+        """Of each of the table's files, once they have been read."""
+        found = self.survey.checksums | (self.load(Chunks).checksums if self.has(Chunks) else {})
+        return tuple(found[position] for position in range(len(self.plan.table.files)))
 
     @property
     def skipped_rows(self) -> int:

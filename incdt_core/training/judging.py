@@ -103,7 +103,7 @@ class JudgeStep(Step[Task, Findings]):
         scores: dict[str, FileScore] = {}
         for findings in results:
             for file, score in findings.scores.items():
-                checksum = self.job.survey.checksums[file]
+                checksum = self.job.checksums[file]
                 scores[checksum] = scores.get(checksum, NO_SCORE).joined(score)
         paired = sum((findings.paired for findings in results), PairedLoss.empty())
         return gate.verdict(paired, scores, set(self._retraining.suspects))

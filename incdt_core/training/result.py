@@ -34,7 +34,7 @@ def collect(job: TrainingJob) -> Trained:
             **file.model_dump(include={"path", "size", "modified"}),
             rows=file.rows,
         )
-        for at, (file, checksum) in enumerate(zip(plan.table.files, survey.checksums, strict=True))
+        for at, (file, checksum) in enumerate(zip(plan.table.files, job.checksums, strict=True))
     )
     # The survey speaks of the id over all rows so far.
     own = (

@@ -1,4 +1,4 @@
-"""Reads the label and id columns in full, and takes each file's checksum for the ledger."""
+"""Reads the label and id columns in full."""
 
 import collections
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from incdt_core.hashing import hash_limit, id_hashes
 from incdt_core.learners import learner_type
 from incdt_core.steps import Step
-from incdt_core.training.job import Survey, TrainingJob, is_learnt_from_sample
+from incdt_core.training.job import Survey, TrainingJob, is_learnt_from_sample, is_learnt_in_order
 from incdt_schemas import files
 from incdt_schemas.arrow_files import damaged, read_rows
 from incdt_schemas.encoding import MOST_CLASSES, Label
@@ -63,9 +63,9 @@ class SurveyStep(Step[list[Slice], Findings]):
             check_classes(settings.label, len(findings.first_rows), table.rows)
             if settings.id is not None:
                 findings.sampled_ids.append(self._sample_ids(batch.column(settings.id), cells))
-        for number, rows in task:
-            if rows.start == 0:
-                findings.checksums[number] = files.checksum(table.files[number].path)
+        # Encoding takes them where it can, since it reads the same bytes next and finds them in the system's cache.
+        if is_learnt_in_order(settings):
+            findings.checksums = self.job.plan.checksums_of(task)
         self.job.progress.mark(SURVEYING, f"{task[0].file}-{task[0].rows.start}", sum(len(rows) for _, rows in task))
         return findings
 
@@ -137,7 +137,10 @@ class SurveyStep(Step[list[Slice], Findings]):
             rows=rows_by_class.total(),
             first_rows=tuple(first_rows[name] for name in by_rarity),
             # A file with no rows is in no task.
-            checksums=tuple(checksums.get(at) or files.checksum(file.path) for at, file in enumerate(table.files)),
+            checksums={
+                **checksums,
+                **{at: files.checksum(file.path) for at, file in enumerate(table.files) if not file.rows},
+            },
             design_effect=effect,
             notices=(Notice(topic="warning", column=settings.id, text=repeats),) if rows_an_id >= 1.05 else (),
         )
