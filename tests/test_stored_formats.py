@@ -13,6 +13,7 @@ from incdt_core import load_model
 from incdt_core.learners import LEARNERS
 from incdt_core.online import OnlineLearner
 from incdt_core.store import ModelStore
+from incdt_schemas import files
 from incdt_schemas.manifest import FORMAT
 from support.command import succeed
 
@@ -32,6 +33,12 @@ def test_a_stored_model_scores_as_it_did_and_learns_on(stored, tmp_path):
 def test_a_new_fixture_passes_the_same_check(tmp_path):
     store_fixture.store("hoeffding", tmp_path / "new")
     check_stored(tmp_path / "new", tmp_path)
+
+
+def test_a_ledger_knows_a_file_by_the_checksum_that_the_format_states(tmp_path):
+    (tmp_path / "empty").touch()
+    # XXH3-128's published value for no bytes.
+    assert files.checksum(str(tmp_path / "empty")) == "99aa06d3014798d86001c324468d497f"
 
 
 def check_stored(stored, tmp_path):
