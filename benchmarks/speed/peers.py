@@ -55,15 +55,15 @@ def moa(training: Path, test: Path, shape: tuple[int, int]) -> tuple[float, floa
     return seconds, accuracy
 
 
-def river(training: Path, test: Path, shape: tuple[int, int]) -> tuple[float, float]:
-    """Its tree has no method for batches. Binary columns are named as nominal, which spares it their Gaussians."""
+def river(training: Path, test: Path) -> tuple[float, float]:
+    """Its tree has no method for batches. Binary columns stay numbers, since it is far slower on nominal ones."""
     from river.tree import HoeffdingTreeClassifier
 
     def records(folder: Path) -> list[tuple[dict, int]]:
         return [(row, row.pop("label")) for row in pq.read_table(folder).to_pylist()]
 
     rows = records(training)
-    tree = HoeffdingTreeClassifier(nominal_attributes=set(list(rows[0][0])[: shape[0]]) or None)
+    tree = HoeffdingTreeClassifier()
     started = time.perf_counter()
     for row, label in rows:
         tree.learn_one(row, label)

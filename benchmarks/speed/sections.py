@@ -57,9 +57,9 @@ class Bench:
         quality = incdt("evaluate", self.holdout(kind), "--model", self.model)[0][metric]
         return Run(TRAIN, cores or thread_count(), self.rows(rows), seconds, peak, quality)
 
-    def decode(self, kind: str, rows: int) -> Run:
-        seconds = apart(peers.decoding, self.table(kind, rows), thread_count())
-        return Run(DECODE, thread_count(), self.rows(rows), seconds)
+    def decode(self, kind: str, rows: int, cores: int | None = None) -> Run:
+        cores = cores or thread_count()
+        return Run(DECODE, cores, self.rows(rows), apart(peers.decoding, self.table(kind, rows), cores))
 
     def predict(self, kind: str, rows: int) -> Iterator[Run]:
         table, output, cores = self.table(kind, rows), self.scratch / "predictions", thread_count()
@@ -77,8 +77,9 @@ class Bench:
 
 def _beside_stream_learners(kind: str, bench: Bench) -> Iterator[Run]:
     bench.warm_up(kind)
-    for name, learn, rows in (RIVER, peers.river, 200_000), (MOA, peers.moa, 2_000_000):
-        seconds, accuracy = apart(learn, bench.table(kind, rows), bench.holdout(kind), tables.SHAPES[kind])
+    moa = partial(peers.moa, shape=tables.SHAPES[kind])
+    for name, learn, rows in (RIVER, peers.river, 200_000), (MOA, moa, 2_000_000):
+        seconds, accuracy = apart(learn, bench.table(kind, rows), bench.holdout(kind))
         yield Run(name, 1, bench.rows(rows), seconds, None, accuracy)
         yield bench.train(kind, rows, "accuracy")
     for rows in 10_000_000, 100_000_000:
@@ -87,6 +88,7 @@ def _beside_stream_learners(kind: str, bench: Bench) -> Iterator[Run]:
         yield bench.train(kind, rows, "accuracy")
         yield bench.decode(kind, rows)
     yield bench.train(kind, 100_000_000, "accuracy", cores=1)
+    yield bench.decode(kind, 100_000_000, cores=1)
     yield from bench.predict(kind, 100_000_000)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +18,14 @@ from incdt_schemas.encoding import NO_LABEL, Column, Encoding
 from incdt_schemas.features import affordable_bins
 from incdt_schemas.manifest import Notice
 from incdt_schemas.reading.table import Slice
-from incdt_schemas.values import without_dictionaries
+from incdt_schemas.values import to_numbers, without_dictionaries
 
 _WINDOWS = 64
 _WINDOW_ROWS = 2048
 _CELLS_A_TASK = 8_000_000
 _LEAST_ROWS_TO_MOVE_EDGES = 256
+# Too few to look like an identifier, however few rows show them.
+_MOST_EARLY_VALUES = 64
 
 
 def sample_windows(plan: Plan, survey: Survey) -> list[Slice]:
@@ -59,13 +62,44 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         return [features[len(features) * task // count : len(features) * (task + 1) // count] for task in range(count)]
 
     def run(self, task: tuple[str, ...]) -> list[profiling.Profile]:
+        windows = sample_windows(self.job.plan, self.job.survey)
+        profiles = self._settled_early(task, windows)
+        if others := [name for name in task if name not in profiles]:
+            profiles |= zip(others, self._profiles(others, windows), strict=True)
+        return [profiles[name] for name in task]
+
+    def _settled_early(self, names: Sequence[str], windows: list[Slice]) -> dict[str, profiling.Profile]:
+        """Flags and small counts whose every value the first window shows. The other windows could add nothing.
+
+        Parquet cannot skip to a window, so they would cost up to a whole decoding of these columns.
+        """
+        plan, fields = self.job.plan, self.job.plan.table.fields
+        whole = [name for name in names if pa.types.is_integer(fields[name].type) or fields[name].type == pa.bool_()]
+        whole = [name for name in whole if not profiling.is_named_category(fields[name], plan.settings.categorical)]
+        if plan.builds_on_version or not whole or sum(len(window.rows) for window in windows) == plan.table.rows:
+            return {}
+        samples, bounds = self._samples(whole, windows[:1])[0], {}
+        for sample in samples:
+            seen = np.unique(to_numbers(sample.cells))
+            if 0 < len(seen) <= min(sample.bins, _MOST_EARLY_VALUES) and seen[-1] - seen[0] == len(seen) - 1:
+                bounds[sample.name] = int(seen[0]), int(seen[-1])
+        known = plan.table.known_within(windows, bounds)
+        return {s.name: profiling.profile_column(s, is_whole_table=False) for s in samples if s.name in known}
+
+    def _profiles(self, names: Sequence[str], windows: list[Slice]) -> list[profiling.Profile]:
+        samples, is_whole_table = self._samples(names, windows)
+        if self.job.plan.continues:
+            earlier = {column.name: column for column in self.job.current.model.encoding.columns}
+            return [profiling.Profile(_revised(earlier[sample.name], sample)) for sample in samples]
+        return [profiling.profile_column(sample, is_whole_table=is_whole_table) for sample in samples]
+
+    def _samples(self, names: Sequence[str], windows: list[Slice]) -> tuple[list[profiling.Sample], bool]:
+        """The windows' labelled rows, and whether the windows are the whole table."""
         plan, label = self.job.plan, self.job.survey.label
-        windows = sample_windows(plan, self.job.survey)
         # A slice keeps its whole batch alive, so windows are copied out.
-        batches = (batch for _, batch in plan.table.read(windows, [label.name, *task], as_dictionaries=True))
-        sample = pa.concat_tables(
-            without_dictionaries(pa.Table.from_batches([pa.concat_batches([batch])])) for batch in batches
-        )
+        batches = (batch for _, batch in plan.table.read(windows, [label.name, *names], as_dictionaries=True))
+        copies = (pa.Table.from_batches([pa.concat_batches([batch])]) for batch in batches)
+        sample = pa.concat_tables(map(without_dictionaries, copies))
         is_whole_table = sample.num_rows == plan.table.rows
         if (regrown := self.job.regrown_rows) is not None:
             sample = joined_tables([regrown.select(sample.schema.names), sample])
@@ -75,13 +109,10 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
         weights = balancing_weights(labels.astype(np.int64))
         bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
         named = {field.name for field in sample.schema if profiling.is_named_category(field, plan.settings.categorical)}
-        earlier = {c.name: c for c in self.job.current.model.encoding.columns} if plan.builds_on_version else {}
         # A column that the version learnt as categories stays one, however many values it has come to hold.
-        named |= {name for name, column in earlier.items() if column.is_categorical}
-        samples = [profiling.Sample(name, sample[name], weights, name in named, bins) for name in task]
-        if plan.continues:
-            return [profiling.Profile(_revised(earlier[sample.name], sample)) for sample in samples]
-        return [profiling.profile_column(sample, is_whole_table=is_whole_table) for sample in samples]
+        earlier = self.job.current.model.encoding.columns if plan.builds_on_version else ()
+        named |= {column.name for column in earlier if column.is_categorical}
+        return [profiling.Sample(name, sample[name], weights, name in named, bins) for name in names], is_whole_table
 
     def finish(self, results: list[list[profiling.Profile]]) -> None:
         profiles = list(itertools.chain.from_iterable(results))

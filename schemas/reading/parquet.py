@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -81,6 +81,25 @@ def read_ranges(
                         break
                 else:
                     raise OSError("it holds fewer rows than its footer says")
+
+
+def whole_number_bounds(
+    path: str, row_groups: Sequence[int], ranges: Sequence[range], columns: Collection[str]
+) -> dict[str, tuple[int, int]]:
+    """The least and the greatest cell in the row groups that the ranges touch, from the footer alone.
+
+    Only for columns of integers or booleans that it shows to have no gap.
+    """
+    with _opened(path) as file:
+        groups = [file.metadata.row_group(group) for run, _, _ in _runs(row_groups, ranges) for group in run]
+        bounds = {}
+        for at, leaf in enumerate(map(file.schema.column, range(file.metadata.num_columns))):
+            if leaf.path not in columns or leaf.name != leaf.path or leaf.logical_type.type not in ("NONE", "INT"):
+                continue
+            told = [group.column(at).statistics for group in groups]
+            if all(each and each.has_min_max and each.null_count == 0 and isinstance(each.min, int) for each in told):
+                bounds[leaf.path] = min(each.min for each in told), max(each.max for each in told)
+        return bounds
 
 
 def _text_columns(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int]:

@@ -49,6 +49,13 @@ class Slice(NamedTuple):
     rows: range
 
 
+def _ranges_by_file(slices: Iterable[Slice]) -> dict[int, list[range]]:
+    ranges = collections.defaultdict(list)
+    for piece in slices:
+        ranges[piece.file].append(piece.rows)
+    return ranges
+
+
 class Table(Record):
     files: tuple[TableFile, ...]
     encoded_schema: str
@@ -152,10 +159,7 @@ class Table(Record):
         """
         columns = list(dict.fromkeys(columns))
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
-        ranges_by_file = collections.defaultdict(list)
-        for piece in slices:
-            ranges_by_file[piece.file].append(piece.rows)
-        for number, ranges in ranges_by_file.items():
+        for number, ranges in _ranges_by_file(slices).items():
             file = self.files[number]
             own_names = (file.stored_names.get(name, name) for name in columns if name not in self.partition_keys)
             stored = [name for name in own_names if name is not None]
@@ -167,6 +171,18 @@ class Table(Record):
                 if conform is None or batch.schema != as_read:
                     as_read, conform = batch.schema, self._conformer(batch.schema, file, columns, as_dictionaries)
                 yield Slice(number, range(start, start + batch.num_rows)), conform(batch)
+
+    def known_within(self, slices: Iterable[Slice], bounds: Mapping[str, tuple[int, int]]) -> set[str]:
+        """The columns whose cells in the slices are all whole numbers within their bounds, as the footers tell."""
+        known = set(bounds) - {*self.partition_keys, *self.mixed}
+        for number, ranges in _ranges_by_file(slices).items():
+            file = self.files[number]
+            known -= set(file.stored_names)
+            if not known or not file.parquet_path:
+                return set()
+            found = parquet.whole_number_bounds(file.parquet_path, file.row_groups, ranges, known)
+            known = {name for name, (low, high) in found.items() if bounds[name][0] <= low and high <= bounds[name][1]}
+        return known
 
     def _conformer(
         self, as_read: pa.Schema, file: TableFile, columns: list[str], as_dictionaries: bool

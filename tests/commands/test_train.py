@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -38,6 +39,29 @@ def test_one_model_for_any_shards_threads_and_row_groups(tmp_path, monkeypatch, 
     assert versions[0].model.tree.node_count > 9
     for name, array in versions[0].state.items():
         assert all(np.array_equal(array, other.state[name]) for other in versions[1:]), name
+
+
+def test_a_footers_statistics_spare_reading_and_change_nothing(tmp_path, monkeypatch):
+    from incdt_core.training.profile import ProfileStep
+
+    random, rows = np.random.default_rng(0), 140_000
+    flag, is_late = random.random(rows) < 0.5, np.arange(rows) > rows - 1000
+    settled = {"flag": flag, "count": random.integers(-2, 5, rows), "constant": np.ones(rows, np.uint8)}
+    read_in_full = {
+        "late value": flag + 2 * is_late,
+        "late middle": np.where(is_late, 1, 2 * flag),
+        "late gap": pa.array(flag, mask=is_late),
+        "many": random.integers(0, 300, rows),
+    }
+    table, profiles, profiled = pa.table({**settled, **read_in_full, "label": flag}), ProfileStep._profiles, []
+    monkeypatch.setattr(
+        ProfileStep, "_profiles", lambda step, names, *rest: profiled.extend(names) or profiles(step, names, *rest)
+    )
+    for has_statistics in True, False:
+        path = write(tmp_path / "t.parquet", table, write_statistics=has_statistics, row_group_size=50_000)
+        train(path, tmp_path / str(has_statistics), head_rows=70_000, round_growth=1)
+    assert sorted(profiled) == sorted([*read_in_full, *read_in_full, *settled])
+    assert load_model(tmp_path / "True").encoding.model_dump() == load_model(tmp_path / "False").encoding.model_dump()
 
 
 def test_histograms_hold_every_row_of_every_round(tmp_path):
