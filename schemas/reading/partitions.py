@@ -23,7 +23,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
 }
 _VALUE = r"""'[^']*'|"[^"]*"|[^\s,<>=!'"]+"""
-_CONDITION = re.compile(rf"\s*([^<>=!,]+?)\s*({'|'.join(_COMPARISONS)})\s*({_VALUE})\s*(?:,|\band\b|\bAND\b|$)")
+# Possessive, since a long run of spaces could otherwise be divided in cubically many ways.
+_CONDITION = re.compile(rf"\s*+([^<>=!,]++)({'|'.join(_COMPARISONS)})\s*+({_VALUE})\s*+(?:,|\band\b|\bAND\b|$)")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -61,6 +62,6 @@ def parse_where(where: str) -> list[Condition]:
             raise InputError(
                 f'--where {quoted(where)} cannot be read. Write conditions such as "month>=2026-01 and region=north".'
             )
-        conditions.append(Condition(match[1], match[2], match[3].strip("'\"")))
+        conditions.append(Condition(match[1].rstrip(), match[2], match[3].strip("'\"")))
         position = match.end()
     return conditions
