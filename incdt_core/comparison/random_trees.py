@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.coding import transpose
 from incdt_core.comparison.entrants import EncodedEntrant
 from incdt_core.comparison.judging import judge
 from incdt_core.comparison.race import Race
+from incdt_core.compilation import kernel
 from incdt_core.generators.interface import LABEL
 from incdt_core.generators.random_tree import RandomTree, RandomTreeSettings
 from incdt_core.learners import resolve_settings
 from incdt_core.learners.interface import Learner, Rows, Setup
+from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Column, Encoding, Label
 from incdt_schemas.values import Kind
 
@@ -60,11 +61,18 @@ def binary_rows(encoding: Encoding, batch: pa.RecordBatch) -> Rows:
     """Values stay a byte each and lie row by row, which several learners in turn read far faster than floats."""
     *columns, labels = (cells.to_numpy() for cells in batch.columns)
     values = np.empty((batch.num_rows, len(columns)), np.uint8)
-    transpose(np.stack(columns).view(np.uint8), values)
+    _transpose(np.stack(columns).view(np.uint8), values)
     rows = Rows(encoding, values.T, labels.astype(np.int32))
     # Fills the cached property: with one edge and no gaps, a code is the value plus one.
     vars(rows)["codes"] = values + 1
     return rows
+
+
+@kernel
+def _transpose(by_column: Array, rows: Array) -> None:
+    for row in range(len(rows)):
+        for column in range(len(by_column)):
+            rows[row, column] = by_column[column, row]
 
 
 def binary_encoding(concept: RandomTreeSettings) -> Encoding:

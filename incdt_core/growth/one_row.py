@@ -2,13 +2,13 @@
 
 import math
 
+from incdt_core.coding import category_code
 from incdt_core.compilation import hot_kernel
 from incdt_core.growth.counting import NO_SLOT
 from incdt_core.growth.row_by_row import NO_LEAF, child_of_row
 from incdt_core.growth.row_scoring import blend
 from incdt_core.tree import LEAF
 from incdt_schemas.arrays import Array
-from incdt_schemas.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
 
 
 @hot_kernel
@@ -24,14 +24,10 @@ def fill_row(
             codes[0, column] += step * (values[column, 0] > padded_edges[column, codes[0, column] + step - 1])
     for column in range(len(places)):
         value = values[column, 0]
-        if math.isnan(value):
-            codes[0, column] = MISSING_CODE
-        elif not categorical[column]:
-            codes[0, column] += 1
-        elif 0 <= value < offsets[column + 1] - offsets[column] - FIRST_CATEGORY_CODE:
-            codes[0, column] = FIRST_CATEGORY_CODE + int(value)
+        if categorical[column]:
+            codes[0, column] = category_code(value, offsets[column + 1] - offsets[column])
         else:
-            codes[0, column] = RARE_CODE
+            codes[0, column] += not math.isnan(value)
 
 
 @hot_kernel
