@@ -222,14 +222,19 @@ def remove_folder(folder: str) -> None:
         shutil.rmtree(folder)
 
 
-def new_checksum() -> xxhash.xxh3_128:
-    return xxhash.xxh3_128()
-
-
 def checksum(path: str) -> str:
     """The XXH3-128 of all of a file's bytes. SHA-256 would take as long as decoding the file."""
-    digest = new_checksum()
+    return checksums(path, 0)[0]
+
+
+def checksums(path: str, start_bytes: int) -> tuple[str, str]:
+    """Of the whole file, and of its first bytes."""
+    digest, block_bytes = xxhash.xxh3_128(), _REMOTE_BLOCK_BYTES if is_remote(path) else _CACHED_BLOCK_BYTES
     with reading(path) as file:
-        while block := file.read(_REMOTE_BLOCK_BYTES if is_remote(path) else _CACHED_BLOCK_BYTES):
+        while start_bytes and (block := file.read(min(start_bytes, block_bytes))):
             digest.update(block)
-    return digest.hexdigest()
+            start_bytes -= len(block)
+        of_start = digest.hexdigest()
+        while block := file.read(block_bytes):
+            digest.update(block)
+    return digest.hexdigest(), of_start

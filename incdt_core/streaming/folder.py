@@ -24,7 +24,6 @@ OPEN_LINE_SECONDS = 30.0
 FOOTER_SECONDS = 600.0
 # Listing takes no more than about a tenth of the time.
 _WAIT_A_LISTING = 10
-_CHECKSUM_BLOCK_BYTES = 1 << 22
 
 
 def watched_folder(job: StreamJob) -> str:
@@ -115,7 +114,7 @@ class FolderSource(Source):
         if not self._is_whole(file, file_format):
             return None
         earlier = self._by_path.get(file.path)
-        checksum, of_start = _checksums(file.path, earlier.size if earlier else 0)
+        checksum, of_start = files.checksums(file.path, earlier.size if earlier else 0)
         if checksum in self.job.excluded:
             self._done.add(file)
             return None
@@ -173,19 +172,6 @@ class FolderSource(Source):
         if SETTLE_SECONDS <= unchanged < patience:
             self.notes.once(f"Waiting for {quoted(file.path)}, which looks half written.")
         return unchanged >= patience
-
-
-def _checksums(path: str, start_bytes: int) -> tuple[str, str]:
-    """The ledger's checksum of the whole file, and of its first bytes."""
-    digest = files.new_checksum()
-    with files.reading(path) as file:
-        while start_bytes and (block := file.read(min(start_bytes, _CHECKSUM_BLOCK_BYTES))):
-            digest.update(block)
-            start_bytes -= len(block)
-        of_start = digest.hexdigest()
-        while block := file.read(_CHECKSUM_BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest(), of_start
 
 
 def require_folder(job: StreamJob) -> None:
