@@ -46,7 +46,7 @@ class CachingVfdt(VfdtLearner):
             if not (self._is_caching and len(parents)):
                 return
             children = (tree.left_child[parents, np.newaxis] + np.arange(2)).ravel()
-            children = children[self._slot_of_node[children] != NO_SLOT]
+            children = children[self._slots.of_node[children] != NO_SLOT]
             self._replay_into(children)
             leaves = children[tree.counts[children].sum(axis=1) >= self._first_wait]
 
@@ -54,12 +54,12 @@ class CachingVfdt(VfdtLearner):
         tree = self.growing
         codes, labels = self._codes[: tree.rows_seen], self._labels[: tree.rows_seen]
         slot_of_node = np.full(tree.node_count, NO_SLOT)
-        slot_of_node[children] = self._slot_of_node[children]
+        slot_of_node[children] = self._slots.of_node[children]
         layout = RowLayout.plain(self._encoding.code_offsets)
         leaves = route(codes, layout.tests(tree.column, tree.right_codes), tree.left_child)
         # The split has handed the class counts down already.
         unused_counts = np.zeros_like(tree.counts)
-        count_by_leaf(codes, labels, leaves, slot_of_node, layout, self._histograms, unused_counts)
+        count_by_leaf(codes, labels, leaves, slot_of_node, layout, self._slots.histograms, unused_counts)
         tree.active_since[children] = 0
 
     def _free_cache_over_budget(self) -> None:

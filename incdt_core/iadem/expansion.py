@@ -95,16 +95,18 @@ class ExpandingTree(HistogramLearner):
             return
         untried = _NEVER - tree.rows_until_test[leaves]
         is_due = untried >= np.maximum(settings.n_min, _GROWTH_BETWEEN_TRIES * tree.counts[leaves].sum(axis=1))
-        is_due &= self._slot_of_node[leaves] >= 0
+        is_due &= self._slots.of_node[leaves] >= 0
         for leaf in leaves[is_due][np.argsort(-most[is_due], kind="stable")].tolist():
             if self._try_to_expand(leaf):
                 return
 
     def _try_to_expand(self, leaf: int) -> bool:
-        tree, encoding, slot = self.growing, self._encoding, self._slot_of_node[leaf : leaf + 1]
+        tree, encoding, slot = self.growing, self._encoding, self._slots.of_node[leaf : leaf + 1]
         tree.rows_until_test[leaf] = _NEVER
         layout = (encoding.code_offsets, encoding.categorical, ENTROPY)
-        gain, log_candidates = (array[0] for array in column_gains(self._histograms, slot, self._dropped, *layout)[:2])
+        gain, log_candidates = (
+            array[0] for array in column_gains(self._slots.histograms, slot, self._slots.dropped, *layout)[:2]
+        )
         self.noisy_leaves.discard(leaf)
         if (gain < 0).all():
             self.noisy_leaves.add(leaf)
@@ -115,7 +117,7 @@ class ExpandingTree(HistogramLearner):
             return False
         splits = Splits.blank(len(columns), encoding.class_count)
         splits.leaf[:], splits.column[:] = leaf, columns
-        fill_splits(self._histograms, slot.repeat(len(columns)), *layout, splits)
+        fill_splits(self._slots.histograms, slot.repeat(len(columns)), *layout, splits)
         # A histogram may be younger than its leaf, and the unsplit leaf must stand on the same rows as the splits.
         unsplit = splits.child_counts[splits.child_counts.sum(axis=(1, 2)).argmax()].sum(axis=0)
         chosen = choose_expansion(splits.child_counts, unsplit, self._spread, self.settings.overlap)

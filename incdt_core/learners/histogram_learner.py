@@ -17,6 +17,7 @@ from incdt_core.growth.row_by_row import NO_LEAF, learn_until_test
 from incdt_core.growth.row_layout import RowLayout
 from incdt_core.growth.row_scoring import RowScoring, score_and_learn_until_test, subtree_counts
 from incdt_core.growth.rule import Phase, SplitRule, propose_splits
+from incdt_core.growth.slots import Slots
 from incdt_core.growth.splits import Splits
 from incdt_core.learners.interface import Learner, Revision, Rows, Scores, Setup
 from incdt_core.tree import LEAF, Tree, require
@@ -39,11 +40,7 @@ class _OneRow(NamedTuple):
 
 
 class HistogramLearner(Learner):
-    # Active leaves share a pool of slots. A slot holds a histogram, and the columns that its leaf has dropped.
-    _histograms: Array  # int64 [slots, codes, classes]
-    _dropped: Array  # bool [slots, columns]
-    _leaf_of_slot: Array  # int64 [slots], NO_LEAF where free
-    _slot_of_node: Array  # int64 [nodes], NO_SLOT where inactive
+    _slots: Slots
     _one_row: _OneRow | None = None
     # The tree's rows and nodes for which `_one_row` is right.
     _one_row_at = (0, 0)
@@ -65,8 +62,8 @@ class HistogramLearner(Learner):
         """
         learner = cls(setup)
         learner._adopt(growing)
-        learner._fill(growing.active_leaves(), histograms[:0], dropped)
-        learner._histograms, learner._revised_at = histograms, revised_at
+        learner._slots = Slots(growing.active_leaves(), histograms, dropped, len(growing.column))
+        learner._revised_at = revised_at
         histograms.flags.writeable = False
         return learner
 
@@ -93,11 +90,11 @@ class HistogramLearner(Learner):
         return learner
 
     def state(self) -> Arrays:
-        slots = self._slot_of_node[self.growing.active_leaves()]
+        slots = self._slots.of_node[self.growing.active_leaves()]
         return {
             **{name: array.copy() for name, array in self.growing.to_arrays().items()},
-            "histograms": narrowed(self._histograms)[slots],
-            "dropped": self._dropped[slots],
+            "histograms": narrowed(self._slots.histograms)[slots],
+            "dropped": self._slots.dropped[slots],
             "revised_at": self._revised_at.copy(),
             "next_review": np.array(self._next_review),
         }
@@ -110,9 +107,12 @@ class HistogramLearner(Learner):
         tree = self.growing.finished(self._encoding, self._rule.smoothing)
         if not self._rule.has_bayes_leaves:
             return tree
-        slot_of_node = self._slot_of_node[np.concatenate(self.growing.breadth_first_levels())]
+        slot_of_node = self._slots.of_node[np.concatenate(self.growing.breadth_first_levels())]
         (leaves,) = (slot_of_node != NO_SLOT).nonzero()
-        histograms, dropped = narrowed(self._histograms)[slot_of_node[leaves]], self._dropped[slot_of_node[leaves]]
+        histograms, dropped = (
+            narrowed(self._slots.histograms)[slot_of_node[leaves]],
+            self._slots.dropped[slot_of_node[leaves]],
+        )
         return dataclasses.replace(
             tree, bayes=bayes_leaves(self._encoding, tree.node_count, leaves, histograms, dropped)
         )
@@ -131,7 +131,13 @@ class HistogramLearner(Learner):
             if len(totals) < len(tree.counts):
                 totals = np.concatenate([totals, np.zeros_like(tree.counts[len(totals) :])])
             scoring = RowScoring(
-                scored.values, scored.codes, rule.smoothing, cell_of_code, self._dropped, totals, scores.probabilities
+                scored.values,
+                scored.codes,
+                rule.smoothing,
+                cell_of_code,
+                self._slots.dropped,
+                totals,
+                scores.probabilities,
             )
             return score_and_learn_until_test(scoring, *arguments)
 
@@ -149,10 +155,10 @@ class HistogramLearner(Learner):
             *self._for_one_row().route,
             row.labels,
             self._encoding.code_offsets,
-            self._slot_of_node,
+            self._slots.of_node,
             tree.counts,
             tree.rows_until_test,
-            self._histograms,
+            self._slots.histograms,
         )
         tree.rows_seen += 1
         self._one_row_at = tree.rows_seen, tree.node_count
@@ -162,9 +168,9 @@ class HistogramLearner(Learner):
     def score_row(self, row: Rows) -> Array:
         route, filled, cell_of_code = self._for_one_row()
         leaf = one_row.score_row(row.values, row.codes, *route, self._rule.smoothing, filled)
-        if cell_of_code is not None and (slot := self._slot_of_node[leaf]) != NO_SLOT:
+        if cell_of_code is not None and (slot := self._slots.of_node[leaf]) != NO_SLOT:
             layout = (self._encoding.code_offsets, cell_of_code)
-            apply_histogram(row.codes[0], self._histograms[slot], self._dropped[slot], *layout, filled[0])
+            apply_histogram(row.codes[0], self._slots.histograms[slot], self._slots.dropped[slot], *layout, filled[0])
         return filled[0]
 
     def _for_one_row(self) -> _OneRow:
@@ -199,10 +205,10 @@ class HistogramLearner(Learner):
                 tree.left_child,
                 tree.threshold,
                 tree.right_codes,
-                self._slot_of_node,
+                self._slots.of_node,
                 tree.counts,
                 tree.rows_until_test,
-                self._histograms,
+                self._slots.histograms,
             )
             tree.rows_seen += position - start
             if leaf != NO_LEAF:
@@ -210,13 +216,13 @@ class HistogramLearner(Learner):
 
     def merge(self, counted: Counted) -> None:
         """Adds what a shard counted on an earlier copy of the tree. A node that has split since gains only totals."""
-        tree, slots = self.growing, self._slot_of_node[counted.dense_leaves]
+        tree, slots = self.growing, self._slots.of_node[counted.dense_leaves]
         tree.add_counts(counted.leaves, counted.counts)
-        self._histograms[slots[slots != NO_SLOT]] += counted.histograms[slots != NO_SLOT]
-        layout = (self._slot_of_node, RowLayout.plain(self._encoding.code_offsets))
+        self._slots.histograms[slots[slots != NO_SLOT]] += counted.histograms[slots != NO_SLOT]
+        layout = (self._slots.of_node, RowLayout.plain(self._encoding.code_offsets))
         totals = np.zeros_like(tree.counts)
-        count_by_leaf(counted.codes, counted.labels, counted.row_leaves, *layout, self._histograms, totals)
-        active = counted.leaves[self._slot_of_node[counted.leaves] != NO_SLOT]
+        count_by_leaf(counted.codes, counted.labels, counted.row_leaves, *layout, self._slots.histograms, totals)
+        active = counted.leaves[self._slots.of_node[counted.leaves] != NO_SLOT]
         if len(due := active[tree.rows_until_test[active] <= 0]):
             self.test_leaves(due, Phase.ROW_BY_ROW)
         if tree.rows_seen >= self._next_review:
@@ -224,8 +230,10 @@ class HistogramLearner(Learner):
 
     def test_leaves(self, leaves: Array, phase: Phase) -> None:
         """Splits those of the active leaves that pass the rule, and sets the others' next test."""
-        tree, slots = self.growing, self._slot_of_node[leaves]
-        splits = propose_splits(self._rule, phase, self._encoding, self._histograms, self._dropped, slots, leaves)
+        tree, slots = self.growing, self._slots.of_node[leaves]
+        splits = propose_splits(
+            self._rule, phase, self._encoding, self._slots.histograms, self._slots.dropped, slots, leaves
+        )
         tree.rows_until_test[leaves] = self._rule.rows_until_test(tree.counts[leaves].sum(axis=1), phase)
         if len(splits.leaf):
             self._grow(splits)
@@ -235,13 +243,9 @@ class HistogramLearner(Learner):
         first_child = tree.node_count
         counted_since = np.maximum(tree.active_since[splits.leaf], self._revised_at[splits.column])
         made = tree.grow(splits, self._encoding, self._budget.spare_splits(tree.node_count), counted_since)
-        if len(self._slot_of_node) < len(tree.column):
-            self._slot_of_node = np.append(
-                self._slot_of_node, np.full(len(tree.column) - len(self._slot_of_node), NO_SLOT)
-            )
-        self._release(made.leaf)
-        active = self._leaf_of_slot[self._leaf_of_slot != NO_LEAF]
-        self._activate(np.append(active, np.arange(first_child, tree.node_count)))
+        self._slots.cover(len(tree.column))
+        self._slots.release(made.leaf)
+        self._activate(np.append(self._slots.leaves(), np.arange(first_child, tree.node_count)))
 
     def revise(self, revision: Revision) -> None:
         tree = self.growing
@@ -251,10 +255,11 @@ class HistogramLearner(Learner):
         # Larger histograms may mean fewer of them.
         tree.activate(tree.active_leaves(), self._budget, self._first_wait)
         active = tree.active_leaves()
-        slots = self._slot_of_node[active]
-        histograms = narrowed(self._histograms)[slots]
-        del self._histograms
-        self._fill(active, revision.histograms(histograms), self._dropped[slots] & ~revision.cleared)
+        slots = self._slots.of_node[active]
+        histograms = narrowed(self._slots.histograms)[slots]
+        dropped = self._slots.dropped[slots] & ~revision.cleared
+        del self._slots
+        self._fill(active, revision.histograms(histograms), dropped)
 
     def _set_up(self, setup: Setup) -> None:
         self._setup, self._encoding, self._one_row = setup, setup.encoding, None
@@ -267,15 +272,11 @@ class HistogramLearner(Learner):
         # The row at which each column's histograms last started again.
         self._revised_at = np.zeros(len(self._encoding.columns), np.int64)
         self._next_review = growing.rows_seen + REVIEW_ROWS
-        histograms = np.zeros((0, self._encoding.code_offsets[-1], self._encoding.class_count))
-        self._fill(_NO_LEAVES, histograms, np.zeros((0, len(self._encoding.columns))))
+        self._slots = Slots.blank(self._encoding, _NO_LEAVES, len(growing.column))
 
     def _fill(self, leaves: Array, histograms: Array, dropped: Array) -> None:
-        self._histograms = np.array(histograms, np.int64, order="C")
-        self._dropped = np.array(dropped, np.bool_, order="C")
-        self._leaf_of_slot = leaves.copy()
-        self._slot_of_node = np.full(len(self.growing.column), NO_SLOT, np.int64)
-        self._slot_of_node[leaves] = np.arange(len(leaves))
+        copies = np.array(histograms, np.int64, order="C"), np.array(dropped, np.bool_, order="C")
+        self._slots = Slots(leaves, *copies, len(self.growing.column))
 
     def _review(self) -> None:
         """Revives inactive leaves that have become more promising than active ones."""
@@ -284,27 +285,5 @@ class HistogramLearner(Learner):
 
     def _activate(self, candidates: Array) -> None:
         started, stopped = self.growing.activate(candidates, self._budget, self._first_wait)
-        self._release(stopped)
-        self._resize(int(np.count_nonzero(self._leaf_of_slot != NO_LEAF)) + len(started))
-        slots = np.flatnonzero(self._leaf_of_slot == NO_LEAF)[: len(started)]
-        self._leaf_of_slot[slots], self._slot_of_node[started] = started, slots
-        self._histograms[slots], self._dropped[slots] = 0, False
-
-    def _release(self, leaves: Array) -> None:
-        self._leaf_of_slot[self._slot_of_node[leaves]] = NO_LEAF
-        self._slot_of_node[leaves] = NO_SLOT
-
-    def _resize(self, needed: int) -> None:
-        """Keeps enough slots, and never more than the budget pays for."""
-        slot_count, most = len(self._leaf_of_slot), self._budget.active_leaves(self.growing.node_count)
-        if needed <= slot_count <= most:
-            return
-        size = min(2 * needed, most)
-        (moved,) = (self._leaf_of_slot[size:] != NO_LEAF).nonzero()
-        free = np.flatnonzero(self._leaf_of_slot == NO_LEAF)[: len(moved)]
-        for by_slot in (self._histograms, self._dropped, self._leaf_of_slot):
-            by_slot[free] = by_slot[size + moved]
-            # In place, since a copy would double the memory. No view of these arrays outlives a call.
-            by_slot.resize((size, *by_slot.shape[1:]), refcheck=False)
-        self._leaf_of_slot[slot_count:] = NO_LEAF
-        self._slot_of_node[self._leaf_of_slot[free]] = free
+        self._slots.release(stopped)
+        self._slots.give(started, self._budget.active_leaves(self.growing.node_count))

@@ -5,12 +5,14 @@ The tree is frozen within a round and counts are integers, so shards and blocks 
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from incdt_core.growth.counting import NO_SLOT, count_groups, group_by_slot
+from incdt_core.growth.counting import NO_SLOT, group_by_slot
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.growth.routing import route
 from incdt_core.growth.rule import Phase, propose_splits
@@ -30,13 +32,15 @@ from incdt_core.training.encoded_rows import (
     row_count,
 )
 from incdt_core.training.job import Curve, TrainingJob
+from incdt_core.training.shipments import GroupedRows, Shipment, add_part
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array, Arrays
 
 _COUNTED_BYTES_AT_ONCE = 32_000_000
-# Up to this many bytes of histograms in a round, more shards cost too little to matter.
-_CHEAP_HISTOGRAM_BYTES = 64_000_000
-_PIECES_WORTH_A_SHARD = 1000
+# Every block sends a request to every shard, so a shard must have work that is worth those.
+_BYTES_WORTH_A_SHARD = 16_000_000
+_PIECES_WORTH_A_SHARD = 250
+_CHEAP_SHARDS = 16
 
 
 class Counted(NamedTuple):
@@ -56,11 +60,9 @@ class Merged(NamedTuple):
     splits: Splits
 
 
-def worthwhile_shards(encoded_bytes: int, piece_count: int, histogram_bytes: int) -> int:
-    """For one round. Each shard ships its own histograms, a byte a cell at best, which must not outweigh the rows."""
-    affordable = max(encoded_bytes, _CHEAP_HISTOGRAM_BYTES) // max(histogram_bytes // 8, 1)
-    # An early round of a long table has few rows in very many pieces, and then the requests cost more.
-    return max(affordable, piece_count // _PIECES_WORTH_A_SHARD, 1)
+def worthwhile_shards(encoded_bytes: int, piece_count: int) -> int:
+    """For one round. An early round of a long table has few rows in very many pieces, and then requests cost most."""
+    return max(encoded_bytes // _BYTES_WORTH_A_SHARD, piece_count // _PIECES_WORTH_A_SHARD, _CHEAP_SHARDS)
 
 
 @dataclass
@@ -70,39 +72,38 @@ class Round:
     job: TrainingJob
     number: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Round, (self.job, self.number)
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return pieces_of_round(self.job, self.number)
+
     def deal(self, most_shards: int) -> list[list[Piece]]:
         """Equal shares of the round's rows, one for each shard. None where there is nothing to do."""
         if self.number > self.job.plan.rounds or is_round_done(self.job, self.number):
             return []
-        pieces = pieces_of_round(self.job, self.number)
-        rows = row_count(pieces)
-        histogram_bytes = len(self._start().tree.active_leaves()) * self.job.budget.histogram_bytes
-        worthwhile = worthwhile_shards(rows * row_bytes(self.job), len(pieces), histogram_bytes)
+        pieces, rows = self.pieces, row_count(self.pieces)
+        worthwhile = worthwhile_shards(rows * row_bytes(self.job), len(pieces))
         return dealt(pieces, max(min(most_shards, worthwhile, rows), 1))
 
     def count(self, shard: int, pieces: list[Piece]) -> list[Counted]:
         """Routes a shard's rows and counts them by leaf. Returns an entry for each block."""
-        start, encoding = self._start(), self.job.encoding
-        tree = start.tree
+        start = self._start()
         by_block = [start.active_leaves(block) for block in range(start.block_count)]
         active = np.concatenate(by_block)
-        slot_of_node = np.full(tree.node_count, NO_SLOT)
+        slot_of_node = np.full(start.tree.node_count, NO_SLOT)
         slot_of_node[active] = np.arange(len(active))
-        histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), np.int64)
-        counts = self.add_rows(tree, pieces, slot_of_node, histograms)
+        counts, shipment = np.zeros_like(start.tree.counts), Shipment(self.job, len(active), row_count(pieces))
+        for batch in self.grouped_rows(start.tree, pieces, slot_of_node, len(active), counts):
+            shipment.add(batch)
 
-        touched = np.flatnonzero(counts.any(axis=1))
-        entries, first_slot = [], 0
+        touched, entries = np.flatnonzero(counts.any(axis=1)), []
+        first_slots = itertools.accumulate(map(len, by_block), initial=0)
         with files.writing(self.job.path("counted", self.number, shard)) as file:
-            for block, block_active in enumerate(by_block):
-                leaves, is_touched = touched[touched % start.block_count == block], counts[block_active].any(axis=1)
-                part = {
-                    "leaves": leaves,
-                    "counts": arrays.narrowed(counts[leaves]),
-                    "slots": np.flatnonzero(is_touched),
-                    "histograms": arrays.narrowed(histograms[first_slot : first_slot + len(block_active)])[is_touched],
-                }
-                first_slot += len(block_active)
+            for block, slots in enumerate(itertools.starmap(range, itertools.pairwise(first_slots))):
+                leaves = touched[touched % start.block_count == block]
+                part = {"leaves": leaves, "counts": arrays.narrowed(counts[leaves]), **shipment.part(slots)}
                 entries.append(Counted(shard, file.tell(), file.write(arrays.pack(part))))
         return entries
 
@@ -121,7 +122,7 @@ class Round:
 
         for part in self.job.fetched(read, entries):
             counts[part["leaves"]] += part["counts"]
-            histograms[slice(None) if len(part["slots"]) == len(active) else part["slots"]] += part["histograms"]
+            add_part(self.job, part, histograms)
 
         merged = self.test(start.tree, counts, active, np.arange(len(active)), histograms, dropped)
         Carried(active, histograms, dropped).save(self.job, self.number, block)
@@ -132,22 +133,22 @@ class Round:
         self.advance(checkpoint, blocks)
         self.save(checkpoint)
 
-    def add_rows(self, tree: GrowingTree, pieces: list[Piece], slot_of_node: Array, histograms: Array) -> Array:
-        """Adds the rows to their leaves' histograms. Returns their counts, int64 [nodes, classes]."""
-        job, counts = self.job, np.zeros_like(tree.counts)
+    def grouped_rows(
+        self, tree: GrowingTree, pieces: list[Piece], slot_of_node: Array, slot_count: int, counts: Array
+    ) -> Iterator[GroupedRows]:
+        """Each batch holds until the next is taken. Adds all rows to `counts`, int64 [nodes, classes]."""
+        job = self.job
         tests = job.layout.tests(tree.column, tree.right_codes)
 
-        def grouped(batch: list[Piece], room: Array) -> tuple[Array, ...]:
+        def grouped(batch: list[Piece], room: Array) -> GroupedRows:
             rows, labels = read_pieces(job, batch, room)
             leaves = route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
-            return rows, labels, *group_by_slot(labels, leaves, slot_of_node, len(histograms), counts)
+            return GroupedRows(rows, labels, *group_by_slot(labels, leaves, slot_of_node, slot_count, counts))
 
         batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // _COUNTED_BYTES_AT_ONCE)
         # One is read and routed while the other is counted.
         rooms = np.empty((2, max(map(row_count, batches)), row_bytes(job)), np.uint8)
-        for rows, labels, order, bounds in read_ahead(map(grouped, batches, itertools.cycle(rooms)), len(rooms)):
-            count_groups(rows, labels, order, bounds[:-1], bounds[1:], job.layout, histograms)
-        return counts
+        return read_ahead(map(grouped, batches, itertools.cycle(rooms)), len(rooms))
 
     def test(
         self, tree: GrowingTree, counts: Array, active: Array, slots: Array, histograms: Array, dropped: Array
@@ -167,7 +168,7 @@ class Round:
         for block in blocks:
             tree.add_counts(block.leaves, block.counts)
             tree.rows_until_test[block.tested] = rule.rows_until_test(tree.counts[block.tested].sum(axis=1), self._pace)
-        if tree.rows_seen - rows_before != row_count(pieces_of_round(self.job, self.number)):
+        if tree.rows_seen - rows_before != row_count(self.pieces):
             raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
         splits = Splits.joined([block.splits for block in blocks])
         counted_since = np.maximum(tree.active_since[splits.leaf], checkpoint.revised_at[splits.column])

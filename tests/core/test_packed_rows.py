@@ -1,13 +1,17 @@
 """Encoding from Arrow's buffers, and routing and counting packed rows, against plain numpy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from incdt_core.growth.counting import count_by_leaf
+from incdt_core.growth.counting import count_by_leaf, group_by_slot
 from incdt_core.growth.routing import route
 from incdt_core.growth.row_layout import RowLayout
 from incdt_core.training.batch_encoder import BatchEncoder
+from incdt_core.training.encoded_rows import class_cells, row_bytes
+from incdt_core.training.shipments import GroupedRows, Shipment, add_part
 from incdt_core.tree import LEAF
 from incdt_schemas.encoding import Column, Encoding, Label
 from incdt_schemas.values import kind_of, to_numbers
@@ -83,3 +87,34 @@ def test_packed_rows_reach_the_leaves_that_their_codes_do(seed):
         expected = left_child[expected] + goes_right[expected, codes[np.arange(len(codes)), column[expected]]]
     tests = layout.tests(column, np.packbits(goes_right, axis=1, bitorder="little"))
     assert np.array_equal(route(packed, tests, left_child), expected)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_shipments_add_up_to_the_histograms_and_take_the_smaller_form(is_sorted):
+    random, row_count, slot_count = np.random.default_rng(0), 20_000, 300
+    packed, layout, codes = encoded(random, row_count, 30)
+    encoding = SimpleNamespace(code_offsets=layout.offsets, class_count=3)
+    job = SimpleNamespace(encoding=encoding, layout=layout, plan=SimpleNamespace(continues=False))
+    rows = np.zeros((row_count, row_bytes(job)), np.uint8)
+    rows[:, : layout.cell_count] = packed[:, : layout.cell_count]
+    labels = class_cells(rows)[:] = random.integers(0, 3, row_count, np.int32)
+    # A few leaves hold most rows. Sorted, those come last, so the first batches mislead.
+    leaves = slot_count - np.minimum(random.zipf(1.4, row_count), slot_count).astype(np.int32)
+    leaves = np.sort(leaves) if is_sorted else leaves
+
+    shipment, counts = Shipment(job, slot_count, row_count), np.zeros((slot_count, 3), np.int64)
+    for part in np.array_split(np.arange(row_count), 7):
+        grouping = group_by_slot(labels[part], leaves[part], np.arange(slot_count), slot_count, counts)
+        shipment.add(GroupedRows(rows[part], labels[part], *grouping))
+    histograms, parts = np.zeros((slot_count, layout.offsets[-1], 3), np.int64), []
+    for slots in range(100), range(100, 100), range(100, 300):
+        parts.append(shipment.part(slots))
+        add_part(job, parts[-1], histograms[slots.start : slots.stop])
+
+    expected = np.zeros_like(histograms)
+    np.add.at(expected, (leaves[:, None], layout.offsets[:-1] + codes, labels[:, None]), 1)
+    assert np.array_equal(histograms, expected)
+    assert len(parts[-1]["rows"])
+    assert 0 < len(parts[-1]["slots"]) < slot_count / 4
+    assert np.bincount(parts[-1]["row_slots"]).max() * rows.shape[1] <= 2 * histograms[0].size
+    assert sum(part["rows"].nbytes + part["histograms"].nbytes for part in parts) < rows.nbytes
