@@ -3,6 +3,7 @@
 A call for each column would hand the GIL from thread to thread more often than it does any work.
 """
 
+import math
 from collections.abc import Sequence
 
 import numba
@@ -90,6 +91,31 @@ def _word_at(address: int, first: int, count: int) -> np.uint64:
     for byte in range(first // 8 + 1, len(bits)):
         word |= np.uint64(bits[byte]) << np.uint64(8 * byte - first)
     return word
+
+
+@inlined_kernel
+def _add_either(cells: Array, edge: int, low: np.uint64, high: np.uint64, words: Array) -> None:
+    for row in range(len(words)):
+        words[row] |= high if cells[row] > edge else low
+
+
+@kernel
+def add_flags(source: Array, start: int, edge: float, bit: np.uint64, words: Array) -> bool:
+    """Sets `bit` in each row's word, or the next bit where its cell is above the edge. Spares a pass through floats.
+
+    False, with nothing done, unless the cells are whole numbers with no gaps.
+    """
+    storage, cells, first, next_bit = source[0], pointer_to(source[1]), source[2] + start, bit << np.uint64(1)
+    if source[3] != _NO_GAPS or abs(edge) >= 2**31:
+        return False
+    stop, whole_edge = first + len(words), math.floor(edge)
+    if storage == _INT8:
+        _add_either(numba.carray(cells, stop, np.int8)[first:], whole_edge, bit, next_bit, words)
+    elif storage == _INT32:
+        _add_either(numba.carray(cells, stop, np.int32)[first:], whole_edge, bit, next_bit, words)
+    elif storage == _INT64:
+        _add_either(numba.carray(cells, stop, np.int64)[first:], whole_edge, bit, next_bit, words)
+    return storage in (_INT8, _INT32, _INT64)
 
 
 @kernel

@@ -24,7 +24,7 @@ class Codebook(NamedTuple):
     edges: Array  # float64 [columns, 512], padded with infinity
     scale: Array  # float64 [columns]: cells for each unit above the first edge
     edges_below: Array  # uint8 [columns, cells]
-    first_step: Array  # int64 [columns]: a power of two, over half the edges of the fullest cell
+    halvings: Array  # int64 [columns]: how often the edges of the fullest cell halve before one is left
 
 
 # By the encoding's identity, since hashing its edges would cost more than coding a small batch.
@@ -35,7 +35,7 @@ def codebook_of(encoding: Encoding) -> Codebook:
     if (book := _codebooks.get(id(encoding))) is None:
         count = len(encoding.columns)
         edges = np.hstack([encoding.edges_by_code, np.full((count, MOST_CODES), np.inf)])
-        grids = np.zeros(count), np.zeros((count, _GRID_CELLS), np.uint8), np.ones(count, np.int64)
+        grids = np.zeros(count), np.zeros((count, _GRID_CELLS), np.uint8), np.zeros(count, np.int64)
         book = Codebook(encoding.code_offsets, encoding.categorical, edges, *grids)
         _lay_grids(book)
         _codebooks[id(encoding)] = book
@@ -91,8 +91,8 @@ def _lay_grids(book: Codebook) -> None:
             book.edges_below[column, cell] = before = below
             while below < len(edges) and _grid_cell(edges[below], edges[0], book.scale[column]) == cell:
                 below += 1
-            while 2 * book.first_step[column] <= below - before:
-                book.first_step[column] *= 2
+            while 2 << book.halvings[column] <= below - before:
+                book.halvings[column] += 1
 
 
 @inlined_kernel
@@ -107,16 +107,23 @@ def _code_numbers(values: Array, book: Codebook, column: int, edge_count: int, c
             for row in range(len(values)):
                 codes[row] += np.uint64(values[row] > edge)
         return
-    # Each step runs over all rows, so that no load waits for the one before it.
-    scale, edges_below, step = book.scale[column], book.edges_below[column], np.uint64(book.first_step[column])
+    scale, edges_below = book.scale[column], book.edges_below[column]
     for row in range(len(values)):
         codes[row] = _grid_cell(values[row], first_edge, scale)
-    for row in range(len(values)):
-        codes[row] = edges_below[codes[row]]
-    while step:
+    # Each step runs over all rows, so that no load waits for the one before it.
+    halvings = book.halvings[column]
+    if not halvings:
         for row in range(len(values)):
-            codes[row] += step * np.uint64(values[row] > edges[codes[row] + step - np.uint64(1)])
-        step >>= np.uint64(1)
+            below = np.uint64(edges_below[codes[row]])
+            codes[row] = below + np.uint64(values[row] > edges[below])
+    else:
+        for row in range(len(values)):
+            codes[row] = edges_below[codes[row]]
+        for power in range(halvings, -1, -1):
+            probes = edges[(1 << power) - 1 :]
+            for row in range(len(values)):
+                # A product would compile to a branch, which the processor cannot foresee.
+                codes[row] += np.uint64(values[row] > probes[codes[row]]) << np.uint64(power)
     for row in range(len(values)):
         codes[row] += np.uint64(not math.isnan(values[row]))
 

@@ -5,11 +5,10 @@ import numpy as np
 from incdt_core.compilation import inlined_kernel, kernel
 from incdt_core.growth.row_layout import CellTests
 from incdt_core.intrinsics import ROWS_AHEAD, prefetch
-from incdt_core.threads import even_ranges, map_in_threads, weighted_ranges
+from incdt_core.threads import map_in_threads, weighted_ranges
 from incdt_core.tree import LEAF
 from incdt_schemas.arrays import Array
 
-_WORK_TO_ROUTE_A_ROW = 50
 _BLOCK_ROWS = 128
 
 
@@ -21,10 +20,7 @@ def goes_right(right_codes: Array, node: int | np.integer, code: int) -> int:
 def route(rows: Array, tests: CellTests, left_child: Array, starts: Array | None = None) -> Array:
     """int32: each row's leaf, from the root or from `starts`."""
     leaves = np.zeros(len(rows), np.int32) if starts is None else starts.astype(np.int32)
-    map_in_threads(
-        lambda part: _route(rows[part], tests.cell, left_child, tests.right_bytes, leaves[part]),
-        even_ranges(len(rows), _WORK_TO_ROUTE_A_ROW),
-    )
+    _route(rows, tests.cell, left_child, tests.right_bytes, leaves)
     return leaves
 
 

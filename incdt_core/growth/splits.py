@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.compilation import inlined_kernel, kernel
+from incdt_core.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import MISSING_CODE, MOST_CODES, RARE_CODE
 
@@ -147,7 +147,7 @@ def _purity(firsts: int, seconds: int) -> float:
     return _n_log_n(firsts) + _n_log_n(seconds) - _n_log_n(firsts + seconds)
 
 
-@kernel
+@hot_kernel
 def _search(cells: Array, is_categorical: bool, criterion: int, scratch: _Scratch) -> tuple[float, int, int, int, int]:
     """The best gain in one column's cells, its codes on the left, the occupied codes, the rows and the classes.
 

@@ -44,7 +44,11 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         if self.job.has(Chunks, f"-{number}"):
             return self.job.load(Chunks, f"-{number}")
         checksums = self.job.plan.checksums_of(slices)
-        chunks = (self._write(f"{number}-{at}", *encoded) for at, encoded in enumerate(self._encoded_chunks(*task)))
+        width = row_bytes(self.job)
+        capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
+        rows, ordered = np.zeros((2, capacity, width), np.uint8)
+        encoded = enumerate(self._encoded_chunks(number, slices, rows))
+        chunks = (self._write(f"{number}-{at}", *chunk, ordered) for at, chunk in encoded)
         written = Chunks(chunks=tuple(chunks), checksums=checksums)
         self.job.progress.mark(READING, number, sum(len(piece.rows) for piece in slices))
         self.job.save(written, f"-{number}")
@@ -59,12 +63,11 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         self.job.save(Chunks(chunks=chunks, checksums=checksums))
         release_freed_memory()
 
-    def _encoded_chunks(self, task: int, slices: list[Slice]) -> Iterator[tuple[Array, Array]]:
+    def _encoded_chunks(self, task: int, slices: list[Slice], rows: Array) -> Iterator[tuple[Array, Array]]:
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""
-        plan, encoding, width = self.job.plan, self.job.encoding, row_bytes(self.job)
+        plan, encoding, capacity = self.job.plan, self.job.encoding, len(rows)
         limits = np.array([hash_limit(share) for share in plan.shares])
-        capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
-        rows, rounds, filled = np.zeros((capacity, width), np.uint8), np.empty(capacity, np.uint8), 0
+        rounds, filled = np.empty(capacity, np.uint8), 0
         stored_leaves = _stored_router(Checkpoint.load(self.job, START).tree, encoding) if plan.continues else None
         encoder = BatchEncoder(encoding, self.job.layout)
         for whole in sampled_batches(self.job, task, slices):
@@ -85,8 +88,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                 filled = target.stop
         yield rows[:filled], rounds[:filled]
 
-    def _write(self, name: str, rows: Array, rounds: Array) -> Chunk:
-        ordered = np.empty_like(rows)
+    def _write(self, name: str, rows: Array, rounds: Array, ordered: Array) -> Chunk:
         rows_by_round = _order_by_round(
             rows.view(np.uint64), rounds, self.job.plan.judged_round + 2, ordered.view(np.uint64)
         )[:-1]

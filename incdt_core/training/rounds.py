@@ -20,7 +20,7 @@ from incdt_core.growth.splits import Splits
 from incdt_core.model import Model
 from incdt_core.monitoring.curve import point_of
 from incdt_core.publishing import population_probabilities, scoring_model
-from incdt_core.threads import read_ahead
+from incdt_core.threads import map_in_threads, read_ahead
 from incdt_core.training.checkpoints import LEARNING, Carried, Checkpoint, is_round_done
 from incdt_core.training.encoded_rows import (
     Piece,
@@ -37,6 +37,8 @@ from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array, Arrays
 
 _COUNTED_BYTES_AT_ONCE = 32_000_000
+# From a local disk, rows are routed while the processor's cache still holds them.
+_ROUTED_BYTES_AT_ONCE = 1_000_000
 # Every block sends a request to every shard, so a shard must have work that is worth those.
 _BYTES_WORTH_A_SHARD = 16_000_000
 _PIECES_WORTH_A_SHARD = 250
@@ -140,10 +142,18 @@ class Round:
         job = self.job
         tests = job.layout.tests(tree.column, tree.right_codes)
 
+        def routed(run: list[Piece], room: Array) -> tuple[Array, Array]:
+            rows, labels = read_pieces(job, run, room)
+            return labels, route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
+
         def grouped(batch: list[Piece], room: Array) -> GroupedRows:
-            rows, labels = read_pieces(job, batch, room)
-            leaves = route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
-            return GroupedRows(rows, labels, *group_by_slot(labels, leaves, slot_of_node, slot_count, counts))
+            count = 1 if files.is_remote(job.folder) else 1 + row_count(batch) * row_bytes(job) // _ROUTED_BYTES_AT_ONCE
+            runs = dealt(batch, count)
+            firsts = itertools.accumulate(map(row_count, runs), initial=0)
+            found = map_in_threads(lambda placed: routed(placed[0], room[placed[1] :]), zip(runs, firsts, strict=False))
+            labels, leaves = map(np.concatenate, zip(*found, strict=True))
+            grouping = group_by_slot(labels, leaves, slot_of_node, slot_count, counts)
+            return GroupedRows(room[: len(labels)], labels, *grouping)
 
         batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // _COUNTED_BYTES_AT_ONCE)
         # One is read and routed while the other is counted.
