@@ -12,7 +12,7 @@ from incdt_core.tree import EVERY_BRANCH, LEAF, NO_TABLE, TIE, Tree
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import Batch, Encoding, cells_of
 
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 1024
 
 
 class Credit(NamedTuple):

@@ -107,6 +107,11 @@ def _count_plain(
         cells = histograms[group].reshape(-1)
         for first in range(0, len(columns), pass_columns):
             last = min(first + pass_columns, len(columns))
+            counted = histograms[group, offsets[columns[first]] : offsets[columns[last - 1] + 1]]
+            if (stops[group] - starts[group]) * (last - first) * _CACHE_LINE_BYTES > counted.nbytes:
+                # The rows will touch most of these cells, which memory gives faster in order.
+                for byte in range(0, counted.nbytes, _CACHE_LINE_BYTES):
+                    prefetch(np.int64(counted.ctypes.data) + byte)
             for at in range(starts[group], stops[group]):
                 _fetch_ahead(rows, labels, order, at, first_byte + first, first_byte + last - 1)
                 row = np.uint64(order[at])
