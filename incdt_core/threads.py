@@ -1,6 +1,7 @@
 """Local parallelism: threads over kernels that release the GIL."""
 
 import collections
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -40,6 +41,15 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], mo
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Future[Result]]:
+    """Does the work on another thread, and waits for it at the end of the block."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(work)
+        yield pending
+        pending.result()
 
 
 def read_ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:

@@ -1,5 +1,6 @@
 """The `incdt` command: its subcommands, and the exit status of each way that they end."""
 
+import gc
 import logging
 import os
 import signal
@@ -105,4 +106,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, _stop)
     for output in (sys.stdout, sys.stderr):
         output.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    # Spares the exit a search for cycles among all that Beam and numba have loaded.
+    gc.freeze()
+    sys.exit(status)

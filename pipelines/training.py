@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from incdt_core.evaluation import Evaluation
 from incdt_core.store import ModelStore, ModelVersion, Trained, software_version
+from incdt_core.threads import meanwhile
 from incdt_core.training.checkpoints import LEARNING, remove_spent_files, rounds_done
 from incdt_core.training.encode import READING
+from incdt_core.training.encoded_rows import remove_encoded_rows
 from incdt_core.training.job import Plan, Survey, TrainingJob, is_learnt_in_order
 from incdt_core.training.result import collect
 from incdt_core.training.survey import SURVEYING
@@ -52,8 +54,9 @@ def train_table(
             job.save(Plan.of(settings, open_table(found, job.folder, runner, Expected.of(settings))))
         held_out = found_validation and open_validation(job, found_validation, runner)
         learn(job, runner)
-        trained = collect(job)
-        manifest = store.publish(validated(trained, held_out, job, runner) if held_out else trained, promote=False)
+        with meanwhile(lambda: remove_encoded_rows(job)):
+            trained = collect(job)
+            manifest = store.publish(validated(trained, held_out, job, runner) if held_out else trained, promote=False)
         lifecycle.promote(store, manifest.version, "Trained from scratch.")
     return manifest
 

@@ -13,6 +13,7 @@ from incdt_core.growth.raw_routing import leaves_of_rows
 from incdt_core.hashing import hash_limit
 from incdt_core.sampling.reservoir import RESERVOIR_FILE
 from incdt_core.steps import Step, release_freed_memory
+from incdt_core.threads import meanwhile
 from incdt_core.training.batch_encoder import BatchEncoder
 from incdt_core.training.checkpoints import START, Checkpoint
 from incdt_core.training.encoded_rows import class_cells, node_cells, row_bytes
@@ -43,13 +44,14 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         number, slices = task
         if self.job.has(Chunks, f"-{number}"):
             return self.job.load(Chunks, f"-{number}")
-        checksums = self.job.plan.checksums_of(slices)
         width = row_bytes(self.job)
         capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
         rows, ordered = np.zeros((2, capacity, width), np.uint8)
         encoded = enumerate(self._encoded_chunks(number, slices, rows))
         chunks = (self._write(f"{number}-{at}", *chunk, ordered) for at, chunk in encoded)
-        written = Chunks(chunks=tuple(chunks), checksums=checksums)
+        # The checksums mostly wait for the disk or the network, and bring local files into the system's cache.
+        with meanwhile(lambda: self.job.plan.checksums_of(slices)) as checksums:
+            written = Chunks(chunks=tuple(chunks), checksums=checksums.result())
         self.job.progress.mark(READING, number, sum(len(piece.rows) for piece in slices))
         self.job.save(written, f"-{number}")
         return written

@@ -73,6 +73,11 @@ def read_pieces(job: TrainingJob, pieces: Iterable[Piece], room: Array | None = 
     return rows, labels
 
 
+def remove_encoded_rows(job: TrainingJob) -> None:
+    """Once the last round is saved."""
+    files.remove_folder(job.path("rows"))
+
+
 def dealt(pieces: list[Piece], count: int) -> list[list[Piece]]:
     """The pieces cut into `count` runs of equal rows."""
     total = row_count(pieces)

@@ -24,8 +24,10 @@ _FOOTER_THREADS = 16
 _BATCH_CELLS = 8_000_000
 _MOST_BATCH_ROWS = 50_000
 _LEAST_BATCH_ROWS = 1_000
-_TASKS_WANTED = 64
+# Tasks grow with the table, first until they are worth their fixed costs and then once a large cluster has enough.
+_TASKS_FOR_A_MACHINE, _TASKS_FOR_A_CLUSTER = 64, 2048
 _LEAST_TASK_CELLS = 2_000_000
+_WORTHWHILE_TASK_CELLS = 32_000_000
 _MOST_TASK_CELLS = 256_000_000
 
 
@@ -54,6 +56,12 @@ def _ranges_by_file(slices: Iterable[Slice]) -> dict[int, list[range]]:
     for piece in slices:
         ranges[piece.file].append(piece.rows)
     return ranges
+
+
+def rows_a_task(rows: int, column_count: int) -> int:
+    width = max(column_count, 1)
+    cells = min(rows * width // _TASKS_FOR_A_MACHINE, _WORTHWHILE_TASK_CELLS)
+    return min(max(cells, rows * width // _TASKS_FOR_A_CLUSTER, _LEAST_TASK_CELLS), _MOST_TASK_CELLS) // width
 
 
 class Table(Record):
@@ -133,8 +141,7 @@ class Table(Record):
 
     def tasks(self, column_count: int) -> list[list[Slice]]:
         """Whole row groups, packed in order into tasks of similar size. They depend on the files alone."""
-        width = max(column_count, 1)
-        task_rows = min(max(self.rows * width // _TASKS_WANTED, _LEAST_TASK_CELLS), _MOST_TASK_CELLS) // width
+        task_rows = rows_a_task(self.rows, column_count)
         tasks: list[list[Slice]] = []
         packed = task_rows
         for number, file in enumerate(self.files):
