@@ -3,8 +3,10 @@
 import numpy as np
 
 from incdt_core.compilation import kernel
-from incdt_core.growth.row_by_row import leaf_of_row
+from incdt_core.growth.row_by_row import route_block
 from incdt_schemas.arrays import Array
+
+_BLOCK_ROWS = 128
 
 
 @kernel
@@ -19,6 +21,10 @@ def leaves_of_rows(
 ) -> Array:
     """int32 [rows], from float64 [columns, rows] and the same rows' codes, uint8 [rows, at least the columns]."""
     leaves = np.empty(len(codes), np.int32)
-    for row in range(len(codes)):
-        leaves[row] = leaf_of_row(values, codes, row, categorical, column, left_child, threshold, right_codes)
+    nodes, moving = np.empty(_BLOCK_ROWS, np.uint32), np.empty(_BLOCK_ROWS, np.uint32)
+    for first in range(0, len(codes), _BLOCK_ROWS):
+        count = min(_BLOCK_ROWS, len(codes) - first)
+        route_block(values, codes, first, count, categorical, column, left_child, threshold, right_codes, nodes, moving)
+        for at in range(count):
+            leaves[first + at] = nodes[at]
     return leaves

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from incdt_core.compilation import inlined_kernel, kernel
+from incdt_core.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_core.growth.counting import NO_SLOT
 from incdt_core.growth.routing import goes_right
 from incdt_core.tree import LEAF
@@ -37,23 +37,6 @@ def child_of_row(
     return left_child[node] + side
 
 
-@inlined_kernel
-def leaf_of_row(
-    values: Array,
-    codes: Array,
-    row: int,
-    categorical: Array,
-    column: Array,
-    left_child: Array,
-    threshold: Array,
-    right_codes: Array,
-) -> int:
-    node = 0
-    while column[node] != LEAF:
-        node = child_of_row(values, codes, row, node, categorical, column, left_child, threshold, right_codes)
-    return node
-
-
 @kernel
 def learn_until_test(
     values: Array,
@@ -82,7 +65,7 @@ def learn_until_test(
     leaves, moving = np.empty(_BLOCK_ROWS, np.uint32), np.empty(_BLOCK_ROWS, np.uint32)
     for first in range(start, stop, _BLOCK_ROWS):
         block_rows = min(_BLOCK_ROWS, stop - first)
-        _route_block(
+        route_block(
             values, codes, first, block_rows, categorical, column, left_child, threshold, right_codes, leaves, moving
         )
         for at in range(block_rows):
@@ -100,8 +83,8 @@ def learn_until_test(
     return stop, NO_LEAF
 
 
-@kernel
-def _route_block(
+@hot_kernel
+def route_block(
     values: Array,
     codes: Array,
     first: int,
@@ -114,7 +97,7 @@ def _route_block(
     nodes: Array,
     moving: Array,
 ) -> None:
-    """Sets `nodes` to what `leaf_of_row` gives. The rows descend together, so that their loads overlap."""
+    """Sets `nodes` to the leaves of the rows from `first` on. The rows descend together, so that their loads overlap."""
     # `moving` lists the rows with further to go. A row's depth cannot be predicted, so nothing branches on it.
     for at in range(block_rows):
         nodes[at], moving[at] = 0, at

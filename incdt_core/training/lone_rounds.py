@@ -38,7 +38,10 @@ def learn_rounds_alone(job: TrainingJob) -> None:
         started = np.setdiff1d(tree.active_leaves(), active, assume_unique=True)
         slots.give(started, job.budget.active_leaves(tree.node_count))
         release_freed_memory()
-        if number == job.plan.rounds or round_.ends_candidate or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+        is_due = number == job.plan.rounds or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES
+        if round_.ends_candidate and not (is_due or job.rule.has_bayes_leaves):
+            round_.save_candidate(checkpoint)
+        elif is_due or round_.ends_candidate:
             _save_slots(job, checkpoint, number, slots)
             round_.save(checkpoint)
             files.remove_folder(job.path("carried", saved))

@@ -194,7 +194,7 @@ class Round:
     def save(self, checkpoint: Checkpoint) -> None:
         """After the statistics that the round carries on."""
         if self.ends_candidate:
-            self._save_candidate(checkpoint)
+            self.save_candidate(checkpoint)
         checkpoint.save(self.job, self.number)
 
     def _score(self, tree: GrowingTree, blocks: list[Merged]) -> None:
@@ -205,7 +205,8 @@ class Round:
         points = [point_of(tree, counts, self.job.encoding, self.job.rule.smoothing)] if counts.any() else []
         self.job.save(Curve(points=tuple(points)), f"-{self.number}")
 
-    def _save_candidate(self, checkpoint: Checkpoint) -> None:
+    def save_candidate(self, checkpoint: Checkpoint) -> None:
+        """Naive Bayes leaves need the round's statistics saved first."""
         job = self.job
         if job.rule.has_bayes_leaves:
             job.save_candidate(scoring_model(checkpoint.learner(job, self.number), job.setup))

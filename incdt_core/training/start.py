@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.learners.interface import Revision
+from incdt_core.steps import MOST_READING_THREADS
+from incdt_core.threads import map_in_threads
 from incdt_core.training.checkpoints import START, Carried, Checkpoint, block_count, is_round_done
 from incdt_core.training.job import TrainingJob
 from incdt_schemas.encoding import Encoding, Label
@@ -83,8 +85,11 @@ def carry_version_over(job: TrainingJob, shards: int) -> None:
     state = learner.state()
     tree = GrowingTree(state)
     checkpoint = Checkpoint(tree, block_count(job, tree, shards), state["revised_at"])
-    for block in range(checkpoint.block_count):
+
+    def save(block: int) -> None:
         leaves = checkpoint.active_leaves(block)
         slots = np.searchsorted(tree.active_leaves(), leaves)
         Carried(leaves, state["histograms"][slots], state["dropped"][slots]).save(job, 0, block)
+
+    map_in_threads(save, range(checkpoint.block_count), MOST_READING_THREADS)
     checkpoint.save(job, START)
