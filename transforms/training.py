@@ -36,14 +36,14 @@ class LearnTable(beam.PTransform):
     def expand(self, chain: beam.PCollection) -> beam.PCollection:
         job, shards = self._job, self._shards
         if is_learnt_from_sample(self._settings):
-            for sampling_step in (SurveyStep(job), ProfileStep(job), SampleStep(job)):
+            for sampling_step in (SurveyStep(job), ProfileStep(job, shards), SampleStep(job)):
                 chain |= RunStep(sampling_step, shards)
             return chain
         if is_learnt_in_order(self._settings):
             return chain | RunStep(SurveyStep(job), shards) | LearnAlone(job, learn_in_order)
         for number in self._rounds:
             if number == 0:
-                chain = chain | RunStep(SurveyStep(job), shards) | RunStep(ProfileStep(job), shards)
+                chain = chain | RunStep(SurveyStep(job), shards) | RunStep(ProfileStep(job, shards), shards)
                 chain |= "CarryOver" >> beam.Map(lambda _: carry_version_over(job, shards))
                 chain |= RunStep(EncodeStep(job), shards)
                 chain |= "Head" >> beam.Map(lambda _: grow_head(job, shards))

@@ -1,6 +1,5 @@
 """What each step of training costs on one core, and what those costs come to on a cluster."""
 
-import itertools
 import math
 import os
 import tempfile
@@ -9,14 +8,17 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from scipy.optimize import nnls
 
+from incdt_core.growth.growing_tree import GrowingTree
 from incdt_core.learners import resolve_settings
 from incdt_core.steps import Step
 from incdt_core.store import ModelStore
 from incdt_core.threads import REQUESTS_IN_FLIGHT
+from incdt_core.training import shipments
 from incdt_core.training.checkpoints import MOST_BLOCKS_FOR_SHARDS, Checkpoint
 from incdt_core.training.encode import CHUNK_BYTES, EncodeStep
 from incdt_core.training.encoded_rows import row_bytes, row_count
@@ -24,33 +26,38 @@ from incdt_core.training.head_start import grow_head
 from incdt_core.training.job import Plan, TrainingJob
 from incdt_core.training.profile import ProfileStep
 from incdt_core.training.result import collect
-from incdt_core.training.rounds import Round, worthwhile_shards
+from incdt_core.training.rounds import Counted, Round, worthwhile_shards
 from incdt_core.training.survey import SurveyStep
+from incdt_schemas import arrays, files
 from incdt_schemas.reading.inputs import find_inputs
-from incdt_schemas.reading.table import Table
+from incdt_schemas.reading.table import Table, rows_a_task
 
 SETTINGS = resolve_settings({"label": "label"})
-# The profile decodes up to its 64 windows: half a row group each, on average, in 8 tasks.
-_MOST_PROFILED_ROWS, _PROFILE_TASKS = 32_000_000, 8
-_TASK_ROWS = 5_000_000
+# The profile decodes up to its 64 windows: half a row group each, on average.
+_MOST_PROFILED_ROWS = 32_000_000
+_COLUMNS, _ROW_GROUP_ROWS = 50, 1_000_000
 
 
 class Costs(NamedTuple):
-    """Seconds and bytes. A *set* is the histograms of all active leaves, with the memory budget full."""
+    """Seconds and bytes. A *loose* row is shipped as it is. A *set* is the histograms of a full memory budget."""
 
     read_a_row: float
     profile_a_row: float
     head: float
     count_a_row: float
-    ship_a_set: float
-    add_a_set: float
+    ship_a_loose_row: float
+    ship_a_histogram: float
+    add_a_loose_row: float
+    add_a_histogram: float
     test_a_set: float
     grow: float
     publish: float
     parquet_row_bytes: float
     encoded_row_bytes: float
-    shipped_set_bytes: float
+    histogram_bytes: float
     carried_set_bytes: float
+    # Each active leaf's share of the rows, in the last tree.
+    leaf_shares: np.ndarray
 
 
 class Cluster(NamedTuple):
@@ -71,25 +78,29 @@ class Projection(NamedTuple):
 
 
 def measure(folder: Path) -> Costs:
-    """Runs the real steps, with 1 to 8 shards in turn so that a row's cost and a set's can be told apart."""
+    """Runs the real steps, each round in three ways so that the costs can be told apart."""
     os.environ["INCDT_THREADS"] = "1"
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         found, job = find_inputs([str(folder)]).files, TrainingJob(f"{scratch}/work")
         job.save(Plan.of(SETTINGS, Table.open(found, [file.path for file in found])))
         survey, profile, encode = (_timed(_run, step(job))[0] for step in (SurveyStep, ProfileStep, EncodeStep))
         head, _ = _timed(grow_head, job, 8)
-        counting, merging, growing, shipped, carried = [], [], [], [], []
-        for number, shards in zip(range(1, job.plan.rounds + 1), itertools.cycle([1, 8, 2, 4])):
-            round_ = Round(job, number)
-            sets = len(Checkpoint.load(job, number - 1).tree.active_leaves()) / job.budget.active_leaves(1)
-            shares = round_.deal(shards)
-            counted = [_timed(round_.count, shard, pieces) for shard, pieces in enumerate(shares)]
-            counting += [(row_count(pieces), sets, took) for pieces, (took, _) in zip(shares, counted, strict=True)]
-            by_block = list(zip(*(entries for _, entries in counted), strict=True))
-            merged = [_timed(round_.merge, block, list(entries)) for block, entries in enumerate(by_block)]
-            merging.append((len(shares) * sets, sets, sum(took for took, _ in merged)))
+        counting, merging, growing, carried = [], [], [], []
+        for number in range(1, job.plan.rounds + 1):
+            round_, tree = Round(job, number), Checkpoint.load(job, number - 1).tree
+            sets = len(tree.active_leaves()) / job.budget.active_leaves(1)
+            # A cell's assumed size decides whether a leaf is shipped as a histogram or as rows.
+            for shards, cell_bytes in (4, 0), (1, 0), (4, math.inf):
+                shares = round_.deal(shards)
+                with mock.patch.object(shipments, "SHIPPED_CELL_BYTES", cell_bytes):
+                    counted = [_timed(round_.count, shard, pieces) for shard, pieces in enumerate(shares)]
+                shipped = np.array([_shipped(round_, entries) for _, entries in counted])
+                for pieces, (loose, histograms), (took, _) in zip(shares, shipped, counted, strict=True):
+                    counting.append((row_count(pieces) - loose, loose, histograms, took))
+                by_block = list(zip(*(entries for _, entries in counted), strict=True))
+                merged = [_timed(round_.merge, block, list(entries)) for block, entries in enumerate(by_block)]
+                merging.append((*shipped.sum(axis=0), sets, sum(took for took, _ in merged)))
             growing.append(_timed(round_.grow, [block for _, block in merged])[0])
-            shipped.append(_bytes_in(job.path("counted", number)) / len(shares) / sets)
             carried.append(_bytes_in(job.path("carried", number)) / sets)
         publish, _ = _timed(lambda: ModelStore(f"{scratch}/model").publish(collect(job)))
         rows = job.plan.table.rows
@@ -103,8 +114,9 @@ def measure(folder: Path) -> Costs:
             publish,
             sum(file.size for file in found) / rows,
             row_bytes(job),
-            max(shipped),
+            shipments.SHIPPED_CELL_BYTES * int(job.encoding.code_offsets[-1]) * job.encoding.class_count,
             max(carried),
+            _leaf_shares(tree),
         )
 
 
@@ -117,7 +129,7 @@ def project(costs: Costs, rows: int, cluster: Cluster) -> Projection:
     )
     # The checksum reads the files, and so does encoding.
     read = costs.read_a_row + (2 * costs.parquet_row_bytes + costs.encoded_row_bytes) / cluster.bytes_a_second
-    tasks = max(rows // _TASK_ROWS, min(64, rows // 1_000_000))
+    tasks = math.ceil(rows / _ROW_GROUP_ROWS / math.ceil(rows_a_task(rows, _COLUMNS) / _ROW_GROUP_ROWS))
     seconds = Counter(
         {
             "reading": read * rows / tasks * math.ceil(tasks / cores),
@@ -126,19 +138,23 @@ def project(costs: Costs, rows: int, cluster: Cluster) -> Projection:
         }
     )
     profile = costs.profile_a_row + costs.parquet_row_bytes / cluster.bytes_a_second
-    seconds["serial"] += profile * min(rows, _MOST_PROFILED_ROWS) / min(cores, _PROFILE_TASKS)
+    seconds["serial"] += profile * min(rows, _MOST_PROFILED_ROWS) / min(cores, _COLUMNS)
     moved = []
     for new_rows in np.diff(np.geomspace(SETTINGS.head_rows, rows, rounds + 1)):
         row_bytes_in_all = int(new_rows * costs.encoded_row_bytes)
-        shards = min(cluster.shards, worthwhile_shards(row_bytes_in_all, chunks, SETTINGS.memory))
-        turns, shipping = math.ceil(shards / cores), costs.shipped_set_bytes / cluster.bytes_a_second
-        counting = new_rows * costs.count_a_row + row_bytes_in_all / cluster.bytes_a_second + chunks * request
-        seconds["counting"] += turns * counting / shards
-        merging = shards * (costs.add_a_set + shipping + blocks * request) + costs.test_a_set
-        merging += 2 * costs.carried_set_bytes / cluster.bytes_a_second
-        seconds["histograms"] += turns * (costs.ship_a_set + shipping) + merging / min(blocks, cores)
-        moved.append(shards * costs.shipped_set_bytes + costs.carried_set_bytes)
-    # Spent histograms are deleted after each pipeline of 25 rounds.
+        shards = min(cluster.shards, worthwhile_shards(row_bytes_in_all, chunks))
+        by_leaf = costs.leaf_shares * new_rows / shards
+        is_loose = by_leaf * costs.encoded_row_bytes <= costs.histogram_bytes
+        loose, histograms = shards * by_leaf[is_loose].sum(), shards * np.count_nonzero(~is_loose)
+        shipped = loose * costs.encoded_row_bytes + histograms * costs.histogram_bytes
+        counting = (new_rows - loose) * costs.count_a_row + loose * costs.ship_a_loose_row + chunks * request
+        counting += histograms * costs.ship_a_histogram + (row_bytes_in_all + shipped) / cluster.bytes_a_second
+        seconds["counting"] += math.ceil(shards / cores) * counting / shards
+        merging = loose * costs.add_a_loose_row + histograms * costs.add_a_histogram + costs.test_a_set
+        merging += (shipped + 2 * costs.carried_set_bytes) / cluster.bytes_a_second + shards * blocks * request
+        seconds["merging"] += merging / min(blocks, cores)
+        moved.append(shipped + costs.carried_set_bytes)
+    # Spent files are deleted after each pipeline of 25 rounds.
     kept = max(sum(moved[first : first + 25]) for first in range(0, rounds, 25))
     return Projection(rounds, sum(moved), rows * costs.encoded_row_bytes + kept, seconds)
 
@@ -147,16 +163,30 @@ def _run(step: Step[Any, Any]) -> None:
     step.finish([step.run(task) for task in step.tasks()])
 
 
+def _shipped(round_: Round, entries: list[Counted]) -> tuple[int, int]:
+    """One shard's loose rows and histograms."""
+    path = round_.job.path("counted", round_.number, entries[0].shard)
+    parts = [arrays.unpack(files.read(path, entry.start, entry.length)) for entry in entries]
+    return sum(len(part["rows"]) for part in parts), sum(len(part["slots"]) for part in parts)
+
+
+def _leaf_shares(tree: GrowingTree) -> np.ndarray:
+    """As if every row reached an active leaf, which overstates what a long table ships."""
+    active = tree.active_leaves()
+    rates = tree.counts[active].sum(axis=1) / (tree.rows_seen - tree.counted_since[active])
+    return rates / rates.sum()
+
+
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     started = time.process_time()
     result = function(*arguments)
     return time.process_time() - started, result
 
 
-def _fitted(observed: list[tuple[float, float, float]]) -> list[float]:
-    """The two costs that best explain the last number of each line from the first two."""
+def _fitted(observed: list[tuple[float, ...]]) -> list[float]:
+    """The costs that best explain the last number of each line from the others."""
     table = np.array(observed)
-    return nnls(table[:, :2], table[:, 2])[0].tolist()
+    return nnls(table[:, :-1], table[:, -1])[0].tolist()
 
 
 def _bytes_in(folder: str) -> int:

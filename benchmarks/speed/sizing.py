@@ -21,7 +21,7 @@ _MEASURED_ROWS, _CHECKED_ROWS = 10_000_000, 20_000_000
 _CORES_A_WORKER = 4
 # Assumed of an object store, for each core.
 _REQUEST_SECONDS, _BYTES_A_SECOND = 0.03, 100e6
-_PARTS = ["reading", "counting", "histograms", "serial", "runner"]
+_PARTS = ["reading", "counting", "merging", "serial", "runner"]
 
 
 def on_flink(bench: Bench, parallelism: int) -> tuple[model.Cluster, float]:
@@ -42,11 +42,13 @@ def on_flink(bench: Bench, parallelism: int) -> tuple[model.Cluster, float]:
 
 
 def costs_table(costs: model.Costs, cluster: model.Cluster) -> str:
+    histograms, thousand = costs.ship_a_histogram + costs.add_a_histogram, size_text(1000 * costs.histogram_bytes)
     lines = {
         "Checksum, survey, decode, encode and write a million rows": f"{costs.read_a_row * 1e6:.2f} s",
         "Read, route and count a million rows": f"{costs.count_a_row * 1e6:.2f} s",
-        "Ship one shard's histograms": f"{costs.ship_a_set:.2f} s, {size_text(round(costs.shipped_set_bytes))}",
-        "Add them up": f"{costs.add_a_set:.2f} s",
+        "Read, route and ship them instead": f"{costs.ship_a_loose_row * 1e6:.2f} s",
+        "Count them where they arrive": f"{costs.add_a_loose_row * 1e6:.2f} s",
+        "Ship a thousand histograms, and add them up": f"{histograms * 1e3:.2f} s, {thousand}",
         "Test the leaves, and carry them on": f"{costs.test_a_set:.2f} s, {size_text(round(costs.carried_set_bytes))}",
         "Grow the head": f"{costs.head:.1f} s",
         "Publish": f"{costs.publish:.1f} s",

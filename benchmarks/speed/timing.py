@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -33,6 +34,19 @@ def incdt(*arguments: object, cores: int | None = None, **environment: str) -> t
 def apart(function: Callable[..., Result], *arguments: Any) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def settle_cache(folder: Path) -> None:
+    """Puts a table in the system's cache. One that would fill half of the memory is put out of it, on Linux."""
+    paths, memory = sorted(folder.iterdir()), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    os.sync()
+    fits = sum(path.stat().st_size for path in paths) < memory / 2
+    for path in paths:
+        with path.open("rb") as file:
+            while fits and file.read(1 << 20):
+                pass
+            if not fits and sys.platform == "linux":
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def own_peak_bytes() -> int:

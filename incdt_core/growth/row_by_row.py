@@ -97,7 +97,7 @@ def route_block(
     nodes: Array,
     moving: Array,
 ) -> None:
-    """Sets `nodes` to the leaves of the rows from `first` on. The rows descend together, so that their loads overlap."""
+    """Sets `nodes` to the leaves of the rows from `first` on. They descend together, so that their loads overlap."""
     # `moving` lists the rows with further to go. A row's depth cannot be predicted, so nothing branches on it.
     for at in range(block_rows):
         nodes[at], moving[at] = 0, at

@@ -23,6 +23,7 @@ from incdt_schemas.values import to_numbers, without_dictionaries
 _WINDOWS = 64
 _WINDOW_ROWS = 2048
 _CELLS_A_TASK = 8_000_000
+_LEAST_TASKS = 8
 _LEAST_ROWS_TO_MOVE_EDGES = 256
 # Too few to look like an identifier, however few rows show them.
 _MOST_EARLY_VALUES = 64
@@ -51,6 +52,7 @@ def sample_windows(plan: Plan, survey: Survey) -> list[Slice]:
 @dataclass
 class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
     job: TrainingJob
+    shards: int = 1
 
     def is_done(self) -> bool:
         return self.job.has(Profile)
@@ -58,7 +60,7 @@ class ProfileStep(Step[tuple[str, ...], list[profiling.Profile]]):
     def tasks(self) -> list[tuple[str, ...]]:
         features = self.job.plan.features
         rows = sum(len(window.rows) for window in sample_windows(self.job.plan, self.job.survey))
-        count = min(max(math.ceil(rows * len(features) / _CELLS_A_TASK), 8), len(features))
+        count = min(max(math.ceil(rows * len(features) / _CELLS_A_TASK), _LEAST_TASKS, self.shards), len(features))
         return [features[len(features) * task // count : len(features) * (task + 1) // count] for task in range(count)]
 
     def run(self, task: tuple[str, ...]) -> list[profiling.Profile]:

@@ -32,11 +32,10 @@ from incdt_core.training.encoded_rows import (
     row_count,
 )
 from incdt_core.training.job import Curve, TrainingJob
-from incdt_core.training.shipments import GroupedRows, Shipment, add_part
+from incdt_core.training.shipments import COUNTED_BYTES_AT_ONCE, GroupedRows, Receiver, Shipment
 from incdt_schemas import arrays, files
 from incdt_schemas.arrays import Array, Arrays
 
-_COUNTED_BYTES_AT_ONCE = 32_000_000
 # From a local disk, rows are routed while the processor's cache still holds them.
 _ROUTED_BYTES_AT_ONCE = 1_000_000
 # Every block sends a request to every shard, so a shard must have work that is worth those.
@@ -116,7 +115,7 @@ class Round:
         histograms = np.zeros((len(active), encoding.code_offsets[-1], encoding.class_count), np.int64)
         dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
         Carried.load(self.job, self.number - 1, block).copy_into(active, histograms, dropped)
-        counts = np.zeros_like(start.tree.counts)
+        counts, receiver = np.zeros_like(start.tree.counts), Receiver(self.job, histograms)
 
         def read(entry: Counted) -> Arrays:
             path = self.job.path("counted", self.number, entry.shard)
@@ -124,7 +123,8 @@ class Round:
 
         for part in self.job.fetched(read, entries):
             counts[part["leaves"]] += part["counts"]
-            add_part(self.job, part, histograms)
+            receiver.add(part)
+        receiver.flush()
 
         merged = self.test(start.tree, counts, active, np.arange(len(active)), histograms, dropped)
         Carried(active, histograms, dropped).save(self.job, self.number, block)
@@ -155,7 +155,7 @@ class Round:
             grouping = group_by_slot(labels, leaves, slot_of_node, slot_count, counts)
             return GroupedRows(room[: len(labels)], labels, *grouping)
 
-        batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // _COUNTED_BYTES_AT_ONCE)
+        batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // COUNTED_BYTES_AT_ONCE)
         # One is read and routed while the other is counted.
         rooms = np.empty((2, max(map(row_count, batches)), row_bytes(job)), np.uint8)
         return read_ahead(map(grouped, batches, itertools.cycle(rooms)), len(rooms))

@@ -14,6 +14,7 @@ from incdt_schemas.arrays import Array, Arrays, narrowed
 
 # Counts are shipped in the narrowest integers that fit, and those are seldom narrower than this.
 SHIPPED_CELL_BYTES = 2
+COUNTED_BYTES_AT_ONCE = 32_000_000
 
 
 class GroupedRows(NamedTuple):
@@ -68,10 +69,26 @@ class Shipment:
         }
 
 
-def add_part(job: TrainingJob, part: Arrays, histograms: Array) -> None:
-    """Adds a shipment's part to its block's histograms."""
-    histograms[slice(None) if len(part["slots"]) == len(histograms) else part["slots"]] += part["histograms"]
-    rows, slots = part["rows"], np.arange(len(histograms))
-    if len(rows):
-        labels, unused_counts = class_cells(rows).astype(np.int32), np.zeros(histograms.shape[::2], np.int64)
-        count_by_leaf(rows, labels, part["row_slots"].astype(np.int32), slots, job.layout, histograms, unused_counts)
+class Receiver:
+    """Adds shipments' parts to one block's histograms. Rows wait for more of them, since many count faster than few."""
+
+    def __init__(self, job: TrainingJob, histograms: Array) -> None:
+        self._layout, self._histograms = job.layout, histograms
+        self._waiting: list[tuple[Array, Array]] = []
+        self._waiting_bytes = 0
+
+    def add(self, part: Arrays) -> None:
+        is_whole = len(part["slots"]) == len(self._histograms)
+        self._histograms[slice(None) if is_whole else part["slots"]] += part["histograms"]
+        self._waiting.append((part["rows"], part["row_slots"].astype(np.int32)))
+        self._waiting_bytes += part["rows"].nbytes
+        if self._waiting_bytes >= COUNTED_BYTES_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting_bytes:
+            rows, row_slots = map(np.concatenate, zip(*self._waiting, strict=True))
+            labels, histograms = class_cells(rows).astype(np.int32), self._histograms
+            slots, unused_counts = np.arange(len(histograms)), np.zeros(histograms.shape[::2], np.int64)
+            count_by_leaf(rows, labels, row_slots, slots, self._layout, histograms, unused_counts)
+        self._waiting, self._waiting_bytes = [], 0

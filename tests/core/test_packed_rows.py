@@ -11,7 +11,7 @@ from incdt_core.growth.routing import route
 from incdt_core.growth.row_layout import RowLayout
 from incdt_core.training.batch_encoder import BatchEncoder
 from incdt_core.training.encoded_rows import class_cells, row_bytes
-from incdt_core.training.shipments import GroupedRows, Shipment, add_part
+from incdt_core.training.shipments import GroupedRows, Receiver, Shipment
 from incdt_core.tree import LEAF
 from incdt_schemas.encoding import Column, Encoding, Label
 from incdt_schemas.values import kind_of, to_numbers
@@ -74,6 +74,23 @@ def test_packed_rows_give_the_histograms_of_their_codes(monkeypatch, threads, se
     assert np.array_equal(histograms, expected)
 
 
+@pytest.mark.parametrize("arrow_type", ["int8", "int32", "int64"])
+def test_whole_numbers_fall_on_the_right_side_of_any_one_edge(arrow_type):
+    edges = [-1e300, -200.5, -128.0, -1.5, -0.5, 0.0, 0.5, 126.9, 127.0, 2.0**31, 2.0**62]
+    limits = np.iinfo(arrow_type)
+    numbers = np.array([limits.min, *range(-128, 128), limits.max], arrow_type)
+    columns = [Column(name=str(edge), kind="number", source_kind="number", edges=[edge]) for edge in edges]
+    encoding = Encoding(label=Label.of("label", pa.int8(), ["0"]), columns=columns)
+    rows = np.zeros((len(numbers), 8), np.uint8)
+    batch = pa.record_batch({column.name: numbers for column in columns})
+    BatchEncoder(encoding, RowLayout.packed(encoding.code_offsets)).encode(batch, rows)
+
+    bits = np.unpackbits(rows, axis=1, bitorder="little")[:, : 2 * len(edges)]
+    is_above = numbers.astype(np.float64)[:, None] > edges
+    assert np.array_equal(bits[:, 1::2], is_above)
+    assert np.array_equal(bits[:, ::2], ~is_above)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_packed_rows_reach_the_leaves_that_their_codes_do(seed):
     random, inner = np.random.default_rng(seed), 255
@@ -109,7 +126,9 @@ def test_shipments_add_up_to_the_histograms_and_take_the_smaller_form(is_sorted)
     histograms, parts = np.zeros((slot_count, layout.offsets[-1], 3), np.int64), []
     for slots in range(100), range(100, 100), range(100, 300):
         parts.append(shipment.part(slots))
-        add_part(job, parts[-1], histograms[slots.start : slots.stop])
+        receiver = Receiver(job, histograms[slots.start : slots.stop])
+        receiver.add(parts[-1])
+        receiver.flush()
 
     expected = np.zeros_like(histograms)
     np.add.at(expected, (leaves[:, None], layout.offsets[:-1] + codes, labels[:, None]), 1)

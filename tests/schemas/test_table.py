@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from incdt_schemas.reading.inputs import find_inputs
-from incdt_schemas.reading.table import Slice, Table
+from incdt_schemas.reading.table import Slice, Table, rows_a_task
 from support.tables import write
 
 
@@ -50,3 +50,10 @@ def test_where_selects_partitions_and_compares_numbers_as_numbers(tmp_path, wher
 def test_a_file_named_twice_is_read_once(tmp_path):
     path = write(tmp_path / "t[1].parquet", {"x": [1, 2]})
     assert opened(path, tmp_path, tmp_path / "*.parquet").rows == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "least", "most"), [(1000, 1, 1), (10**7, 64, 65), (10**9, 800, 2100), (10**10, 800, 2100)]
+)
+def test_a_long_table_has_a_task_for_every_core_of_a_cluster(rows, least, most):
+    assert least <= -(-rows // rows_a_task(rows, 50)) <= most
