@@ -11,7 +11,20 @@ import numpy as np
 
 from incdt_core.compilation import as_int64, hot_helper
 from incdt_core.drift.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
-from incdt_core.drift.pool import Cells, Fields, Pool, Record, Task, judge, likeliest
+from incdt_core.drift.pool import (
+    LEFT,
+    TOP,
+    Cells,
+    Fields,
+    Layout,
+    Pool,
+    Record,
+    Task,
+    judge,
+    likeliest,
+    pass_on,
+    scoring_node,
+)
 from incdt_core.growth.bayes import pooled_cells
 from incdt_core.tree import require
 from incdt_schemas.arrays import Array
@@ -165,6 +178,15 @@ def score_at(pool: Pool, offsets: Array, bayes: BayesLayout, leaf: int, cells: C
     _by_counts(pool, leaf)
     if len(bayes.term_of_code) and pool.nodes[leaf].bayes_lead >= 0:
         _by_bayes(pool, offsets, bayes, leaf, cells, row)
+
+
+@hot_helper
+def score_ahead(pool: Pool, layout: Layout, bayes: BayesLayout, task: Task, row: int) -> None:
+    """Scores the task's own row, where that is not the row that is learnt."""
+    if task.scores_ahead:
+        leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
+        score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
+        pass_on(pool, task, row)
 
 
 @hot_helper

@@ -8,12 +8,17 @@ from pydantic import Field, model_validator
 
 from incdt_core.coding import encode_rows
 from incdt_core.compilation import as_int64, cold_helper, hot_helper, hot_kernel
-from incdt_core.drift.counting_leaves import BayesLayout, CountingLeaves, hand_down, judge_and_learn, score_at
+from incdt_core.drift.counting_leaves import (
+    BayesLayout,
+    CountingLeaves,
+    hand_down,
+    judge_and_learn,
+    score_ahead,
+)
 from incdt_core.drift.forest import stored_like
 from incdt_core.drift.leaves import Leaves
 from incdt_core.drift.pool import (
     ALTERNATE,
-    LEFT,
     NO_NODE,
     TOP,
     Cells,
@@ -32,9 +37,7 @@ from incdt_core.drift.pool import (
     must_return,
     new_leaf,
     note_drift,
-    pass_on,
     replace_with_alternate,
-    scoring_node,
 )
 from incdt_core.drift.splitting import best_column, column_by_bound, gain_of_test, gains_at, split
 from incdt_core.growth.counting import NO_SLOT
@@ -232,10 +235,7 @@ def _end_test(pool: Pool, step: Record) -> bool:
 @hot_kernel
 def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Task, window: Cells) -> int:
     for row in range(task.start, task.stop):
-        if task.scores_ahead:
-            leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
-            score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
-            pass_on(pool, task, row)
+        score_ahead(pool, layout, bayes, task, row)
         label, (cycle, into_cycle) = task.learnt.labels[row], divmod(pool.clock[0].rows, rule.check)
         is_testing = into_cycle >= rule.check - rule.test_rows
         for at in range(lay_trail(pool, layout, task.learnt, row) - 1, -1, -1):

@@ -4,10 +4,8 @@ import math
 from typing import NamedTuple
 
 from incdt_core.compilation import cold_helper, hot_kernel
-from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_at
+from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_ahead
 from incdt_core.drift.pool import (
-    LEFT,
-    TOP,
     Layout,
     Pool,
     Task,
@@ -19,8 +17,6 @@ from incdt_core.drift.pool import (
     lay_trail,
     must_return,
     note_drift,
-    pass_on,
-    scoring_node,
 )
 from incdt_core.drift.splitting import best_column, gain_of_test, gains_at, split
 from incdt_core.growth.splits import NO_SPLIT
@@ -79,10 +75,7 @@ def _test(pool: Pool, layout: Layout, rule: _Rule, number: int) -> bool:
 @hot_kernel
 def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Task) -> int:
     for row in range(task.start, task.stop):
-        if task.scores_ahead:
-            leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
-            score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
-            pass_on(pool, task, row)
+        score_ahead(pool, layout, bayes, task, row)
         label = task.learnt.labels[row]
         for at in range(lay_trail(pool, layout, task.learnt, row) - 1, -1, -1):
             step = pool.trail[at]

@@ -5,11 +5,9 @@ from typing import NamedTuple, Self
 
 from incdt_core.compilation import cold_helper, hot_helper, hot_kernel
 from incdt_core.drift.adwin import ADWIN_FIELDS, ROSE, check_windows, watch
-from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_at
+from incdt_core.drift.counting_leaves import BayesLayout, hand_down, judge_and_learn, score_ahead
 from incdt_core.drift.pool import (
     ALTERNATE,
-    LEFT,
-    TOP,
     Layout,
     Pool,
     Record,
@@ -23,10 +21,8 @@ from incdt_core.drift.pool import (
     must_return,
     new_leaf,
     note_drift,
-    pass_on,
     release_slot,
     replace_with_alternate,
-    scoring_node,
 )
 from incdt_core.drift.splitting import column_by_bound, gains_at, split
 from incdt_core.growth.splits import NO_SPLIT
@@ -104,10 +100,7 @@ def _compare(pool: Pool, rule: _Rule, step: Record) -> None:
 @hot_kernel
 def _learn(pool: Pool, layout: Layout, bayes: BayesLayout, rule: _Rule, task: Task) -> int:
     for row in range(task.start, task.stop):
-        if task.scores_ahead:
-            leaf = scoring_node(pool, layout, pool.nodes[TOP].links[LEFT], task.scored, row)
-            score_at(pool, layout.offsets, bayes, leaf, task.scored, row)
-            pass_on(pool, task, row)
+        score_ahead(pool, layout, bayes, task, row)
         label = task.learnt.labels[row]
         # Backwards, so that a node is done with before anything above it can free it.
         for at in range(lay_trail(pool, layout, task.learnt, row) - 1, -1, -1):
