@@ -20,13 +20,15 @@ from incdt_core.training.encoded_rows import class_cells, node_cells, row_bytes
 from incdt_core.training.job import Chunk, Chunks, TrainingJob
 from incdt_core.training.sample import input_changed, merged_samples, sampled_batches
 from incdt_core.tree import LEAF
-from incdt_schemas import files
+from incdt_schemas import disk_hints, files
 from incdt_schemas.arrays import Array
 from incdt_schemas.encoding import NO_LABEL, Encoding
 from incdt_schemas.reading.table import Slice
 
 READING = "reading"
 CHUNK_BYTES = 32_000_000
+# Fewer encoded bytes are likely to be deleted before the system writes them.
+_BYTES_THAT_REACH_THE_DISK = 1_000_000_000
 _LEADING_BITS = 10
 
 
@@ -96,6 +98,8 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         )[:-1]
         with files.writing(self.job.path("rows", name)) as file:
             file.write(ordered[: rows_by_round.sum()].reshape(-1).data)
+        if self.job.survey.rows * rows.shape[1] > _BYTES_THAT_REACH_THE_DISK:
+            disk_hints.write_soon(self.job.path("rows", name))
         return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
 
 

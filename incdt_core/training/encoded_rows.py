@@ -13,7 +13,7 @@ import numpy as np
 
 from incdt_core.growth.row_layout import WORD_BYTES
 from incdt_core.training.job import TrainingJob
-from incdt_schemas import files
+from incdt_schemas import disk_hints, files
 from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError
 
@@ -71,6 +71,12 @@ def read_pieces(job: TrainingJob, pieces: Iterable[Piece], room: Array | None = 
     if not all(job.fetched(read, zip(pieces, firsts, strict=False))):
         raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
     return rows, labels
+
+
+def read_soon(job: TrainingJob, pieces: Iterable[Piece]) -> None:
+    width = row_bytes(job)
+    for chunk, wanted in pieces:
+        disk_hints.read_soon(job.path("rows", chunk), wanted.start * width, len(wanted) * width)
 
 
 def remove_encoded_rows(job: TrainingJob) -> None:

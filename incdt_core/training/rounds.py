@@ -28,6 +28,7 @@ from incdt_core.training.encoded_rows import (
     node_cells,
     pieces_of_round,
     read_pieces,
+    read_soon,
     row_bytes,
     row_count,
 )
@@ -146,7 +147,8 @@ class Round:
             rows, labels = read_pieces(job, run, room)
             return labels, route(rows, tests, tree.left_child, node_cells(rows) if job.plan.continues else None)
 
-        def grouped(batch: list[Piece], room: Array) -> GroupedRows:
+        def grouped(batch: list[Piece], following: list[Piece], room: Array) -> GroupedRows:
+            read_soon(job, following)
             count = 1 if files.is_remote(job.folder) else 1 + row_count(batch) * row_bytes(job) // _ROUTED_BYTES_AT_ONCE
             runs = dealt(batch, count)
             firsts = itertools.accumulate(map(row_count, runs), initial=0)
@@ -158,7 +160,7 @@ class Round:
         batches = dealt(pieces, 1 + row_count(pieces) * row_bytes(job) // COUNTED_BYTES_AT_ONCE)
         # One is read and routed while the other is counted.
         rooms = np.empty((2, max(map(row_count, batches)), row_bytes(job)), np.uint8)
-        return read_ahead(map(grouped, batches, itertools.cycle(rooms)), len(rooms))
+        return read_ahead(map(grouped, batches, [*batches[1:], []], itertools.cycle(rooms)), len(rooms))
 
     def test(
         self, tree: GrowingTree, counts: Array, active: Array, slots: Array, histograms: Array, dropped: Array
