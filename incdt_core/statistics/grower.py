@@ -103,7 +103,9 @@ class Grower:
 
     def activate(self, tree: GrowingTree, candidates: Array, phase: Phase, slots: Slots | None = None) -> None:
         """Keeps histograms for the most promising candidates, and for no others."""
-        started, stopped = tree.activate(candidates, self.budget, self.first_wait(phase))
+        # The published algorithms split on a tie in the end, and so free a histogram without this.
+        takes_turns = phase is Phase.ROW_BY_ROW and isinstance(self.rule, PruningRule)
+        started, stopped = tree.activate(candidates, self.budget, self.first_wait(phase), takes_turns=takes_turns)
         if slots:
             slots.release(stopped)
             slots.give(started, self.budget.active_leaves(tree.node_count))

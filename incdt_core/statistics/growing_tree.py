@@ -14,6 +14,10 @@ from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 INACTIVE = -1
+# A histogram that has counted this many telling rows, and shows no split, makes its leaf ever less promising.
+_PATIENCE_ROWS = 1000
+# The leaf's next turn comes once it can last this many times as long, so that the earlier ones have cost little.
+_LONGER_TURN = 4
 
 
 class Tuning(NamedTuple):
@@ -34,7 +38,8 @@ class GrowingTree:
     # int64 [nodes, channels]. A split hands down the rows whose side is known, so each row stands at one node.
     counts: Array
     counted_since: Array  # int64: a leaf's counts hold all its rows from this row of the input on
-    active_since: Array  # int64: the same for its histogram, or INACTIVE if it has none
+    # int64: the same for its histogram. With none, INACTIVE less the rows of the input that its last turn lasted.
+    active_since: Array
     rows_until_test: Array  # int64
 
     def __init__(self, arrays: Arrays, target: Target) -> None:
@@ -73,7 +78,8 @@ class GrowingTree:
             "its counts are too large",
         )
         require(within(tree.counted_since, 0, tree.rows_seen + 1), "a leaf counts from a row that never came")
-        require(within(tree.active_since, INACTIVE, tree.rows_seen + 1), "a leaf counts from a row that never came")
+        is_possible = within(tree.active_since, INACTIVE - tree.rows_seen, tree.rows_seen + 1)
+        require(is_possible, "a leaf counts from a row that never came")
         return tree
 
     def to_arrays(self) -> Arrays:
@@ -84,7 +90,7 @@ class GrowingTree:
         return np.flatnonzero(self.column[: self.node_count] == LEAF)
 
     def active_leaves(self) -> Array:
-        return np.flatnonzero(self.active_since[: self.node_count] != INACTIVE)
+        return np.flatnonzero(self.active_since[: self.node_count] > INACTIVE)
 
     def add_counts(self, leaves: Array, counts: Array) -> None:
         """The leaves must differ."""
@@ -134,12 +140,19 @@ class GrowingTree:
         self.left_child[:], self.node_count = (np.cumsum(is_kept) - 1)[self.left_child], len(kept)
         return kept
 
-    def activate(self, candidates: Array, budget: Budget, first_wait: Array | int) -> tuple[Array, Array]:
-        """Keeps the most promising candidates active. Returns the leaves that start a histogram, and that lose one."""
-        is_kept = most_promising(candidates, self._promise, budget.active_leaves(self.node_count))
-        was_active = self.active_since[candidates] != INACTIVE
+    def activate(
+        self, candidates: Array, budget: Budget, first_wait: Array | int, *, takes_turns: bool = False
+    ) -> tuple[Array, Array]:
+        """Keeps the most promising candidates active. Returns the leaves that start a histogram, and that lose one.
+
+        Unless they take turns, a large leaf whose errors are all noise keeps its histogram for good.
+        """
+        promise_of = self._waning_promise if takes_turns else self._promise
+        is_kept = most_promising(candidates, promise_of, budget.active_leaves(self.node_count))
+        was_active = self.active_since[candidates] > INACTIVE
         started, stopped = candidates[is_kept & ~was_active], candidates[was_active & ~is_kept]
-        self.active_since[started], self.active_since[stopped] = self.rows_seen, INACTIVE
+        self.active_since[stopped] = INACTIVE - (self.rows_seen - self.active_since[stopped]) * takes_turns
+        self.active_since[started] = self.rows_seen
         self.rows_until_test[started] = first_wait
         return started, stopped
 
@@ -159,6 +172,14 @@ class GrowingTree:
 
     def _promise(self, leaves: Array) -> Array:
         return self.target.promise(leaves, self.counts, self.counted_since, self.rows_seen)
+
+    def _waning_promise(self, leaves: Array) -> Array:
+        """A gain that so many rows have not shown can only be small: at most in proportion to one over their number."""
+        since = self.active_since[leaves]
+        turn = np.where(since > INACTIVE, self.rows_seen - since, _LONGER_TURN * (INACTIVE - since))
+        age = np.maximum(self.rows_seen - self.counted_since[leaves], 1)
+        counted = self.target.telling_rows(self.counts[leaves]) / age * turn
+        return self._promise(leaves) / np.maximum(counted / _PATIENCE_ROWS, 1)
 
     def _append_nodes(self, count: int) -> None:
         self.node_count += count

@@ -40,6 +40,9 @@ class Target(Protocol):
     def promise(self, leaves: Array, sums: Array, counted_since: Array, rows_seen: int) -> Array:
         """float64 [leaves]: each leaf's share of the rows times its error. The highest keep their histograms."""
 
+    def telling_rows(self, sums: Array) -> Array:
+        """[nodes]: the rows that tell where a split would gain. Of classes, those that the node gets wrong."""
+
     def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
         """The best split of every column that is not dropped, for the histograms in `slots`."""
 
@@ -77,6 +80,9 @@ class Classes:
 
     def promise(self, leaves: Array, sums: Array, counted_since: Array, rows_seen: int) -> Array:
         return _promise(leaves, sums, counted_since, rows_seen)
+
+    def telling_rows(self, sums: Array) -> Array:
+        return self.rows(sums) - sums.max(axis=1)
 
     def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
         return column_gains(

@@ -81,6 +81,10 @@ class WeightedSums:
     def promise(self, leaves: Array, sums: Array, counted_since: Array, rows_seen: int) -> Array:
         return self.errors(sums[leaves]) / np.maximum(rows_seen - counted_since[leaves], 1)
 
+    def telling_rows(self, sums: Array) -> Array:
+        rows = self.rows(sums)
+        return rows if self.label.amount else rows * self.errors(sums) / np.maximum(self.weights(sums), WEIGHT_UNIT)
+
     def are_possible(self, sums: Array) -> bool:
         return bool((sums[..., ROWS if self.label.amount else 0 :] >= 0).all())
 

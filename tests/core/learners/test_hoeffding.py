@@ -65,6 +65,23 @@ def test_xor_among_noise_is_learnt(way, estimator):
     assert np.array_equal(np.rint(fitted.predict(table)), labels)
 
 
+@pytest.mark.parametrize("estimator", [TreeClassifier, TreeRegressor])
+def test_leaves_of_noise_give_up_their_histograms_to_a_smaller_leaf_with_a_signal(estimator, tmp_path):
+    random, rows = np.random.default_rng(0), 500_000
+    segment = random.choice(13, rows, p=[0.08] * 12 + [0.04])
+    flags = {f"flag{at}": random.random(rows) < 0.5 for at in range(20)}
+    # The flag begins to matter once the last segment has a leaf of its own.
+    rate = np.where(segment < 12, 0.4 + 0.2 * (segment % 2), 0.1 + 0.2 * flags["flag0"] * (np.arange(rows) > rows // 5))
+    table, labels = pa.table({"segment": segment, **flags}), (random.random(rows) < rate) * 1
+    settings = {"memory": "12KB" if estimator is TreeClassifier else "36KB", "reservoir": "off"}
+    whole = estimator(**settings).partial_fit(table, labels)
+    assert "flag0" in whole.model_.columns
+
+    estimator(**settings).partial_fit(table[: rows // 2], labels[: rows // 2]).save(tmp_path)
+    resumed = estimator.load(tmp_path).partial_fit(table[rows // 2 :], labels[rows // 2 :])
+    assert resumed.model_.fingerprint == whole.model_.fingerprint
+
+
 def test_rounds_keep_up_with_the_head_where_depth_pays_and_shards_change_nothing(tmp_path):
     values = np.random.default_rng(0).random((50_000, 4))
     labels = np.sin(9 * values[:, 0]) + np.sin(7 * values[:, 1] + 5 * values[:, 2]) > 2 * values[:, 3] - 1
