@@ -62,7 +62,7 @@ class LiveScorer:
 
     def catch_up(self, waiting: Waiting) -> bool:
         """Teaches the rows that are new. False where they need a new encoding, and so must become a table first."""
-        if len(waiting) >= self._rows_until_revision:
+        if len(waiting) > self._rows_until_revision:
             return False
         for record, _, class_name in waiting[self.taught_rows :]:
             if class_name is not None:
@@ -73,7 +73,7 @@ class LiveScorer:
                 self._learner.learn_row(row)
                 self.has_stopped = self._learner.stop_reason is not None
             self.taught_rows, self._export = self.taught_rows + 1, None
-        return True
+        return len(waiting) < self._rows_until_revision
 
     def score(self, record: Record) -> Array:
         row = self._row.of(record, is_scored=True)

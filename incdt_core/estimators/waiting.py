@@ -10,7 +10,7 @@ from incdt_schemas.columns.encoding import AMOUNT
 from incdt_schemas.columns.outcomes import LARGEST_NUMBER
 from incdt_schemas.columns.values import to_text
 
-_MOST_CELLS = 200_000
+_MOST_CELLS = 500_000
 
 
 class WaitingRecords:

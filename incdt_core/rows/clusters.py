@@ -96,6 +96,8 @@ class ClusterSample:
         Rows of rare classes weigh most, since they decide the splits. The mean is geometric, so a few rows with very
         many copies cannot hold back what all the others show.
         """
+        if not self._has_repeats(rows):
+            return 1.0
         chance = math.prod(column.match_chance or 1.0 for column in encoding.columns)
         pairs = self._pairs(encoding.label, rows)
         sizes = np.bincount(pairs.cluster, pairs.rows)[pairs.cluster]
@@ -111,6 +113,13 @@ class ClusterSample:
             return 1.0
         effect = round(math.exp(np.average(np.log(sizes), weights=weights)), 3)
         return effect if effect >= LEAST_NOTABLE_EFFECT else 1.0
+
+    def _has_repeats(self, rows: int) -> bool:
+        """Far quicker than counting them, and most tables have none."""
+        table = pa.concat_tables(self._tables)
+        hashes = table["id"].to_numpy()
+        ordered = np.sort(hashes[hashes <= self.limit(rows)])
+        return bool((ordered[1:] == ordered[:-1]).any() or (table["count_all"].to_numpy() > 1).any())
 
     def _settled(self, rows: int) -> pa.Table:
         """One line for each pair of a cluster and a class, in their order."""
