@@ -76,6 +76,8 @@ def _rehearsals(learner: str) -> list[_Rehearsal]:
         name, training = f"{learner}-{number}", f"{options} --id customer_id --learner {learner}"
         # A table that is learnt all at once has kernels of its own.
         tables, idle = [f"train {' '.join(_DAYS)} {training} --model {name}-whole"], "--stop-after-idle 0"
+        # So has the head's trial, which is left out where customers have several rows.
+        tables.append(f"train first {options} --learner {learner} --model {name}-tried")
         for shards in 1, 2:
             model, rounds = f"--model {name}-{shards} --shards {shards}", f"--set head_rows={_ROWS_A_DAY * 3 // 4}"
             tables += [
