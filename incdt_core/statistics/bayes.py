@@ -8,6 +8,7 @@ import numpy as np
 from incdt_core.models.tree import NO_TABLE, BayesLeaves
 from incdt_core.models.walking import softmax
 from incdt_core.runtime.compilation import kernel
+from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
 
@@ -38,7 +39,7 @@ def bayes_leaves(encoding: Encoding, node_count: int, leaves: Array, histograms:
         is_seen = counts.any(axis=2, keepdims=True) & ~dropped[:, position, np.newaxis, np.newaxis]
         totals = counts.sum(axis=1, keepdims=True) + np.maximum(is_seen.sum(axis=1, keepdims=True), 1)
         table = log_likelihood[:, cell_offsets[position] : cell_offsets[position + 1]]
-        table[:] = np.where(is_seen, np.log((counts + 1) / totals), 0.0)
+        table[:] = np.where(is_seen, stable_log((counts + 1) / totals), 0.0)
     table_of_node = np.full(node_count, NO_TABLE, np.int32)
     table_of_node[leaves] = np.arange(len(leaves))
     return BayesLeaves(table_of_node, cell_of_code, log_likelihood)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from pin_release import CASES, FINGERPRINTS
 
@@ -30,3 +31,22 @@ def test_the_fingerprint_is_the_pinned_one(name, tmp_path):
         shared_file("tables")
     remedy = f"If the model is meant to change, run `python scripts/pin_release.py fingerprints {name}`."
     assert CASES[name](tmp_path, succeed) == PINNED[name], remedy
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("mixed/") and "/partial_fit/" not in name])
+@pytest.mark.slow
+@pytest.mark.some_cases
+def test_a_processor_whose_logarithms_differ_in_the_last_bit_gives_the_same_model(name, tmp_path, monkeypatch):
+    def nudged(function):
+        def call(*arguments, **options):
+            exact = function(*arguments, **options)
+            return np.where(exact == np.round(exact), exact, np.nextafter(exact, np.inf))[()]
+
+        return call
+
+    # This also compiles the kernels, which must not see the stand-ins.
+    fingerprint = CASES[name](tmp_path, succeed)
+    for function in "log", "log2", "log1p", "exp":
+        monkeypatch.setattr(np, function, nudged(getattr(np, function)))
+    (again := tmp_path / "again").mkdir()
+    assert CASES[name](again, succeed) == fingerprint

@@ -27,6 +27,7 @@ from incdt_core.learners.adapting.arena import (
 )
 from incdt_core.learners.adapting.leaves import NUMERIC_CELLS, Leaves, is_amount, standard_values
 from incdt_core.runtime.compilation import as_int64, hot_helper
+from incdt_core.runtime.logarithms import stable_log
 from incdt_core.statistics.bayes import bayes_cells
 from incdt_schemas.arrays import Array, require
 from incdt_schemas.columns.encoding import Encoding
@@ -93,11 +94,11 @@ class CountingLeaves(Leaves):
             return (sums + sums.sum(axis=2, keepdims=True) / rows.sum(axis=2, keepdims=True).clip(1)) / (rows + 1)
 
         likelihood = average(levels["row"], levels["totals_row"])
-        tables[:, ~terms["is_amount"]] = np.log(np.where(likelihood > 0, likelihood, 1))
+        tables[:, ~terms["is_amount"]] = stable_log(np.where(likelihood > 0, likelihood, 1))
         mean, square = (average(amounts["row"] + offset, amounts["row"]) for offset in (_SUMS, _SQUARES))
         variance = np.maximum(square - mean**2, 0) + _LEAST_VARIANCE
         tables[:, terms["is_amount"]] = (
-            -((amounts["value"][:, np.newaxis] - mean) ** 2 / variance + np.log(variance)) / 2
+            -((amounts["value"][:, np.newaxis] - mean) ** 2 / variance + stable_log(variance)) / 2
         )
         return counts / counts.sum(axis=1, keepdims=True), has_table, tables
 

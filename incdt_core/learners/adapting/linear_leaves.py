@@ -14,6 +14,7 @@ from incdt_core.learners.adapting.leaves import NUMERIC_CELLS, Leaves, is_amount
 from incdt_core.models.walking import softmax
 from incdt_core.rows.revision import Revision
 from incdt_core.runtime.compilation import as_int64, hot_helper
+from incdt_core.runtime.logarithms import stable_exp, stable_log
 from incdt_core.statistics.bayes import bayes_cells
 from incdt_schemas.arrays import Array, require
 from incdt_schemas.columns.encoding import Column, Encoding
@@ -83,14 +84,14 @@ class LinearLeaves(Leaves):
     def export(self, arena: Arena, leaves: Array) -> tuple[Array, Array, Array]:
         models, class_count = arena.models[leaves], arena.counts.shape[1]
         if not self.cell_count:
-            odds = np.exp(models[:, INTERCEPT] - models[:, INTERCEPT].max(axis=1, keepdims=True))
+            odds = stable_exp(models[:, INTERCEPT] - models[:, INTERCEPT].max(axis=1, keepdims=True))
             return odds / odds.sum(axis=1, keepdims=True), np.zeros(len(leaves), np.bool_), np.zeros(0)
         # A leaf shows its recent classes, and its table holds the rest of the score.
         shares = models[:, RECENT] + 1 / (class_count * _RECENT_ROWS)
         shares /= shares.sum(axis=1, keepdims=True)
         terms = self.of_cells(self.layout.term_of_code)
         tables = models[:, terms["row"]] * terms["value"][:, np.newaxis]
-        tables[:, : self._first_column_cells] += (models[:, INTERCEPT] - np.log(shares))[:, np.newaxis]
+        tables[:, : self._first_column_cells] += (models[:, INTERCEPT] - stable_log(shares))[:, np.newaxis]
         return shares, np.ones(len(leaves), np.bool_), tables
 
     def revised(self, models: Array, revision: Revision, new: Leaves) -> Array:
