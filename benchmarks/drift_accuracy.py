@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from drift_peers import MOA_TREES, TABLES, generated, markdown, public_table, run_moa, run_ours
 
-from incdt_core.learners.adapting.leaves import NUMERIC_CELLS
+from incdt_core.learners.adaptive.leaf_models import NUMERIC_CELLS
 
 LEARNERS = ("adaptive", "hat", "efdt", "cvfdt")
 ARTICLE_LEARNERS = ("sliding-box", "health-point", "window-c45")

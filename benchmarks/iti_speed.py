@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from incdt_core.learners.iti.learner import ItiLearner
 from incdt_core.learners.protocols import Setup
+from incdt_core.learners.published.iti.iti_learner import ItiLearner
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.research.generators import make_generator
 from incdt_core.rows.labelled import Rows
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 
 TABLES = Path(__file__).resolve().parents[2] / "shared/data/tables"
 

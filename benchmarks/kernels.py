@@ -7,20 +7,20 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.learners.adaptive import AdaptiveLearner
-from incdt_core.learners.histograms.row_scoring import score_row, subtree_counts
-from incdt_core.learners.kept_rows import DEFAULT_WINDOW
-from incdt_core.learners.pools.learner import SlidingBoxLearner
-from incdt_core.learners.pools.pool import BEST, judge
+from incdt_core.features.batch_encoder import BatchEncoder
+from incdt_core.features.binning import encode_rows, fill_row
+from incdt_core.features.row_layout import RowLayout
+from incdt_core.learners.adaptive.adaptive_learner import AdaptiveLearner
+from incdt_core.learners.hoeffding.row_scoring import score_row, subtree_counts
 from incdt_core.learners.protocols import Setup
+from incdt_core.learners.published.kept_rows import DEFAULT_WINDOW
+from incdt_core.learners.published.pools.pool import BEST, judge
+from incdt_core.learners.published.pools.pool_learners import SlidingBoxLearner
+from incdt_core.learners.published.vfdt import VfdtLearner
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.learners.vfdt import VfdtLearner
 from incdt_core.models.tree_model import TreeModel
-from incdt_core.models.walking import score_rows
-from incdt_core.rows.batch_encoder import BatchEncoder
-from incdt_core.rows.coding import encode_rows, fill_row
+from incdt_core.models.tree_predictor import score_rows
 from incdt_core.rows.labelled import Rows
-from incdt_core.rows.layout import RowLayout
 from incdt_core.statistics.raw_routing import leaves_of_rows
 from incdt_core.statistics.routing import CellTests, route
 from incdt_schemas.columns.encoding import Column, Encoding, Label

@@ -9,7 +9,7 @@ import apache_beam as beam
 
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.streams.job import PCOLLECTION, StreamJob
-from incdt_core.training.streams.starting import stream_settings, usual_gate
+from incdt_core.training.streams.start_checks import stream_settings, usual_gate
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.storage import files

@@ -12,7 +12,7 @@ from incdt_core.learners.registry import resolve_settings
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.result import collect
-from incdt_core.training.tables.validating import with_holdout_measures
+from incdt_core.training.tables.validation import with_holdout_measures
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import files
 from incdt_transforms.stages.spill import SpillTable

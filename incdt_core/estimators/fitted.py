@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.estimators.arguments import aligned, labels_of, with_labels
+from incdt_core.estimators.record_buffer import WaitingRecords
 from incdt_core.estimators.record_scoring import LiveScorer, ModelScorer
 from incdt_core.estimators.records import with_text_keys
-from incdt_core.estimators.waiting import WaitingRecords
+from incdt_core.features.profiling import check_classes
 from incdt_core.learners.protocols import GROWTH_BETWEEN_EXPORTS
 from incdt_core.models.model import Model
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
@@ -22,7 +23,6 @@ from incdt_core.training.in_order.score_first import ScoringLearner
 from incdt_schemas.columns.conforming import read_as
 from incdt_schemas.columns.encoding import Label
 from incdt_schemas.columns.names import Classes
-from incdt_schemas.columns.profiling import check_classes
 from incdt_schemas.columns.values import Kind, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.records.manifest import Training

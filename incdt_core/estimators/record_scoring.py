@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from incdt_core.estimators.records import Record, RecordLayout
+from incdt_core.features.binning import fill_row
 from incdt_core.models.model import Model
-from incdt_core.rows.coding import fill_row
 from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
 from incdt_core.training.in_order.score_first import ScoringLearner

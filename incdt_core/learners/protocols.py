@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from incdt_core.features.revision import Revision
 from incdt_core.models.model import Model
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_model import TreeModel
-from incdt_core.models.walking import score_values
+from incdt_core.models.tree_predictor import score_values
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import Reservoir
-from incdt_core.rows.revision import Revision
 from incdt_core.statistics.budget import Budget
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.rule import SplitRule

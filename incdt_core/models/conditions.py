@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from incdt_core.features.profiling import MOST_OWN_CODES
 from incdt_core.models.description import printable, threshold_text
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
-from incdt_schemas.columns.profiling import MOST_OWN_CODES
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
 

@@ -94,7 +94,7 @@ class EnsembleModel(Model):
 
     @cached_property
     def _tests(self) -> Any:
-        from incdt_core.models.summing import Tests
+        from incdt_core.models.ensemble_predictor import Tests
 
         return Tests.of(self.trees, self.encoding, self.used_columns)
 
@@ -104,13 +104,13 @@ class EnsembleModel(Model):
 
     def codes_of(self, values: Array) -> Array:
         """uint8 [used columns, rows], from `used_values`."""
-        from incdt_core.rows.coding import encode_rows
+        from incdt_core.features.binning import encode_rows
 
         return np.ascontiguousarray(encode_rows(self._used_encoding, values).T)
 
     def margins(self, codes: Array) -> Array:
         """float64 [outputs, rows]."""
-        from incdt_core.models.summing import add_scores
+        from incdt_core.models.ensemble_predictor import add_scores
 
         sums = np.zeros((len(self.baseline), codes.shape[1]))
         add_scores(self._tests, codes, sums)
@@ -125,7 +125,7 @@ class EnsembleModel(Model):
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
     def _score(self, rows: Batch) -> Array:
-        from incdt_core.models.summing import codes_by_column
+        from incdt_core.models.ensemble_predictor import codes_by_column
 
         return self.outputs(self.margins(codes_by_column(self.encoding, self.used_columns, rows)))
 

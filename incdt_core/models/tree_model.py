@@ -66,17 +66,17 @@ class TreeModel(Model):
     def _score(self, rows: Batch) -> Array:
         if not self.has_fixed_scores or not rows.num_rows:
             return super()._score(rows)
-        from incdt_core.models.walking import leaves_of
+        from incdt_core.models.tree_predictor import leaves_of
 
         return self.tree.probabilities.take(leaves_of(self.tree, self.encoding, self.used_columns, rows), axis=0)
 
     def score_values(self, values: Array) -> Array:
-        from incdt_core.models.walking import score_values
+        from incdt_core.models.tree_predictor import score_values
 
         return score_values(self.tree, self.encoding, self.used_columns, values)
 
     def stops(self, values: Array) -> Array:
-        from incdt_core.models.walking import walk
+        from incdt_core.models.tree_predictor import walk
 
         return walk(self.tree, self.encoding, self.used_columns, values)[1]
 

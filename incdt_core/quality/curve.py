@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.models.model import Model
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.quality.losses import as_sampled, bounded_log_losses, judged_losses, log_losses
-from incdt_core.rows.layout import RowLayout
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.growing_tree import GrowingTree

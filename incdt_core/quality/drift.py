@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from incdt_core.features.bin_edges import cuts, finite_edges, readable_edges
 from incdt_core.models.model import Model
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.edges import cuts, finite_edges, readable_edges
 from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Batch, Column
 from incdt_schemas.columns.outcomes import amounts_of
 from incdt_schemas.columns.values import Kind, positions_among, to_text

@@ -1,1 +1,1 @@
-"""From Arrow's cells to values and codes, and the raw rows that a model keeps."""
+"""Labelled rows, and the samples of raw rows that a model keeps."""

@@ -136,14 +136,9 @@ class ClusterSample:
         return _Pairs(table["count_all"].to_numpy().astype(np.float64), cluster, label.strata.positions(table["class"]))
 
 
-def identifying_columns(encoding: Encoding) -> Array:
-    """bool [columns]: those in which the copies of a row must agree."""
-    return np.array([column.match_chance is not None and not column.groups for column in encoding.columns], np.bool_)
-
-
 def sampled_contents(rows: Rows, row_count: int) -> tuple[Array, pa.Array]:
     """For `ClusterSample.add`: those of the rows that a sample of the contents of `row_count` rows takes."""
-    contents = value_hashes(rows.values, np.flatnonzero(identifying_columns(rows.encoding)))
+    contents = value_hashes(rows.values, np.flatnonzero(rows.encoding.identifying))
     (taken,) = (contents <= ClusterSample(COPY_SAMPLE_FILE).limit(row_count)).nonzero()
     return contents[taken], pa.array(rows.encoding.label.strata.classes, pa.string()).take(rows.strata[taken])
 

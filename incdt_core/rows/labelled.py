@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from incdt_core.rows.coding import encode_rows
+from incdt_core.features.binning import encode_rows
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch, Encoding
 

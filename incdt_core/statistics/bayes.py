@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from incdt_core.models.tree import NO_TABLE, BayesLeaves
-from incdt_core.models.walking import softmax
+from incdt_core.models.tree_predictor import softmax
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array

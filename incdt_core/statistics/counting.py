@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.rows.layout import WORD_BYTES, RowLayout
+from incdt_core.features.row_layout import WORD_BYTES, RowLayout
 from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import ROWS_AHEAD, WORD_BITS, add_bits, prefetch
 from incdt_core.runtime.threads import map_in_threads, thread_count, weighted_ranges

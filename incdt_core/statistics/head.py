@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from incdt_core.rows.layout import RowLayout
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.runtime.compilation import kernel
 from incdt_core.statistics.counting import GroupedRows
 from incdt_core.statistics.grower import Grower

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from incdt_core.rows.layout import RowLayout
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.routing import CellTests, goes_right

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.models.tree import LEAF
-from incdt_core.rows.layout import RowLayout
 from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import ROWS_AHEAD, prefetch
 from incdt_core.runtime.threads import map_in_threads, weighted_ranges

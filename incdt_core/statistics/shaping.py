@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.models.building import add_upward
-from incdt_core.models.limiting import Limits, cut_back, splits_within
 from incdt_core.models.tree import Tree
+from incdt_core.models.tree_builder import add_upward
+from incdt_core.models.tree_limits import Limits, cut_back, splits_within
 from incdt_core.rows.directions import directions_of, positive_position
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.monotone import monotone_scores

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from incdt_core.features.revision import Revision
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.rows.labelled import Rows
-from incdt_core.rows.layout import RowLayout
-from incdt_core.rows.revision import Revision
 from incdt_core.statistics.counting import NO_SLOT, GroupedRows
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.raw_routing import leaves_of_rows

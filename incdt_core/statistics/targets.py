@@ -10,8 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from incdt_core.models.building import raked, smoothed
-from incdt_core.rows.layout import RowLayout
+from incdt_core.features.row_layout import RowLayout
+from incdt_core.models.tree_builder import raked, smoothed
 from incdt_core.runtime.compilation import kernel
 from incdt_core.statistics.counting import GroupedRows, count_classes, count_groups
 from incdt_core.statistics.splits import ColumnGains, Splits, column_gains, fill_splits

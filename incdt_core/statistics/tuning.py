@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from incdt_core.rows.layout import RowLayout
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.hashing import mix
 from incdt_core.statistics.grower import Grower

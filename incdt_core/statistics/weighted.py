@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from incdt_core.models.building import raked
-from incdt_core.rows.layout import RowLayout
+from incdt_core.features.row_layout import RowLayout
+from incdt_core.models.tree_builder import raked
 from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.threads import map_in_threads, weighted_ranges
 from incdt_core.statistics.counting import GroupedRows

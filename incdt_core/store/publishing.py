@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from incdt_core.features.profiling import amount_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.models.cut_off import cut_off_of
 from incdt_core.models.model import Model, reweighted
@@ -13,7 +14,6 @@ from incdt_core.rows.downsampling import kept_shares
 from incdt_core.store.versions import Trained
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
-from incdt_schemas.columns.profiling import amount_notices
 from incdt_schemas.errors import quoted
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import Notice, warning

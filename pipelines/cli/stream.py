@@ -102,7 +102,7 @@ def stream(
     from incdt_core.store.promotion import excluded_files
     from incdt_core.store.versions import ModelStore, ModelVersion
     from incdt_core.training.streams.job import StreamJob
-    from incdt_core.training.streams.starting import stream_settings, usual_gate
+    from incdt_core.training.streams.start_checks import stream_settings, usual_gate
     from incdt_pipelines.jobs.predict import evaluate_files
     from incdt_pipelines.jobs.stream import run_stream, stream_facts
     from incdt_schemas.sources.inputs import find_inputs

@@ -8,7 +8,7 @@ import typer
 
 from incdt_core.models.description import printable
 from incdt_core.store import promotion
-from incdt_core.store.steering import steering
+from incdt_core.store.locks import steering
 from incdt_core.store.versions import ModelStore
 from incdt_pipelines.cli import options
 from incdt_pipelines.console import counted, show, table_lines

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.learners.protocols import Way
 from incdt_core.learners.registry import learner_type
-from incdt_core.rows.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
-from incdt_core.store import amending, ledger, promotion
+from incdt_core.store import column_changes, ledger, promotion
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.versions import ModelStore, ModelVersion, Trained
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
+from incdt_core.training.tables.gate_step import JUDGING, VALIDATION, Judgement, JudgeStep
 from incdt_core.training.tables.job import Plan, Retraining, TrainingJob
-from incdt_core.training.tables.judging import JUDGING, VALIDATION, Judgement, JudgeStep
 from incdt_core.training.tables.result import collect, reference_for
 from incdt_core.training.tables.start import check_new_table
 from incdt_pipelines.console import say
@@ -139,7 +139,7 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
             train.learn(job, runner)
             if job.checksums != tuple(checksums[file] for file in chosen):
                 raise InputError("An input file changed during the run. Run again once its writer has finished.")
-            trained = _judged(job, amending.with_dropped_notices(collect(job)), held_out, runner)
+            trained = _judged(job, column_changes.with_dropped_notices(collect(job)), held_out, runner)
             manifest = store.publish(_with_past(trained, current, choice), promote=False)
             if found_validation and (seen := ledger.learnt_among(found_validation.files, manifest, read)):
                 say(f"Warning: the model has learnt {listing(seen, 3)}, so --validation flatters it.")
@@ -164,7 +164,7 @@ def _settings(current: ModelVersion, request: Request) -> TrainSettings:
     columns = [column.name for column in current.model.encoding.columns]
     training = current.manifest.training
     known = [*columns, *training.settings.ignore, *(notice.column or "" for notice in training.notices)]
-    stored = amending.amended_settings(training, columns, request.new_names, rejoined(request.ignored, known))
+    stored = column_changes.amended_settings(training, columns, request.new_names, rejoined(request.ignored, known))
     window = {"where": request.where} if request.is_full else {}
     replaced = {"threshold": None, "cost": None} if {"threshold", "cost"} & request.changes.keys() else {}
     return TrainSettings.parse({**stored.model_dump(), **replaced, **request.changes, **window})
@@ -174,7 +174,9 @@ def _amended(current: ModelVersion, settings: TrainSettings, job: TrainingJob) -
     """A copy in the work folder, which the run builds on and is judged against."""
     store = ModelStore(job.path("amended"))
     if not job.has(Plan):
-        store.publish(amending.amended(current.store.trained(current.manifest), settings), version=current.version)
+        store.publish(
+            column_changes.amended(current.store.trained(current.manifest), settings), version=current.version
+        )
     return ModelVersion(store.folder, current.version)
 
 

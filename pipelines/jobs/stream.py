@@ -7,10 +7,10 @@ import threading
 import time
 from typing import Any
 
-from incdt_core.store.steering import streaming
+from incdt_core.store.locks import streaming
 from incdt_core.training.streams.job import PUBSUB, Status, StreamJob
 from incdt_core.training.streams.sources.folder import require_folder
-from incdt_core.training.streams.starting import begin
+from incdt_core.training.streams.start_checks import begin
 from incdt_pipelines.console import counted, duration_text, say
 from incdt_pipelines.jobs.monitoring import reading_of, serving_metrics
 from incdt_pipelines.jobs.runner import Runner, on_first_signal
@@ -18,8 +18,8 @@ from incdt_pipelines.jobs.running import RunningPipeline
 from incdt_pipelines.reports import summaries
 from incdt_schemas.errors import InputError, JobError, quoted
 from incdt_schemas.storage import files
-from incdt_transforms.stages.homes import release
 from incdt_transforms.stages.streams import stream_pipeline
+from incdt_transforms.stages.worker_cache import release
 
 _SUBSCRIPTION = re.compile(r"projects/[a-z][-a-z0-9:.]{4,61}[a-z0-9]/subscriptions/[^/]+")
 _SECONDS_BETWEEN_LINES = 5

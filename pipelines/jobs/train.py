@@ -15,7 +15,7 @@ from incdt_core.training.tables.job import Plan, Survey, TrainingJob
 from incdt_core.training.tables.lone_rounds import small_rounds
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.stages import DRIVERS
-from incdt_core.training.tables.validating import with_holdout_measures
+from incdt_core.training.tables.validation import with_holdout_measures
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs.checksums import read_checksums
 from incdt_pipelines.jobs.input_table import open_table

@@ -38,6 +38,8 @@ MISSING_CODE = 0
 RARE_CODE = 1
 FIRST_CATEGORY_CODE = 2
 MOST_CODES = MOST_BINS + 1
+# A column with more values than codes gives this many a code each. The other codes stay free for groups of the rest.
+MOST_OWN_CODES = 224
 UNSEEN_CATEGORY = -1
 
 NO_LABEL = -1
@@ -331,6 +333,11 @@ class Encoding(Record):
     @cached_property
     def categorical(self) -> Array:
         return np.array([column.is_categorical for column in self.columns], dtype=np.bool_)
+
+    @cached_property
+    def identifying(self) -> Array:
+        """bool [columns]: those in which the copies of a row must agree."""
+        return np.array([column.match_chance is not None and not column.groups for column in self.columns], np.bool_)
 
     @cached_property
     def edges_by_code(self) -> Array:

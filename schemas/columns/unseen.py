@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from incdt_schemas.columns.encoding import Batch, Encoding, cells_of
-from incdt_schemas.columns.profiling import MOST_OWN_CODES
+from incdt_schemas.columns.encoding import MOST_OWN_CODES, Batch, Encoding, cells_of
 from incdt_schemas.errors import listing, quoted
 
 _LEAST_ROWS = 20

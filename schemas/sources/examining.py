@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import Column, Encoding, Label
-from incdt_schemas.columns.features import choose_features
 from incdt_schemas.columns.names import holds_values, is_value
+from incdt_schemas.columns.selection import choose_features
 from incdt_schemas.columns.values import Kind, decoded_if_text, is_bytes, kind_of, plain
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.records.notices import Notice, warning

@@ -13,7 +13,7 @@ from fuzzing.mutation import mutated
 from incdt_core.learners.registry import LEARNERS
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store.versions import ENCODING, MANIFEST, STATE, ModelStore
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_pipelines.reports.summaries import version_facts
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from incdt_core.learners.c45.fitting import grow_c45
+from incdt_core.learners.published.c45.fitting import grow_c45
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.columns.declared import DECLARED_KEY

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from incdt_core.learners.pools.nodes import NODE
+from incdt_core.learners.published.pools.nodes import NODE
 
 
 def nested(nodes):

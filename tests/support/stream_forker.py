@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import incdt_pipelines.jobs.stream  # noqa: F401
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_pipelines.cli import app
 
 if __name__ == "__main__":

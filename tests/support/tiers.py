@@ -16,7 +16,7 @@ _REFERENCES = re.compile(rf"(?<![\w-])(format-\d-)?({'|'.join(sorted(LEARNERS.ke
 _FOR_EVERY_LEARNER = ("tests/core/learners/", "tests/release/test_stored_models.py")
 # Compiling the reference learners' kernels would take a third of the everyday suite.
 _OF_REFERENCES = re.compile(
-    r"tests/pipelines/experiments/|tests/core/learners/(test_)?(cart|id4|iti|olin|pools|rule_learners)\b"
+    r"tests/pipelines/experiments/|tests/core/learners/published/(test_)?(cart|id4|iti|olin|pools|rule_learners)\b"
 )
 
 

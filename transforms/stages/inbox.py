@@ -13,15 +13,15 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from incdt_core.training.streams.in_one_place import InboxLearner
+from incdt_core.training.streams.inbox_learner import InboxLearner
 from incdt_core.training.streams.job import StreamJob
 from incdt_core.training.streams.sources.file_records import MESSAGE
 from incdt_core.training.streams.sources.inbox import wait_for_room, write_to_inbox
-from incdt_core.training.streams.starting import begin
+from incdt_core.training.streams.start_checks import begin
 from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import InBatches, Keyed
-from incdt_transforms.stages.homes import at_home, release
 from incdt_transforms.stages.metrics import count_added
+from incdt_transforms.stages.worker_cache import at_home, release
 
 _FILE_BYTES = 2_000_000
 _WAITING_SECONDS = 2.0

@@ -21,9 +21,9 @@ from incdt_core.training.streams.planner import Planner
 from incdt_core.training.streams.shard import Shard
 from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import Keyed
-from incdt_transforms.stages.homes import at_home
 from incdt_transforms.stages.inbox import BatchMessages, Spool
 from incdt_transforms.stages.metrics import count_added
+from incdt_transforms.stages.worker_cache import at_home
 
 _NAP_SECONDS = 0.02
 # Each turn is a request there.

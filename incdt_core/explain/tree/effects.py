@@ -7,7 +7,7 @@ import numpy as np
 from incdt_core.explain.effects import Effects, effects_of
 from incdt_core.models.tree import EVERY_BRANCH
 from incdt_core.models.tree_model import TreeModel
-from incdt_core.models.walking import walk
+from incdt_core.models.tree_predictor import walk
 from incdt_schemas.arrays import Array
 
 

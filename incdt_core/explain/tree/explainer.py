@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from incdt_core.explain.explainer import BaseExplainer, Explanation
 from incdt_core.explain.tree.rules import Rules
+from incdt_core.features.binning import encode_rows
 from incdt_core.models.description import printable
 from incdt_core.models.tree import NO_TABLE, BayesLeaves
 from incdt_core.models.tree_model import TreeModel
-from incdt_core.models.walking import Credit, walk
-from incdt_core.rows.coding import encode_rows
+from incdt_core.models.tree_predictor import Credit, walk
 from incdt_schemas.arrays import Array
 
 # Below this, a change in log odds is too small to divide by.

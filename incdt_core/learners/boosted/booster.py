@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from incdt_core.learners.boosted import gradients
-from incdt_core.learners.boosted.fitting import Block, Fitting, Recipe, exact
+from incdt_core.learners.boosted.boosting_iteration import Block, Fitting, Recipe, exact
+from incdt_core.learners.boosted.early_stopping import boost_afresh
+from incdt_core.learners.boosted.gradient_sums import Ballot, Units, Vote, confirmed, realised_share
+from incdt_core.learners.boosted.hyperparameters import Planner
 from incdt_core.learners.boosted.pool import PoolRows, Priority, ceiling_for, keys_of, priorities
-from incdt_core.learners.boosted.recipes import Planner
-from incdt_core.learners.boosted.starting import boost_afresh
-from incdt_core.learners.boosted.voting import Ballot, Units, Vote, confirmed, realised_share
 from incdt_core.learners.protocols import Setup
 from incdt_core.models.ensemble import Ensemble
 from incdt_core.models.ensemble_model import EnsembleModel
-from incdt_core.models.summing import Tests, add_scores, leaf_weights
+from incdt_core.models.ensemble_predictor import Tests, add_scores, leaf_weights
 from incdt_core.quality.curve import point_from_losses
 from incdt_core.quality.losses import judged_losses
 from incdt_core.runtime.hashing import row_hashes

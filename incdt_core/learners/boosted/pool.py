@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.learners.boosted.sampling import fraction
+from incdt_core.learners.boosted.gradient_sampling import fraction
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.threads import even_ranges, map_in_threads
 from incdt_schemas.arrays import Array

@@ -5,11 +5,11 @@ For experiments only. It cannot be stored, and its encoding cannot be revised.
 
 import numpy as np
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.protocols import Setup
-from incdt_core.learners.vfdt import VfdtLearner
+from incdt_core.learners.published.vfdt import VfdtLearner
 from incdt_core.models.tree import LEAF
 from incdt_core.rows.labelled import Rows
-from incdt_core.rows.layout import RowLayout
 from incdt_core.statistics.counting import NO_SLOT, GroupedRows, count_groups
 from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.rule import Phase

@@ -13,7 +13,7 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import Reservoir
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.publishing import scoring_model
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas.arrays import Array
 from incdt_schemas.records.settings import TrainSettings
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.learners.c45.fitting import grow_c45
-from incdt_core.learners.c45.settings import C45Settings
-from incdt_core.learners.pools.learner import SlidingBoxLearner
-from incdt_core.learners.pools.selection import evolve
 from incdt_core.learners.protocols import Setup
+from incdt_core.learners.published.c45.fitting import grow_c45
+from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.pools.pool_learners import SlidingBoxLearner
+from incdt_core.learners.published.pools.selection import evolve
 from incdt_core.learners.registry import learner_type, resolve_settings
-from incdt_core.models.walking import score_rows
+from incdt_core.models.tree_predictor import score_rows
 from incdt_core.research.generators.interface import LABEL
 from incdt_core.research.generators.oracle import Oracle, OracleSettings
 from incdt_core.rows.labelled import Rows

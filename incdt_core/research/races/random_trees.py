@@ -12,7 +12,7 @@ from incdt_core.learners.registry import resolve_settings
 from incdt_core.research.generators.interface import LABEL
 from incdt_core.research.generators.random_tree import RandomTree, RandomTreeSettings
 from incdt_core.research.races.entrants import EncodedEntrant
-from incdt_core.research.races.judging import judge
+from incdt_core.research.races.learning_curves import judge
 from incdt_core.research.races.race import Race
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.compilation import kernel

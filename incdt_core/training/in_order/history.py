@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.rows.category_counts import (
+from incdt_core.features.category_counts import (
     CATEGORY_COUNTS_FILE,
     CategoryCounts,
     counts_from_bytes,
@@ -14,13 +14,13 @@ from incdt_core.rows.category_counts import (
     fold_key,
     folds_of,
 )
-from incdt_core.rows.category_groups import coded_by_counts, grouped_notice
+from incdt_core.features.category_groups import coded_by_counts, grouped_notice
+from incdt_core.features.profiling import has_spare_codes
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample, sampled_contents
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Encoding, Label
-from incdt_schemas.columns.profiling import has_spare_codes
 from incdt_schemas.records.notices import Notice
 
 

@@ -7,7 +7,7 @@ from incdt_core.learners.protocols import Learner, Scores
 from incdt_core.models.model import Model
 from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.schedule import PROBE_GAP
 from incdt_schemas.columns.encoding import Batch, Encoding, Label
 

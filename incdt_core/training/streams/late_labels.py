@@ -11,11 +11,11 @@ from incdt_core.store.stream_units import Commit, JoinCounts
 from incdt_core.store.versions import ModelVersion
 from incdt_core.training.streams.gate import Evidence, evidence_of
 from incdt_core.training.streams.job import Notes, Status, StreamJob
+from incdt_core.training.streams.label_join_store import Arrivals, WaitingRoom, storable
 from incdt_core.training.streams.messages import Work
 from incdt_core.training.streams.recent_quality import Scored
 from incdt_core.training.streams.sources.interface import Records, UnreadableError
 from incdt_core.training.streams.typed_rows import RowTyper, TypedRows
-from incdt_core.training.streams.waiting import Arrivals, WaitingRoom, storable
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.conforming import fit, fit_type
 from incdt_schemas.columns.encoding import Encoding

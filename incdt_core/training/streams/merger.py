@@ -9,19 +9,19 @@ import math
 import time
 import uuid
 
+from incdt_core.store.locks import choosing
 from incdt_core.store.publishing import settled_positive
-from incdt_core.store.steering import choosing
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit, FileRows, Position, Unit
 from incdt_core.training.streams.job import Status, StreamJob
 from incdt_core.training.streams.late_labels import Joiner
-from incdt_core.training.streams.learner import StreamLearner
 from incdt_core.training.streams.messages import Message, Pooled, Tick, Work
 from incdt_core.training.streams.planner import units_in_flight
+from incdt_core.training.streams.promoter import Steward
 from incdt_core.training.streams.recent_quality import RecentQuality
 from incdt_core.training.streams.shard_counts import ROUTING
 from incdt_core.training.streams.sources.file_records import staged_path
-from incdt_core.training.streams.steward import Steward
+from incdt_core.training.streams.stream_learner import StreamLearner
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import LedgerEntry, Training

@@ -8,9 +8,9 @@ import pyarrow as pa
 from incdt_core.store.stream_units import Unit
 from incdt_core.training.streams.gate import Evidence
 from incdt_core.training.streams.job import Status
+from incdt_core.training.streams.label_join_store import Arrivals
 from incdt_core.training.streams.recent_quality import Scored
 from incdt_core.training.streams.shard_counts import Share
-from incdt_core.training.streams.waiting import Arrivals
 from incdt_schemas.arrays import Array
 from incdt_schemas.records.notices import Notice
 

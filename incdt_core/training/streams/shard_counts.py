@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.rows.labelled import Rows
-from incdt_core.rows.layout import RowLayout
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.shipments import Shipment, shipment_of, summed
 from incdt_core.training.in_order.history import Trace, has_new_values

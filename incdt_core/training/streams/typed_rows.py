@@ -13,9 +13,9 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns import spellings
 from incdt_schemas.columns.conforming import Fitted, fit, fit_type, likeliest_kind
 from incdt_schemas.columns.encoding import Column, Encoding, Label
-from incdt_schemas.columns.features import choose_features
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import bad_weights, numbers_in
+from incdt_schemas.columns.selection import choose_features
 from incdt_schemas.columns.values import Kind, decoded_if_text, has_names, is_bytes, is_present, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.notices import Notice

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.batch_encoder import BatchEncoder
+from incdt_core.features.binning import encode_rows
+from incdt_core.features.profile_check import Spans
 from incdt_core.models.tree import LEAF
-from incdt_core.rows.batch_encoder import BatchEncoder
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample
-from incdt_core.rows.coding import encode_rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE
-from incdt_core.rows.strays import Spans
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.hashing import hash_limit
 from incdt_core.runtime.steps import Step, release_freed_memory

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from incdt_core.features.row_layout import WORD_BYTES
 from incdt_core.learners.protocols import Way
-from incdt_core.rows.layout import WORD_BYTES
 from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from incdt_core.features.batch_encoder import BatchEncoder
 from incdt_core.quality.curve import trial_points
-from incdt_core.rows.batch_encoder import BatchEncoder
 from incdt_core.statistics.growing_tree import GrowingTree, Tuning
 from incdt_core.statistics.head import Head
 from incdt_core.statistics.tuning import deep_grower, tuned

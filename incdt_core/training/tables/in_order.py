@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from incdt_core.runtime.threads import read_ahead
 from incdt_core.store.versions import ModelStore, Trained
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.window_scorer import WindowScorer
 from incdt_core.training.tables.checkpoints import LEARNING
 from incdt_core.training.tables.job import TrainingJob

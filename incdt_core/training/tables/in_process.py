@@ -12,7 +12,7 @@ from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.stages import DRIVERS, Alone
-from incdt_core.training.tables.validating import with_holdout_measures
+from incdt_core.training.tables.validation import with_holdout_measures
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.frames import FrameTable
 

@@ -9,12 +9,12 @@ from typing import Any, Literal, Self, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.protocols import Learner, RoundsLearner, Setup, Way
 from incdt_core.learners.registry import learner_type
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import ClusterSample
-from incdt_core.rows.layout import RowLayout
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.runtime.steps import ProgressMarks

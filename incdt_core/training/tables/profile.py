@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features import profiling
+from incdt_core.features.bin_edges import balancing_weights
+from incdt_core.features.profile_check import Spans
 from incdt_core.rows.pages.reading import reader_for
 from incdt_core.rows.reservoir import joined_tables
-from incdt_core.rows.strays import Spans
 from incdt_core.runtime.steps import Step, release_freed_memory
 from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_core.training.tables.whole_columns import code_by_counts, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
 from incdt_schemas import arrays
-from incdt_schemas.columns import profiling
-from incdt_schemas.columns.edges import balancing_weights
 from incdt_schemas.columns.encoding import NO_LABEL, UNSEEN_CATEGORY, Column, Encoding
-from incdt_schemas.columns.features import affordable_bins
+from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind, kind_of, to_numbers, without_dictionaries
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.table import Slice

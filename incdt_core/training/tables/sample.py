@@ -7,12 +7,12 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.learners.from_sample import SampleLearner
+from incdt_core.features.category_counts import folds_of
 from incdt_core.learners.protocols import Way
+from incdt_core.learners.sample_learner import SampleLearner
 from incdt_core.models.model import Model
 from incdt_core.quality.curve import sample_trial_points
 from incdt_core.quality.drift import reference_rows
-from incdt_core.rows.category_counts import folds_of
 from incdt_core.rows.pages.reading import reader_for
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.steps import Step

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.learners.protocols import Learner, Way
-from incdt_core.rows.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, copies_notice
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.runtime.steps import Step

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.rows.revision import Revision
+from incdt_core.features.revision import Revision
 from incdt_core.runtime.steps import MOST_READING_THREADS
 from incdt_core.runtime.threads import map_in_threads
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.training.tables.checkpoints import START, Carried, Checkpoint, block_count, is_round_done
 from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.columns.encoding import Encoding
-from incdt_schemas.columns.features import left_out
+from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, kind_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import Training

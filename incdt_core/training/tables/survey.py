@@ -8,6 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from incdt_core.features.profiling import check_classes, label_of, with_classes
+from incdt_core.features.target_scaling import (
+    amount_label,
+    limit_notices,
+    require_some_weight,
+    tail_notices,
+    with_weights,
+)
 from incdt_core.rows.clusters import ID_SAMPLE_FILE, LEAST_NOTABLE_EFFECT, ClusterSample, remedy
 from incdt_core.runtime.hashing import id_hashes
 from incdt_core.runtime.steps import Step
@@ -18,8 +26,6 @@ from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import AMOUNT, MOST_CLASSES, Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import amounts_of
-from incdt_schemas.columns.profiling import check_classes, label_of, with_classes
-from incdt_schemas.columns.scaling import amount_label, limit_notices, require_some_weight, tail_notices, with_weights
 from incdt_schemas.columns.spellings import present
 from incdt_schemas.columns.values import positions_among, to_text
 from incdt_schemas.errors import InputError, quoted

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from incdt_core.features.revision import Revision
 from incdt_core.learners.protocols import Poll, VotingLearner
-from incdt_core.rows.revision import Revision
 from incdt_core.runtime.hashing import value_hashes
 from incdt_core.runtime.steps import Step, release_freed_memory
 from incdt_core.runtime.threads import map_in_threads, thread_count

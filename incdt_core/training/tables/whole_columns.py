@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from incdt_core.rows.category_counts import (
+from incdt_core.features.category_counts import (
     CATEGORY_COUNTS_FILE,
     CategoryCounts,
     counts_from_bytes,
@@ -13,13 +13,13 @@ from incdt_core.rows.category_counts import (
     fold_key,
     folds_of,
 )
-from incdt_core.rows.category_groups import Coding, FoldedCodes, coded_by_counts
+from incdt_core.features.category_groups import Coding, FoldedCodes, coded_by_counts
 from incdt_core.runtime.hashing import hash_limit, row_hashes
 from incdt_core.runtime.threads import map_in_threads, read_ahead
 from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
-from incdt_schemas.columns.features import affordable_bins
+from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import without_dictionaries
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import files

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from incdt_schemas.columns.features import left_out
+from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.spellings import TYPES, Spelling, parse, present
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted

@@ -3,12 +3,12 @@ import pyarrow as pa
 import pytest
 
 from incdt_core.learners.protocols import Setup
+from incdt_core.learners.published.vfdt import VfdtLearner
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.learners.vfdt import VfdtLearner
 from incdt_core.research.generators.random_tree import RandomTree, RandomTreeSettings
 from incdt_core.research.races.caching_vfdt import CachingVfdt
 from incdt_core.research.races.entrants import EncodedEntrant, TableEntrant
-from incdt_core.research.races.judging import difference, judge, measures
+from incdt_core.research.races.learning_curves import difference, judge, measures
 from incdt_core.research.races.race import Race
 from incdt_core.research.races.random_trees import binary_encoding, binary_rows
 from incdt_core.statistics.routing import CellTests, route

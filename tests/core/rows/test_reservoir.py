@@ -15,7 +15,7 @@ from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.versions import ModelStore
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_transforms import Sample

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import pytest
 
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.rows.layout import RowLayout
 from incdt_core.runtime import compiling_ahead as ahead
 from support.shared_data import REPOSITORY
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from incdt_core.models.building import raked
+from incdt_core.models.tree_builder import raked
 from incdt_core.statistics.split_tests import log_e_value
 
 

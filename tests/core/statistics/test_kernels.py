@@ -10,13 +10,13 @@ import pytest
 from scipy import stats
 
 from incdt_core import load_model
+from incdt_core.features.binning import encode_rows
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.rows.coding import encode_rows
-from incdt_core.rows.layout import RowLayout
 from incdt_core.runtime.hashing import id_hashes, row_hashes
 from incdt_core.statistics.counting import NO_SLOT, GroupedRows, count_classes, count_groups
 from incdt_core.store.versions import ModelStore, Trained
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from support.command import train
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from incdt_core import TreeClassifier
-from incdt_core.learners.hoeffding import EvidenceRule, HoeffdingSettings
+from incdt_core.learners.hoeffding.hoeffding_learner import EvidenceRule, HoeffdingSettings
 from incdt_core.statistics.rule import Phase
 from incdt_core.statistics.split_tests import log_gamma_tail
 from incdt_core.statistics.splits import ENTROPY, GINI, NO_SPLIT, Splits, column_gains, fill_splits

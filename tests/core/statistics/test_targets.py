@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from sklearn.tree import DecisionTreeRegressor
 
-from incdt_core.rows.coding import encode_rows
+from incdt_core.features.binning import encode_rows
+from incdt_core.features.row_layout import RowLayout
 from incdt_core.rows.labelled import Rows
-from incdt_core.rows.layout import RowLayout
 from incdt_core.statistics.budget import Budget
 from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.head import Head

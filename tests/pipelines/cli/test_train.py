@@ -251,7 +251,7 @@ def test_one_shard_resumes_from_its_last_saved_round(customers, tmp_path, monkey
 
 @pytest.mark.slow
 def test_a_run_in_order_resumes_from_its_last_save(tmp_path, monkeypatch):
-    from incdt_core.training.in_order.learner import OnlineLearner
+    from incdt_core.training.in_order.online_learner import OnlineLearner
     from incdt_core.training.tables import in_order
 
     path = write(tmp_path / "t.parquet", generated("customers", 170_000), row_group_size=60_000)

@@ -18,7 +18,7 @@ from incdt_core.models.tree_model import TreeModel
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.store.versions import ModelStore, Trained
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.tables.survey import ID_SAMPLE_FILE
 from incdt_schemas import InputError, arrays
 from incdt_schemas.columns.encoding import MOST_CLASSES

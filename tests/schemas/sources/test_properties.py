@@ -13,10 +13,10 @@ import pytest
 from fuzzing.models import StoredModels
 from fuzzing.targets import TARGETS, run_case
 
-from incdt_core.rows.coding import encode_rows
+from incdt_core.features.binning import encode_rows
+from incdt_core.features.profiling import Sample, profile_column
 from incdt_core.store.versions import ModelStore
 from incdt_schemas.columns.encoding import MISSING_CODE, Encoding, Label
-from incdt_schemas.columns.profiling import Sample, profile_column
 from incdt_schemas.sources.text import lines
 from support.learning import learnt
 from support.reading import read

@@ -9,11 +9,11 @@ from scipy.special import expit, softmax
 
 from incdt_core import TreeClassifier
 from incdt_core.explain.ensemble.explainer import Explainer
+from incdt_core.features.binning import encode_rows
 from incdt_core.learners.boosted import gradients
-from incdt_core.learners.boosted.growing import Columns, Limits, grow
-from incdt_core.learners.boosted.sampling import CURVE, SLOPE, draw
+from incdt_core.learners.boosted.gradient_sampling import CURVE, SLOPE, draw
+from incdt_core.learners.boosted.grower import Columns, Limits, grow
 from incdt_core.models.ensemble import nodes_of
-from incdt_core.rows.coding import encode_rows
 from support.mixed import mixed
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from incdt_core.learners.histograms.learner import HistogramLearner
+from incdt_core.learners.hoeffding.histogram_learner import HistogramLearner
 from incdt_core.learners.protocols import VotingLearner
 from incdt_core.learners.registry import LEARNERS, learner_type, resolve_settings
 from incdt_core.store.versions import ModelStore
-from incdt_core.training.in_order.learner import OnlineLearner
-from incdt_schemas.columns.features import choose_features
+from incdt_core.training.in_order.online_learner import OnlineLearner
+from incdt_schemas.columns.selection import choose_features
 from support.command import train
 from support.exemptions import EXEMPTIONS
 from support.tables import write

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas import InputError, arrays
 from support.exemptions import TWO_CLASS_LEARNERS
 from support.tables import generated

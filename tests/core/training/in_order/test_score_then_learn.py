@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
-from incdt_core.learners.hoeffding import HoeffdingLearner
+from incdt_core.learners.hoeffding.hoeffding_learner import HoeffdingLearner
 from incdt_core.learners.protocols import Learner
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.training.in_order import schedule

@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from incdt_core.features.revision import Revision
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
-from incdt_core.rows.revision import Revision
 from incdt_core.statistics.shipments import shipment_of
-from incdt_core.training.in_order.learner import OnlineLearner
+from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.streams import planner
-from incdt_core.training.streams.in_one_place import InboxLearner
+from incdt_core.training.streams.inbox_learner import InboxLearner
 from incdt_core.training.streams.job import PCOLLECTION, StreamJob
-from incdt_core.training.streams.learner import StreamLearner
 from incdt_core.training.streams.merger import Merger
 from incdt_core.training.streams.messages import Assignment, Pooled, Tick
 from incdt_core.training.streams.planner import Planner
 from incdt_core.training.streams.shard import Shard
 from incdt_core.training.streams.sources.inbox import write_to_inbox
+from incdt_core.training.streams.stream_learner import StreamLearner
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.storage import files, local_disk

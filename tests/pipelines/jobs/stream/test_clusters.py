@@ -12,9 +12,9 @@ from incdt_core.training.streams.sources import inbox
 from incdt_pipelines.jobs.runner import Runner
 from incdt_pipelines.jobs.stream import streaming_flags
 from incdt_schemas.storage import files
-from incdt_transforms.stages.homes import release
 from incdt_transforms.stages.inbox import BatchMessages, Spool
 from incdt_transforms.stages.streams import add_stages, stream_pipeline
+from incdt_transforms.stages.worker_cache import release
 from support import command, streams
 
 DATAFLOW_GRAPH_BYTES = 10_000_000

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from incdt_core.store.stream_units import JoinCounts
-from incdt_core.training.streams.waiting import Arrivals, WaitingRoom
+from incdt_core.training.streams.label_join_store import Arrivals, WaitingRoom
 from support import streams
 from support.command import refuse, succeed, train
 from support.tables import write

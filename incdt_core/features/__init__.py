@@ -1,0 +1,1 @@
+"""From input columns to the features that learners see: bins, categories and groups of categories."""

@@ -1,1 +1,0 @@
-"""What learners share whose statistics are sums in the leaves' histograms."""

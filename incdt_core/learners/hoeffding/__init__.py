@@ -1,0 +1,1 @@
+"""`hoeffding`, the default learner, and the tree of histograms that it shares with `vfdt` and `iadem`."""

@@ -1,0 +1,1 @@
+"""The sixteen reference algorithms from the literature."""

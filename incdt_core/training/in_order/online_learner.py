@@ -1,0 +1,420 @@
+"""Drives a learner in order, with an encoding that is made from past rows only.
+
+During the warm-up every row is kept, and the model is what a replay of them gives. After it, the encoding is revised
+at fixed row counts from the latest rows. So the model never depends on how the rows were cut into batches.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from incdt_core.features.bin_edges import balancing_weights
+from incdt_core.features.profiling import (
+    Sample,
+    check_classes,
+    is_named_category,
+    label_of,
+    profile_column,
+    revise_column,
+    with_classes,
+)
+from incdt_core.features.raw_categories import with_every_category
+from incdt_core.features.revision import Revision
+from incdt_core.features.target_scaling import amount_label, limit_notices, with_weights
+from incdt_core.learners.idle_settings import Run, idle_notices
+from incdt_core.learners.protocols import Learner, Setup, Way
+from incdt_core.learners.registry import learner_type
+from incdt_core.models.model import Model
+from incdt_core.rows.clusters import copies_notice
+from incdt_core.rows.labelled import Rows
+from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_rows
+from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
+from incdt_core.runtime.hashing import row_hashes
+from incdt_core.store.publishing import scoring_model, settled_positive, trained_from, with_positive
+from incdt_core.store.versions import Trained
+from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
+from incdt_core.training.in_order.sampler import Sampler
+from incdt_core.training.in_order.schedule import PROBE_GAP, is_regrouping_due, replay_span, revision_gap, warm_up_rows
+from incdt_schemas.arrays import Array
+from incdt_schemas.columns.declared import declared_in
+from incdt_schemas.columns.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
+from incdt_schemas.columns.names import Classes
+from incdt_schemas.columns.outcomes import amounts_of, weights_of
+from incdt_schemas.columns.selection import affordable_bins
+from incdt_schemas.columns.values import Kind, is_present, plain, to_text
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.notices import Notice
+from incdt_schemas.records.settings import TrainSettings
+
+_WARM_UP_HASHES = "warm_up_hashes"
+_WARM_UP_EFFECT = "warm_up_design_effect"
+# A learner is set up again only once copies have raised the design effect by this factor.
+_LEAST_RISE_OF_EFFECT = 1.05
+
+
+class OnlineLearner:
+    def __init__(
+        self,
+        settings: TrainSettings,
+        features: Sequence[str],
+        notices: Iterable[Notice] = (),
+        design_effect: float = 1.0,
+    ) -> None:
+        self._weight = [] if settings.weight is None else [settings.weight]
+        self.settings, self.features = settings, [name for name in features if name not in self._weight]
+        features = self.features
+        self.rows = self.skipped_rows = 0
+        self.positive: str | None = None
+        self._is_resumed = False
+        self._notices, self._design_effect = list(notices), design_effect
+        self._profile_notices: list[Notice] = []
+        self._recent = RecentRows(warm_up_rows(len(features)))
+        self._classes = Classes(settings.label)
+        self._history = History()
+        self._is_warming_up = True
+        self._learner_type = learner_type(settings.learner)
+        self._uses_raw_values = self._learner_type.uses_raw_values
+        # In the warm-up these lag behind, until the model is asked for.
+        self._learning: tuple[Learner, Setup] | None = None
+        self._profiled_rows = self._learnt_rows = self._replayed_rows = 0
+        self._sampler = Sampler(self._learner_type.reservoir_size(settings, len(features)))
+
+    @classmethod
+    def resume(cls, trained: Trained) -> Self:
+        """Goes on from a stored version, whether a table or a stream made it."""
+        training, encoding = trained.training, trained.model.encoding
+        stored = trained.raw_rows.get(RECENT_ROWS_FILE)
+        recent = None if stored is None else stored_rows(stored, encoding)
+        columns = [column.name for column in encoding.columns]
+        features = columns if recent is None else recent.schema.names[1:]
+        online = cls(training.settings, features, training.notices, training.design_effect)
+        online.rows, online.skipped_rows, online._is_resumed = training.rows, training.skipped_rows, True
+        online.positive = settled_positive(trained.model, training)
+        online._classes = encoding.label.known()
+        if recent is not None:
+            online._recent.add(recent)
+        online._is_warming_up = online._recent.held_rows == online.rows < online._recent.capacity
+        if online._is_warming_up:
+            # The replay makes these again.
+            online._notices = [notice for notice in training.notices if notice.column not in features]
+            effect = trained.state.get(_WARM_UP_EFFECT, np.array(training.design_effect))
+            if effect.shape or not 1 <= effect < np.inf:
+                raise InputError("The model's learning state is damaged (its design effect is wrong). Train it again.")
+            online._design_effect = float(effect)
+            stored_hashes = trained.state.get(_WARM_UP_HASHES, np.zeros(0))
+            is_stored = stored_hashes.shape == (online.rows,)
+            hashes = stored_hashes if is_stored else row_hashes(training.settings.seed, 0, range(online.rows))
+            online._sampler.expect(hashes.astype(np.uint64), after_rows=0)
+            return online
+        setup = Setup(encoding, training.settings, training.design_effect)
+        try:
+            learner = online._learner_type.restore(setup, trained.state, training.state_format)
+        except ValueError as error:
+            raise InputError(f"The model's learning state is damaged ({error}). Train it again.") from error
+        online._learning = learner, setup
+        online._history = History.from_files(trained.raw_rows, encoding.label)
+        sampler = online._sampler
+        sampler.reservoir = Reservoir.from_bytes(sampler.reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
+        return online
+
+    @property
+    def columns(self) -> list[str]:
+        """What `learn` reads."""
+        return [self.settings.label, *self.features, *self._weight]
+
+    def learn(self, batch: Batch, hashes: Array | None = None) -> None:
+        """`hashes` places the rows for the reservoir. Without them, all rows so far are taken as file 0."""
+        self._learn_labelled(self._admitted(batch, hashes))
+
+    def _admitted(self, batch: Batch, hashes: Array | None = None) -> pa.Table:
+        """The labelled rows, whose hashes now wait for `_count_learnt`."""
+        if hashes is None:
+            position = self.rows + self.skipped_rows
+            hashes = row_hashes(self.settings.seed, 0, range(position, position + batch.num_rows))
+        table = self.labelled(batch)
+        if table.num_rows < batch.num_rows:
+            hashes = hashes[is_present(self._labels(batch))]
+        self._sampler.expect(hashes, after_rows=self.rows if self._is_warming_up else 0)
+        return table
+
+    def _learn_labelled(self, table: pa.Table) -> None:
+        while table.num_rows:
+            table = table.slice(self._warm_up(table) if self._is_warming_up else self._learn_until_revision(table))
+
+    def labelled(self, batch: Batch) -> pa.Table:
+        """The `columns` of the rows that have a label. The others are counted as skipped."""
+        features = (plain(cells_of(batch, name)) for name in self.columns[1:])
+        table = pa.table([self._labels(batch), *features], names=self.columns)
+        if self._is_warming_up or not self._sampler.reservoir.offered:
+            # Fields carry what a file declares, and joined tables keep those of the first.
+            declaring = (field.with_metadata(batch.schema.field(field.name).metadata or {}) for field in table.schema)
+            table = pa.Table.from_arrays(table.columns, schema=pa.schema(declaring))
+        if self._learning and not self._is_warming_up:
+            for column in self._learning[1].encoding.columns:
+                column.check_type(table[column.name].type)
+        is_unlabelled = pc.is_null(table.column(0), nan_is_null=True)
+        if pc.any(is_unlabelled).as_py():
+            table = table.filter(pc.invert(is_unlabelled))
+        for name in self._weight:
+            weights = weights_of(table[name], name, np.ones(table.num_rows, np.bool_))
+            table = table.set_column(table.num_columns - 1, name, pa.array(weights))
+        self.skipped_rows += batch.num_rows - table.num_rows
+        return table
+
+    def _labels(self, batch: Batch) -> pa.Array:
+        cells = cells_of(batch, self.settings.label)
+        if self.settings.task == "regression":
+            return pa.array(amounts_of(cells, self.settings.label), from_pandas=True)
+        self._classes.names |= dict.fromkeys(declared_in(batch.schema.field(self.settings.label)))
+        return self._classes.conformed(cells)
+
+    @property
+    def stop_reason(self) -> str | None:
+        """The learner's. In the warm-up it shows only once the model has been asked for."""
+        return self._learning[0].stop_reason if self._learning else None
+
+    def model(self) -> Model:
+        return scoring_model(*self._settled())
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._settled()[0].memory_bytes
+
+    def trained(self) -> Trained:
+        (learner, setup), reservoir = self._settled(), self.reservoir()
+        notices = learner.notices_after(self._standing_notices(), self.rows, reservoir)
+        trained = with_positive(trained_from(learner, setup, self.rows, self.skipped_rows, notices), self.positive)
+        if not self._is_resumed:
+            notices = [*trained.training.notices, *idle_notices(self.settings, Run(Way.IN_ORDER, trained.model.size))]
+            trained = dataclasses.replace(trained, training=trained.training.replace(notices=tuple(notices)))
+        if self._is_warming_up:
+            state = {**trained.state, _WARM_UP_HASHES: self._sampler.waiting_hashes[: self.rows]}
+            state[_WARM_UP_EFFECT] = np.array(self._design_effect)
+            trained = dataclasses.replace(trained, state=state)
+        if not reservoir.size.is_off:
+            trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
+        if not self._is_warming_up and self._learner_type.reads_passing_rows:
+            trained = dataclasses.replace(trained, raw_rows={**trained.raw_rows, **self._history.to_files(self.rows)})
+        if not self._recent:
+            return trained
+        # Until the warm-up ends, text that looks like an identifier may yet prove to be a category.
+        used = self.features if self._is_warming_up else [column.name for column in setup.encoding.columns]
+        recent = self._recent.to_bytes({self.settings.label, *used, *self._weight})
+        return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: recent})
+
+    def _standing_notices(self) -> list[Notice]:
+        encoding = self._up_to_date()[1].encoding
+        notices = with_group_notices(self._notices + self._profile_notices, encoding)
+        notices += [notice for notice in self._classes.notices() if notice not in notices]
+        if (copies := self._history.copies.copy_effect(encoding, self.rows)) == 1:
+            return notices
+        notice = copies_notice(self.settings.learner, copies, is_allowed_for=self._learner_type.reads_codes())
+        return [*(each for each in notices if each.cause != "copies"), notice]
+
+    def reservoir(self) -> Reservoir:
+        """The sample of the rows so far, in the label and the columns that the model uses."""
+        if self._is_warming_up:
+            return self._sampler.preview(self._used(self._recent.table()))
+        return self._sampler.reservoir
+
+    def _used(self, table: pa.Table) -> pa.Table:
+        columns = self._up_to_date()[1].encoding.columns
+        if len(columns) == len(self.features):
+            return table
+        return table.select([self.settings.label, *(column.name for column in columns), *self._weight])
+
+    def _settled(self) -> tuple[Learner, Setup]:
+        learner, setup = self._up_to_date()
+        return learner.settled(setup, self.reservoir, self.rows)
+
+    def _warm_up(self, table: pa.Table) -> int:
+        taken = table.slice(0, self._recent.capacity - self.rows)
+        self._count_learnt(taken)
+        return taken.num_rows
+
+    def _count_learnt(self, table: pa.Table, rows: Rows | None = None) -> None:
+        """Ends the warm-up or revises the encoding, if these rows reach the point for it. `rows` are their values."""
+        rows_before, is_revision_due = self.rows, table.num_rows == self._rows_until_revision()
+        self._recent.add(table)
+        self.rows += table.num_rows
+        if not self._is_warming_up:
+            self._sampler.offer(self._used(table))
+            if self._learner_type.reads_passing_rows:
+                rows = rows or self._rows(table)
+                self._history.add(
+                    Trace.of(table, rows, self._crowding_bins(rows.encoding), rows_before), rows.encoding, rows_before
+                )
+                is_revision_due |= self.rows % PROBE_GAP == 0 and self._has_new_values(rows.values[:, -1:]).any()
+            if is_revision_due:
+                self._revise_columns(self.rows - revision_gap(self.rows - 1))
+        elif self.rows == self._recent.capacity:
+            self._sampler.offer(self._used(self._recent.table()))
+            self._is_warming_up = False
+            self._regroup()
+
+    def _has_new_values(self, values: Array) -> Array:
+        learner, setup = self._up_to_date()
+        if not values.shape[1] or not learner.reads_codes() or learner.stop_reason:
+            return np.zeros(values.shape[1], np.bool_)
+        return has_new_values(setup.encoding, values, self._bins(setup.encoding.label))
+
+    def _revise_columns(self, rows_before: int) -> None:
+        """`rows_before` is about where the last revision was."""
+        learner, (encoding, *_) = self._up_to_date()
+        samples = self._samples(self._recent.table(), encoding.label, [column.name for column in encoding.columns])
+        # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
+        if not learner.stop_reason:
+            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+            if is_regrouping_due(rows_before, self.rows):
+                self._regroup()
+
+    def _regroup(self) -> None:
+        """Brings in what the history has shown: groups of categories, and copies."""
+        encoding = self._up_to_date()[1].encoding
+        self._revise(self._history.regrouped(encoding, self._bins(encoding.label)))
+        learner, setup = self._up_to_date()
+        effect = self._history.copies.copy_effect(setup.encoding, self.rows)
+        if learner.reads_codes() and effect >= _LEAST_RISE_OF_EFFECT * setup.design_effect:
+            setup = setup._replace(design_effect=effect)
+            self._learning = learner.restore(setup, learner.state(), learner.state_format), setup
+        self._up_to_date()[0].look_back(lambda: Rows.of(setup.encoding, self._recent.table()))
+
+    def _bins(self, label: Label) -> int:
+        return affordable_bins(self.settings, len(self.features), len(label.classes))
+
+    def _crowding_bins(self, encoding: Encoding) -> int | None:
+        return self._bins(encoding.label) if self._learner_type.reads_codes() else None
+
+    def _rows_until_revision(self) -> int:
+        if self._is_warming_up:
+            return min(self._replay_span().stop, self._recent.capacity) - self.rows
+        return revision_gap(self.rows) - self.rows % revision_gap(self.rows)
+
+    def _replay_span(self) -> range:
+        return replay_span(self.rows)
+
+    def _until_new_encoding(self, table: pa.Table, label: Label) -> tuple[pa.Table, Array]:
+        """The first rows, up to the next revision or a new class, and their classes."""
+        labels = label.positions(table.column(0).slice(0, self._rows_until_revision()))
+        (unknown,) = (labels == UNKNOWN_CLASS).nonzero()
+        rows = unknown[0] if len(unknown) else len(labels)
+        return table.slice(0, rows), labels[:rows]
+
+    def _up_to_date(self) -> tuple[Learner, Setup]:
+        if not self.rows:
+            raise InputError(f"No row has a value in the label {quoted(self.settings.label)}. Check --label.")
+        if self._is_warming_up and self._replayed_rows < self.rows:
+            self._replay()
+        assert self._learning
+        return self._learning
+
+    def _replay(self) -> None:
+        recent = self._recent.table()
+        is_over = self.rows == self._recent.capacity
+        profiled_rows = self.rows if is_over else self._replay_span().start
+        label = _first_label(self.settings, recent, recent.slice(0, profiled_rows))
+        if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
+            samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
+            profiles = [profile_column(sample, starts_stream=is_over) for sample in samples]
+            encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
+            encoding = with_every_category(encoding, recent) if self._uses_raw_values else encoding
+            self._start(encoding, recent.slice(0, profiled_rows))
+            self._profile_notices = [profile.notice for profile in profiles if profile.notice]
+            self._profiled_rows = profiled_rows
+        if self._learnt_rows < self.rows:
+            unlearnt = recent.slice(self._learnt_rows)
+            self._teach(unlearnt)
+        self._learnt_rows = self._replayed_rows = self.rows
+
+    def _start(self, encoding: Encoding, profiled: pa.Table) -> None:
+        """Begins the replay anew, unless the learner has no use for the bins that have changed."""
+
+        def layout(of: Encoding) -> tuple[Label, list[tuple[str, Kind]]]:
+            return of.label, [(column.name, column.kind) for column in of.columns]
+
+        self._history = History()
+        rows = Rows.of(encoding, profiled)
+        self._history.add(Trace.of(profiled, rows, self._crowding_bins(encoding), 0), encoding, 0)
+        if self._uses_raw_values and self._learning and layout(self._learning[1].encoding) == layout(encoding):
+            self._revise(encoding)
+            return
+        copies = self._history.copies.copy_effect(encoding, profiled.num_rows)
+        setup = Setup(encoding, self.settings, max(self._design_effect, copies))
+        self._learner_type.require_room(self.settings.memory, encoding)
+        self._learning, self._learnt_rows = (self._learner_type(setup), setup), 0
+
+    def _learn_until_revision(self, table: pa.Table) -> int:
+        encoding = self._up_to_date()[1].encoding
+        known, labels = self._until_new_encoding(table, encoding.label)
+        if not known.num_rows:
+            check_classes(self.settings.label, encoding.class_count + 1, self.rows, are_first_rows=True)
+            self._revise(encoding.replace(label=with_classes(encoding.label, to_text(table.column(0)[:1]).to_pylist())))
+            return 0
+        if not self._learner_type.reads_passing_rows:
+            self._count_learnt(known)
+            return known.num_rows
+        known, rows = self._until_new_value(known, labels)
+        self._up_to_date()[0].learn(rows)
+        self._count_learnt(known, rows)
+        return known.num_rows
+
+    def _until_new_value(self, table: pa.Table, labels: Array) -> tuple[pa.Table, Rows]:
+        """The first rows, up to a probed one that will bring a revision forward."""
+        rows, first = self._rows(table, labels), -(self.rows + 1) % PROBE_GAP
+        if self._is_warming_up or not (is_new := self._has_new_values(rows.values[:, first::PROBE_GAP])).any():
+            return table, rows
+        stop = first + PROBE_GAP * int(is_new.argmax()) + 1
+        return table.slice(0, stop), rows[:stop]
+
+    def _teach(self, table: pa.Table) -> None:
+        assert self._learning
+        if self._learner_type.reads_passing_rows:
+            rows = self._rows(table)
+            self._learning[0].learn(rows)
+
+    def _rows(self, table: pa.Table, labels: Array | None = None) -> Rows:
+        rows = Rows.of(self._widen(table), table, labels)
+        if rows.outcomes is not None and not self._is_warming_up:
+            self._notices += [
+                each for each in limit_notices(rows.encoding.label, rows.outcomes) if each not in self._notices
+            ]
+        return rows
+
+    def _widen(self, table: pa.Table) -> Encoding:
+        """The encoding for these rows. A learner of raw values gets their new categories first."""
+        assert self._learning
+        learner, (encoding, *_) = self._learning
+        is_open = self._uses_raw_values and not learner.stop_reason
+        if is_open and (widened := with_every_category(encoding, table)) is not encoding:
+            self._revise(encoding := widened)
+        return encoding
+
+    def _revise(self, encoding: Encoding) -> None:
+        assert self._learning
+        learner, setup = self._learning
+        revision = Revision(setup.encoding, encoding)
+        if revision.changes_codes:
+            learner.revise(revision)
+        self._learning = learner, setup._replace(encoding=encoding)
+
+    def _samples(self, table: pa.Table, label: Label, names: Sequence[str]) -> list[Sample]:
+        weights = balancing_weights(label.positions(table.column(0)))
+        bins = self._bins(label)
+        named = {field.name for field in table.schema if is_named_category(field, self.settings.categorical)}
+        return [Sample(name, table[name], weights, name in named, bins) for name in names]
+
+
+def _first_label(settings: TrainSettings, recent: pa.Table, profiled: pa.Table) -> Label:
+    """The classes of all rows so far, with the scales of the profiled ones."""
+    if settings.task == "regression":
+        label = amount_label(settings.label, profiled, profiled)
+    else:
+        classes = pc.unique(to_text(pc.unique(recent.column(0)))).to_pylist()
+        check_classes(settings.label, len(classes), recent.num_rows, are_first_rows=True)
+        label = label_of(recent.field(0), classes)
+    class_rows = np.bincount(label.positions(profiled.column(0)), minlength=len(label.classes))
+    return with_weights(label, settings, profiled, profiled, class_rows)

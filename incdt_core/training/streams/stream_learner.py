@@ -1,0 +1,91 @@
+"""The online learner, for rows whose columns are not known in advance and for counts that shards made."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import cast
+
+import pyarrow as pa
+
+from incdt_core.features.revision import Revision
+from incdt_core.learners.protocols import RoundsLearner, Way
+from incdt_core.training.in_order.online_learner import OnlineLearner
+from incdt_core.training.in_order.schedule import revision_gap
+from incdt_core.training.streams.shard_counts import Routing, Share
+from incdt_schemas.arrays import Array
+from incdt_schemas.columns.conforming import fit
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.values import Kind, kind_of
+from incdt_schemas.records.notices import Notice
+
+
+class StreamLearner(OnlineLearner):
+    @property
+    def is_warming_up(self) -> bool:
+        return self._is_warming_up
+
+    def take(self, table: pa.Table, hashes: Array, notices: Iterable[Notice]) -> None:
+        """Learns labelled rows in order. During the warm-up, a new column becomes a feature."""
+        if self._is_warming_up:
+            self._notices += [notice for notice in notices if notice not in self._notices]
+            if new := [name for name in table.schema.names[1:] if name not in self.columns]:
+                self._add_features(new)
+        self.learn(self._joinable(table), hashes)
+
+    def routing(self, incarnation: str, epoch: int) -> Routing | None:
+        """None while rows must be learnt one by one."""
+        is_counted = self._learner_type.way_under(self.settings) is Way.ROUNDS and self.settings.has_plain_labels
+        if self._is_warming_up or not is_counted:
+            return None
+        learner, encoding = self._sharded()
+        stride = max(revision_gap(self.rows) // self._recent.capacity, 1)
+        return Routing(
+            incarnation,
+            epoch,
+            encoding,
+            learner.growing,
+            stride,
+            self._sampler.reservoir.ceiling,
+            self._bins(encoding.label),
+        )
+
+    def merge(self, share: Share, counted_in: Encoding) -> None:
+        learner, encoding = self._sharded()
+        rows, shipment = share.rows, share.shipment
+        if shipment:
+            learner.merge(shipment if counted_in is encoding else shipment.revised(Revision(counted_in, encoding)))
+        is_revision_due = rows >= self._rows_until_revision()
+        self._history.add(share.trace, encoding, rows_before := self.rows)
+        self.rows += rows
+        self._sampler.reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
+        self._sampler.reservoir.offered += rows - len(share.hashes)
+        if share.sample.num_rows:
+            self._recent.add(self._joinable(share.sample))
+        if is_revision_due and self._recent:
+            self._revise_columns(self.rows - revision_gap(rows_before))
+
+    def _sharded(self) -> tuple[RoundsLearner, Encoding]:
+        learner, setup = self._up_to_date()
+        return cast(RoundsLearner, learner), setup.encoding
+
+    @cached_property
+    def _kinds(self) -> dict[str, Kind | None]:
+        """The first kind that each column has shown."""
+        return {field.name: kind_of(field.type) for field in (self._recent.table().schema if self._recent else ())}
+
+    def _joinable(self, table: pa.Table) -> pa.Table:
+        """Shards that meet a column's first values at once may read them differently. The first reading stands."""
+        columns, present = [], set(table.schema.names)
+        for name in self.columns:
+            cells = table[name] if name in present else pa.nulls(table.num_rows)
+            if (kind := self._kinds.get(name)) and kind is not Kind.EMPTY:
+                cells = fit(cells, kind).cells
+            else:
+                self._kinds[name] = kind_of(cells.type)
+            columns.append(cells)
+        return pa.table(columns, names=self.columns)
+
+    def _add_features(self, names: list[str]) -> None:
+        self.features += names
+        for name in names:
+            self._recent.add_empty_column(name)
+        self._learning, self._replayed_rows = None, 0
