@@ -18,7 +18,6 @@ from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
-from incdt_schemas.records.manifest import FORMAT
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.sources.frames import frame_to_arrow
 
@@ -139,11 +138,6 @@ class Model(abc.ABC):
         """The columns that `predict` adds."""
         label = self.encoding.label
         return ["prediction", *(f"probability_{name}" for name in label.classes if not label.amount)]
-
-    @property
-    def stored_format(self) -> int:
-        """The oldest format that can hold it."""
-        return FORMAT
 
     def _repr_html_(self) -> str:
         return self.html("This model")

@@ -12,7 +12,6 @@ from incdt_core.models.model import Model, Size, reweighted
 from incdt_core.models.tree import Tree
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Batch, Encoding
-from incdt_schemas.records.manifest import FIRST_FORMAT, FORMAT
 
 
 class TreeModel(Model):
@@ -28,11 +27,6 @@ class TreeModel(Model):
 
     def to_arrays(self) -> Arrays:
         return self.tree.to_arrays()
-
-    @property
-    def stored_format(self) -> int:
-        has_groups = any(column.groups for column in self.encoding.columns)
-        return FIRST_FORMAT if self.encoding.label.is_plain and not has_groups and not self.cut_off else FORMAT
 
     def _deciding(self) -> tuple[list[Any], list[Array]]:
         tree, encoding = self.tree, self.encoding

@@ -27,7 +27,7 @@ from incdt_schemas.arrays import Arrays, require
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_DEPTH, most_stored_bytes
-from incdt_schemas.records.manifest import FIRST_FORMAT, FORMAT, Event, Manifest, Pointer, Training
+from incdt_schemas.records.manifest import FORMAT, Event, Manifest, Pointer, Training
 from incdt_schemas.records.record import Record
 from incdt_schemas.storage import arrow_files, files
 
@@ -195,7 +195,7 @@ class ModelStore:
         _check_limits(trained, contents)
         version = version or self._claim()
         manifest = Manifest(
-            format=trained.model.stored_format,
+            format=FORMAT,
             version=version,
             created=datetime.now(UTC),
             software=software_version(),
@@ -216,7 +216,7 @@ class ModelStore:
     def promote(self, version: int, event: Event | None = None) -> None:
         if (old := self._pointer()) and old.event:
             self.log(old.event)
-        pointer = Pointer(format=FIRST_FORMAT, version=version, event=event)
+        pointer = Pointer(format=FORMAT, version=version, event=event)
         files.write(files.join(self.folder, POINTER), pointer.model_dump_json().encode(), durable=True)
 
     def log(self, event: Event) -> None:

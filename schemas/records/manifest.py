@@ -11,8 +11,8 @@ from incdt_schemas.records.quality import CurvePoint, Drift, Reference, Verdict
 from incdt_schemas.records.record import Record
 from incdt_schemas.records.settings import TrainSettings
 
-# Format 2 adds groups of categories and kinds of model other than a tree. Every release reads format 1.
-FIRST_FORMAT, FORMAT = 1, 2
+# The format that this release writes. It reads every earlier one too.
+FORMAT = 2
 
 Count = Annotated[int, Field(ge=0, le=MOST_ROWS)]
 

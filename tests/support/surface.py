@@ -27,7 +27,7 @@ _PRIVATE_MEMBERS = {
         *("__init__", "output_names", "used_columns", "used_values", "from_arrays", "to_arrays", "reweighted"),
         *("amount_loss", "predictions", "scores", "usual"),
         *("score_values", "stops", "has_fixed_scores", "class_rows", "leaf_rows", "size", "tests_by_column"),
-        *("information_gained", "importances", "outline", "html", "noun", "stored_format"),
+        *("information_gained", "importances", "outline", "html", "noun"),
         *("conformed", "graph_columns", "unseen", "warns_of_unseen", "choose", "cut_off", "leaves", "with_cut_off"),
     }
 }
