@@ -12,8 +12,6 @@ from pathlib import Path
 
 from speed.timing import incdt
 
-from incdt_pipelines.jobs.compiling import compile_page_reader
-
 GENERATING = {
     "random-tree": ["--set=binary_columns=10", "--set=numeric_columns=10", "--set=noise=0.1"],
     "customers": [],
@@ -47,7 +45,6 @@ def main() -> None:
         # Fills the cache of compiled kernels.
         incdt("train", few, *training, "--model", scratch / "warm-up", f"--set=head_rows={WARM_UP_ROWS // 2}")
         incdt("retrain", test, "--model", scratch / "warm-up", "--set=gate_tolerance=10")
-        compile_page_reader()
 
         model, runs = ["--model", scratch / "model"], {}
         for name, arguments in [

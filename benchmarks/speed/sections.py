@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from incdt_core import load_model
 from incdt_core.runtime.threads import thread_count
-from incdt_pipelines.jobs.compiling import compile_page_reader
 
 from . import peers, tables
 from .timing import apart, incdt, settle_cache
@@ -80,8 +79,6 @@ class Bench:
         table, model = self.holdout(kind), self.scratch / "warm-up"
         incdt("train", table, "--label", "label", "--model", model, "--set=head_rows=1000", "--set=round_growth=10")
         incdt("predict", table, "--model", model, "--output", self.scratch / "predictions", "--overwrite")
-        # Only a large table is read with these.
-        compile_page_reader()
 
 
 def _medians(runs: Callable[[], Iterable[Run]], count: int) -> Iterator[Run]:

@@ -13,12 +13,10 @@ import pyarrow.parquet as pq
 
 from incdt_core.learners.registry import learner_type
 from incdt_core.research.generators import make_generator
-from incdt_core.rows.pages.reading import LEAST_GROUP_ROWS, read_pages
 from incdt_core.runtime.kernel_cache import cache_folder, is_cache_shared
-from incdt_core.runtime.threads import map_in_threads, meanwhile
+from incdt_core.runtime.threads import map_in_threads
 from incdt_pipelines.console import say
 from incdt_schemas.errors import InputError, JobError
-from incdt_schemas.sources.source import Selection
 
 # Each takes about 500 MB.
 _MOST_PROCESSES = 6
@@ -55,17 +53,8 @@ def compile_learners(learners: list[str]) -> str:
         for seed, day in enumerate(_DAYS):
             Path(folder, day).mkdir()
             pq.write_table(_rows(seed), Path(folder, day, "rows.parquet"))
-        with meanwhile(compile_page_reader):
-            map_in_threads(lambda rehearsal: _run(rehearsal, folder), rehearsals, _MOST_PROCESSES)
+        map_in_threads(lambda rehearsal: _run(rehearsal, folder), rehearsals, _MOST_PROCESSES)
     return str(cache_folder())
-
-
-def compile_page_reader() -> None:
-    """Jobs use it only on a table that is too large to rehearse on."""
-    rows = range(LEAST_GROUP_ROWS)
-    with tempfile.NamedTemporaryFile(prefix="incdt-") as file:
-        pq.write_table(pa.table({"row": np.array(rows)}), file.name)
-        list(read_pages(file.name, Selection([len(rows)], [rows], ["row"]), len(rows), False))
 
 
 def _rehearsals(learner: str) -> list[_Rehearsal]:

@@ -45,14 +45,14 @@ class ParquetFiles(TableSource):
     def whole_number_bounds(self, part: Part, selection: Selection) -> dict[str, tuple[int, int]]:
         """From the footer, for the row groups that the ranges touch."""
         row_groups, ranges, columns = selection
-        with opened(_rows_path(part)) as file:
+        with _opened(_rows_path(part)) as file:
             groups = [group for run, _, _ in _runs(row_groups, ranges) for group in run]
             places = {
                 leaf.path: at
                 for at, leaf in enumerate(map(file.schema.column, range(file.metadata.num_columns)))
                 if leaf.path in columns and leaf.name == leaf.path and leaf.logical_type.type in ("NONE", "INT")
             }
-            bounds, by_group = {}, [chunks_of(file, group, places.values()) for group in groups]
+            bounds, by_group = {}, [_chunks_of(file, group, places.values()) for group in groups]
             for name, *chunks in zip(places, *by_group, strict=True):
                 told = [chunk.statistics for chunk in chunks]
                 if all(
@@ -74,7 +74,7 @@ def _rows_path(part: Part) -> str:
 
 
 @contextlib.contextmanager
-def opened(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
+def _opened(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
         with files.reading(path) if files.is_remote(path) else pa.OSFile(path) as source:
             # Buffered pages, so that one huge row group is never held whole.
@@ -102,7 +102,7 @@ def opened(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def chunks_of(file: pq.ParquetFile, group: int, places: Collection[int]) -> list[pq.ColumnChunkMetaData]:
+def _chunks_of(file: pq.ParquetFile, group: int, places: Collection[int]) -> list[pq.ColumnChunkMetaData]:
     """What the footer says of some columns in a row group.
 
     Asked for a damaged entry, pyarrow ends the process. A reader of no rows meets the same damage first, and raises.
@@ -114,7 +114,7 @@ def chunks_of(file: pq.ParquetFile, group: int, places: Collection[int]) -> list
 
 def inspect(path: str) -> tuple[pa.Schema, tuple[int, ...]]:
     """A file's schema, and the rows in each of its row groups."""
-    with opened(path) as file:
+    with _opened(path) as file:
         check_columns(len(file.schema_arrow), path)
         groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
         return file.schema_arrow, groups
@@ -130,12 +130,12 @@ def read_ranges(
     as_dictionaries: bool = False,
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Batches with the position of their first row. The ranges rise and do not overlap."""
-    with opened(path) as file:
+    with _opened(path) as file:
         text = _text_columns(file, columns)
         for groups, position, stop in _runs(row_groups, ranges):
             most_rows = min(batch_rows, MOST_BATCH_BYTES // _row_bytes(file, path, groups, text) + 1)
             few_valued = _few_valued(file, groups, text) if as_dictionaries else []
-            reopened = opened(path, metadata=file.metadata, read_dictionary=few_valued)
+            reopened = _opened(path, metadata=file.metadata, read_dictionary=few_valued)
             with reopened if few_valued else contextlib.nullcontext(file) as coded:
                 for batch in coded.iter_batches(most_rows, groups, list(columns), use_threads=False):
                     for wanted in ranges:
@@ -171,13 +171,13 @@ def _row_bytes(file: pq.ParquetFile, path: str, groups: Sequence[int], text: dic
     widest = 1
     for number in groups:
         group = file.metadata.row_group(number)
-        chunks = chunks_of(file, number, text.values())
+        chunks = _chunks_of(file, number, text.values())
         row_bytes = sum(chunk.total_uncompressed_size for chunk in chunks) // group.num_rows
         # A dictionary stores a long cell once, however many rows have it.
         if suspects := [
             chunk.path_in_schema for chunk in chunks if _dictionary_bytes(chunk) > _HARMLESS_DICTIONARY_BYTES
         ]:
-            with opened(path, metadata=file.metadata, read_dictionary=suspects) as coded:
+            with _opened(path, metadata=file.metadata, read_dictionary=suspects) as coded:
                 for batch in itertools.islice(coded.iter_batches(1, [number], suspects, use_threads=False), 1):
                     names = (cells.dictionary for cells in batch.columns if pa.types.is_dictionary(cells.type))
                     row_bytes += sum(pc.max(pc.binary_length(each)).as_py() or 0 for each in names)

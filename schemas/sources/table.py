@@ -25,7 +25,6 @@ from incdt_schemas.sources.registry import source_of
 from incdt_schemas.sources.source import Part, Selection, TableSource
 from incdt_schemas.sources.text.typed_text import TextReading
 from incdt_schemas.sources.unifying import FileSchema, as_names, unify
-from incdt_schemas.storage.files import is_remote
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _FOOTER_THREADS = 16
@@ -37,10 +36,6 @@ _TASKS_FOR_A_MACHINE, _TASKS_FOR_A_CLUSTER = 64, 2048
 _LEAST_TASK_CELLS = 2_000_000
 _WORTHWHILE_TASK_CELLS = 32_000_000
 _MOST_TASK_CELLS = 256_000_000
-
-
-# Stands in for Arrow on a local Parquet file: from its path, the cells, the rows of a batch and `as_dictionaries`.
-ParquetReader = Callable[[str, Selection, int, bool], Iterator[tuple[int, pa.RecordBatch]]]
 
 
 class TableFile(Record):
@@ -212,12 +207,7 @@ class Table(Record):
         return [Slice(number, rows) for number, rows in enumerate(spans) if rows]
 
     def read(
-        self,
-        slices: Iterable[Slice],
-        columns: Sequence[str],
-        *,
-        as_dictionaries: bool = False,
-        reader: ParquetReader | None = None,
+        self, slices: Iterable[Slice], columns: Sequence[str], *, as_dictionaries: bool = False
     ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
         """Batches in the table's own types, each with its place. Slices of one file rise and do not overlap.
 
@@ -225,14 +215,14 @@ class Table(Record):
         """
         columns, holdout = list(dict.fromkeys(columns)), self.holdout
         if holdout is None or holdout.label not in columns:
-            yield from self._read(slices, columns, as_dictionaries, reader)
+            yield from self._read(slices, columns, as_dictionaries)
             return
         with_id = columns if holdout.id is None or holdout.id in columns else [*columns, holdout.id]
-        for place, batch in self._read(slices, with_id, as_dictionaries, reader):
+        for place, batch in self._read(slices, with_id, as_dictionaries):
             yield place, holdout.applied(batch, place.rows, self.files[place.file].rows).select(columns)
 
     def _read(
-        self, slices: Iterable[Slice], columns: list[str], as_dictionaries: bool, reader: ParquetReader | None
+        self, slices: Iterable[Slice], columns: list[str], as_dictionaries: bool
     ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
         for number, ranges in _ranges_by_file(slices).items():
@@ -240,10 +230,7 @@ class Table(Record):
             own_names = (file.stored_names.get(name, name) for name in columns if name not in self.partition_keys)
             stored = [name for name in own_names if name is not None]
             selection = Selection(file.row_groups, ranges, stored)
-            if reader and file.format == PARQUET and not (file.pin or file.parquet_path or is_remote(file.path)):
-                batches = reader(file.path, selection, batch_rows, as_dictionaries)
-            else:
-                batches = self.source(file).read(file.part, selection, batch_rows, as_dictionaries=as_dictionaries)
+            batches = self.source(file).read(file.part, selection, batch_rows, as_dictionaries=as_dictionaries)
             as_read, conform = None, None
             for start, batch in batches:
                 if conform is None or batch.schema != as_read:

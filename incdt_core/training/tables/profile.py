@@ -12,7 +12,6 @@ import pyarrow as pa
 from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.profile_check import Spans
-from incdt_core.rows.pages.reading import reader_for
 from incdt_core.rows.reservoir import joined_tables
 from incdt_core.runtime.steps import Step, release_freed_memory
 from incdt_core.training.tables.job import Profile, TrainingJob
@@ -120,12 +119,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         """The windows' labelled rows, and the columns for which those are the whole table."""
         plan, label = self.job.plan, self.job.survey.label
         room = TextRoom(name for name in names if plan.table.fields[name].type == pa.string())
-        batches = (
-            batch
-            for _, batch in plan.table.read(
-                windows, [label.name, *names], as_dictionaries=True, reader=reader_for(plan.table)
-            )
-        )
+        batches = (batch for _, batch in plan.table.read(windows, [label.name, *names], as_dictionaries=True))
         # A slice keeps its whole batch alive, so windows are copied out.
         copies = (pa.Table.from_batches([pa.concat_batches([room.fitted(batch)])]) for batch in batches)
         sample = pa.concat_tables(map(without_dictionaries, copies))

@@ -13,7 +13,6 @@ from incdt_core.learners.sample_learner import SampleLearner
 from incdt_core.models.model import Model
 from incdt_core.quality.curve import sample_trial_points
 from incdt_core.quality.drift import reference_rows
-from incdt_core.rows.pages.reading import reader_for
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.steps import Step
 from incdt_core.store.publishing import scoring_model, trained_from
@@ -56,7 +55,7 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
     ids = [plan.settings.id] if (plan.judged_share or folding.columns or has_folds) and plan.settings.id else []
     reservoir = Reservoir(_size(job))
     reservoir.expect(job.survey.rows, pa.schema(plan.table.fields[name] for name in kept))
-    for place, with_ids in plan.table.read(slices, [*kept, *ids], as_dictionaries=True, reader=reader_for(plan.table)):
+    for place, with_ids in plan.table.read(slices, [*kept, *ids], as_dictionaries=True):
         batch = with_ids.select(kept) if ids else with_ids
         labels, hashes = label.positions(batch.column(0)), plan.row_hashes(place)
         if (labels == UNKNOWN_CLASS).any():

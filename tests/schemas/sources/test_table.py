@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from incdt_schemas.errors import InputError
 from incdt_schemas.sources.inputs import find_inputs
 from incdt_schemas.sources.table import Slice, Table, rows_a_task
 from support.tables import write
@@ -57,3 +58,13 @@ def test_a_file_named_twice_is_read_once(tmp_path):
 )
 def test_a_long_table_has_a_task_for_every_core_of_a_cluster(rows, least, most):
     assert least <= -(-rows // rows_a_task(rows, 50)) <= most
+
+
+@pytest.mark.parametrize("name", ["number", "text"])
+def test_a_damaged_footer_is_refused_and_does_not_end_the_process(tmp_path, name):
+    path = write(tmp_path / "rows.parquet", {"number": [1, 2], "text": ["a", "b"]})
+    # The schema now says that the column is required, and its row group that it may hold nulls.
+    optional, required = (b"\x25" + mark + b"\x18" + bytes([len(name)]) + name.encode() for mark in (b"\x02", b"\x00"))
+    path.write_bytes(path.read_bytes().replace(optional, required))
+    with pytest.raises(InputError, match="damaged"):
+        whole(opened(path), ["number", "text"])

@@ -1,1 +1,0 @@
-"""Reads the plain number columns of large Parquet files, faster than Arrow and from any row. Arrow reads the rest."""
