@@ -97,6 +97,8 @@ def mixed_table(rows: int = 12_000) -> pa.Table:
 # Stored models.
 
 _SMALL = {"memory": "2MB", "reservoir": 200}
+# With so few codes, the values of `calls` must be grouped.
+_GROUPED = {"categorical": "calls", "bins": 6}
 _STORED_SETTINGS: dict[str, dict[str, Any]] = {
     "vfdt": {"leaves": "naive-bayes"},
     "cvfdt": {"window": 1000},
@@ -105,9 +107,21 @@ _STORED_SETTINGS: dict[str, dict[str, Any]] = {
     "boosted-amounts": {"learner": "boosted", "task": "regression", "head_rows": 3000, "max_trees": 40},
     "amounts": {"learner": "hoeffding", "task": "regression"},
     "weighted": {"learner": "hoeffding", "class_weight": "balanced"},
+    "grouped": {"learner": "hoeffding", **_GROUPED},
+    "boosted-grouped": {"learner": "boosted", "head_rows": 3000, "max_trees": 40, **_GROUPED},
+    "boosted-quantile": {"learner": "boosted", "task": "regression", "loss": "quantile", "max_trees": 20},
+    "boosted-poisson": {"learner": "boosted", "task": "regression", "loss": "poisson", "max_trees": 20},
+    "with-cost": {"learner": "hoeffding", "cost": "fn=4"},
 }
-_IN_FORMAT_2 = ("stagger", "aq11", "boosted", "boosted-amounts", "amounts", "weighted")
+_IN_FORMAT_2 = (
+    *("stagger", "aq11", "boosted", "boosted-amounts", "amounts", "weighted", "grouped", "boosted-grouped"),
+    *("boosted-quantile", "boosted-poisson", "with-cost", "boosted-retrained", "boosted-stream", "boosted-saved"),
+)
 STORED_MODELS = [*LEARNERS, "retrained", "stream", "saved", "saved-in-warm-up", "vfdt-drift", *_IN_FORMAT_2[3:]]
+
+
+def _way_of(name: str) -> str:
+    return name.removeprefix("boosted-")
 
 
 def store_model(name: str, destination: Path, command: Command) -> None:
@@ -117,17 +131,20 @@ def store_model(name: str, destination: Path, command: Command) -> None:
         model, days = Path(temporary, "model"), Path(temporary, "days")
         days.mkdir()
         shutil.copy(FIRST_DAY, days)
-        shared_options = ["--model", model, "--label", "label", *assignments(_SMALL)]
-        if name == "retrained":
+        way, small = _way_of(name), _SMALL
+        if way in ("retrained", "stream", "saved") and way != name:
+            small = _SMALL | {"learner": "boosted", "max_trees": 40}
+        shared_options = ["--model", model, "--label", "label", *assignments(small)]
+        if way == "retrained":
             command("train", days, *shared_options, "--id", "customer")
             shutil.copy(SECOND_DAY, days)
             command("retrain", days, "--model", model)
-        elif name == "stream":
+        elif way == "stream":
             shutil.copy(SECOND_DAY, days)
             command("stream", days, *shared_options, "--id", "customer", "--keep-versions", 1, "--stop-after-idle", 0)
-        elif name.startswith("saved"):
+        elif way.startswith("saved"):
             rows = pq.read_table(FIRST_DAY)[: 1000 if name == "saved-in-warm-up" else None]
-            TreeClassifier(ignore=["customer"], **_SMALL).partial_fit(rows, "label").save(model)
+            TreeClassifier(ignore=["customer"], **small).partial_fit(rows, "label").save(model)
         else:
             settings = assignments({"learner": name} | _STORED_SETTINGS.get(name, {}))
             command("train", days, *shared_options, "--ignore", "customer", *settings)
@@ -154,11 +171,12 @@ def store_missing_models() -> None:
 def go_on(stored: Path, folder: Path, command: Command) -> dict[str, Any]:
     """Has a copy of a stored model, `folder`/model, learn the third day as its user would."""
     model, days = shutil.copytree(stored, folder / "model"), shutil.copytree(FIRST_DAY.parent, folder / "days")
-    if stored.name == "stream":
+    way = _way_of(stored.name)
+    if way == "stream":
         return command("stream", days, "--model", model, "--output", folder / "predictions", "--stop-after-idle", 0)
-    if stored.name != "retrained":
+    if way != "retrained":
         (days / SECOND_DAY.name).unlink()
-    if stored.name.startswith("saved"):
+    if way.startswith("saved"):
         # Rows from Python are in no ledger, so their file would be learnt again.
         (days / FIRST_DAY.name).unlink()
     return command("retrain", days, "--model", model, "--set", "gate_metric=none")
