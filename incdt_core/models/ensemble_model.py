@@ -1,7 +1,6 @@
 """The kind of model that is a sum of trees."""
 
 import html
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
@@ -13,6 +12,7 @@ from incdt_core.models.description import amount_text, percent, printable
 from incdt_core.models.ensemble import Ensemble, nodes_of
 from incdt_core.models.model import AMOUNT_LOSSES, AmountLoss, Model, Size
 from incdt_core.models.tree import TIE
+from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Batch, Encoding
 from incdt_schemas.limits import MOST_ROWS
@@ -141,8 +141,7 @@ class EnsembleModel(Model):
         return leaves.T
 
     def reweighted(self, class_weights: Array) -> Self:
-        # numpy's logarithm depends on the processor, and `stable_log` would load numba with every model.
-        baseline = self.baseline + np.array([math.log(weight) for weight in class_weights])
+        baseline = self.baseline + stable_log(class_weights)
         return type(self)(self.encoding, self.trees, baseline, self._usual_margins, self._class_rows, self.amount_loss)
 
     @property

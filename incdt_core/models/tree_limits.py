@@ -7,6 +7,7 @@ import numpy as np
 
 from incdt_core.models.tree import LEAF, NO_TABLE, BayesLeaves, Tree
 from incdt_core.runtime.compilation import kernel
+from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
 
 _LEAST_SCORE = 1e-12
@@ -49,7 +50,7 @@ def _moves(tree: Tree) -> Array:
     squared = ((scores - above) ** 2).sum(axis=1)
     if scores.shape[1] == 1 or scores[0].max() >= 1:
         return squared
-    logs = np.log(np.maximum(scores, _LEAST_SCORE))
+    logs = stable_log(np.maximum(scores, _LEAST_SCORE))
     logarithmic = (scores * (logs - logs[tree.parent])).sum(axis=1)
     moves = squared / (1 - (scores[0] ** 2).sum()) + logarithmic / -(scores[0] * logs[0]).sum()
     if scores.shape[1] == 2:

@@ -1,6 +1,8 @@
 """The best binary split of each column at a leaf, found from the leaf's histogram.
 
-A histogram is int64 [codes of all columns, classes]. A split's *gain* here is rows times the drop in impurity.
+A histogram is int64 [codes of all columns, channels]. It counts classes, or holds the sums of `WeightedSums`. For
+counts a split's *gain* is rows times the drop in impurity. For sums it is in nats, of as many unweighted rows as would
+say as much.
 """
 
 import math
@@ -8,12 +10,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.runtime.compilation import hot_helper, hot_kernel, inlined_kernel, kernel
+from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel, inlined_kernel, kernel
+from incdt_core.runtime.logarithms import n_log_n_table
+from incdt_core.statistics.sides import fill_sides, sort_codes
+from incdt_core.statistics.weighted import COARSE_UNIT, FINE_UNIT, ROWS, SQUARED_WEIGHT, WEIGHT, WEIGHT_UNIT
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, RARE_CODE
+from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
 
-ENTROPY = 0
-GINI = 1
+# The first two criteria are for counts, and the others for weighted sums.
+ENTROPY, GINI, WEIGHTED_ENTROPY, SQUARED_ERROR = range(4)
 NO_SPLIT = -1
 MASK_BYTES = MOST_CODES // 8
 
@@ -24,7 +29,9 @@ _MOST_CLASS_ORDERINGS = 16
 # The G-test allows half a nat for each class. No class gains more than ln 2 by chance, on average.
 _MOST_BIAS_A_CLASS = math.log(2) - 0.5
 _SUPPORTING_NATS = 3.0
-_N_LOG_N = np.array([count * math.log(count) if count else 0.0 for count in range(8192)])
+# A lone extreme amount would otherwise pass for strong evidence.
+_LEAST_ROWS_OF_AMOUNTS = 3
+_N_LOG_N = n_log_n_table(8192)
 
 
 class Splits(NamedTuple):
@@ -72,58 +79,130 @@ class ColumnGains(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """An *output* is a class, or the one amount."""
+
+    # int64 [codes]: lists of codes.
     occupied: Array
     ordering: Array
     best_ordering: Array
+    # By code.
     code_rows: Array
-    totals: Array
+    code_weights: Array
+    keys: Array
+    # float64 [codes, outputs]: each class's weight, or the amounts' weighted distance from the leaf's mean.
+    parts: Array
+    totals: Array  # float64 [outputs]
+    # int64: the outputs that are scanned. float64: the sum of each of those on the left.
+    scanned: Array
     left: Array
-    present: Array
-    # By the codes on the left, for the ordering that was tried last.
+    # By the number of codes on the left, for the ordering that was tried last.
     gains: Array
 
 
-@hot_helper
-def _n_log_n(count: int) -> float:
-    return _N_LOG_N[np.uint64(count)] if count < len(_N_LOG_N) else count * math.log(count)
-
-
 @kernel
-def _new_scratch(class_count: int) -> _Scratch:
-    by_code, by_class = np.zeros((4, MOST_CODES), np.int64), np.zeros((3, class_count), np.int64)
+def _new_scratch(channel_count: int, criterion: int) -> _Scratch:
+    outputs = 1 if criterion == SQUARED_ERROR else channel_count + (ROWS if criterion == WEIGHTED_ENTROPY else 0)
+    integers = np.empty((5, max(MOST_CODES, outputs)), np.int64)
+    reals = np.empty((5, max(MOST_CODES, outputs)))
     return _Scratch(
-        by_code[0], by_code[1], by_code[2], by_code[3], by_class[0], by_class[1], by_class[2], np.zeros(MOST_CODES)
+        occupied=integers[0],
+        ordering=integers[1],
+        best_ordering=integers[2],
+        code_rows=integers[3],
+        code_weights=reals[0],
+        keys=reals[1],
+        parts=np.empty((MOST_CODES, outputs)),
+        totals=reals[2, :outputs],
+        scanned=integers[4],
+        left=reals[3],
+        gains=reals[4],
     )
 
 
-@inlined_kernel
-def _gain(left: Array, totals: Array, present: Array, classes: int, left_rows: int, rows: int, criterion: int) -> float:
-    """Up to the parent's own term, which is this with no rows on the left."""
-    left_sum, right_sum = 0.0, 0.0
+@hot_helper
+def _n_log_n(count: float) -> float:
+    return _N_LOG_N[np.uint32(count)] if count < len(_N_LOG_N) else count * math.log(count)
+
+
+@hot_helper
+def _purity(scratch: _Scratch, outputs: int, left_weight: float, weight: float, criterion: int) -> float:
+    """A split's gain, up to the parent's own term, which is this with nothing on the left."""
+    right_weight = weight - left_weight
+    if criterion == SQUARED_ERROR:
+        return (scratch.left[0] ** 2 / left_weight + scratch.left[0] ** 2 / right_weight) / 2 if left_weight else 0.0
+    left_sum = right_sum = 0.0
+    for at in range(np.uint64(outputs)):
+        left = scratch.left[at]
+        right = scratch.totals[np.uint64(scratch.scanned[at])] - left
+        if criterion == ENTROPY:
+            left_sum += _n_log_n(left)
+            right_sum += _n_log_n(right)
+        elif criterion == GINI:
+            left_sum += left**2
+            right_sum += right**2
+        else:
+            left_sum += left * math.log(left / left_weight) if left > 0 else 0.0
+            left_sum += right * math.log(right / right_weight) if right > 0 else 0.0
     if criterion == ENTROPY:
-        for at in range(classes):
-            left_sum += _n_log_n(left[at])
-            right_sum += _n_log_n(totals[present[at]] - left[at])
-        return (left_sum - _n_log_n(left_rows)) + (right_sum - _n_log_n(rows - left_rows))
-    for at in range(classes):
-        left_sum += float(left[at]) ** 2
-        right_sum += float(totals[present[at]] - left[at]) ** 2
-    return left_sum / max(left_rows, 1) + right_sum / (rows - left_rows)
+        return (left_sum - _n_log_n(left_weight)) + (right_sum - _n_log_n(right_weight))
+    return left_sum / max(left_weight, 1) + right_sum / right_weight if criterion == GINI else left_sum
 
 
-@inlined_kernel
-def _sort_by_rate(cells: Array, label: int, code_rows: Array, ordering: Array, count: int) -> None:
-    """A stable insertion sort: columns have few categories at a leaf."""
-    for at in range(1, count):
-        code = ordering[at]
-        rate = cells[code, label] / code_rows[code]
-        while at > 0 and cells[ordering[at - 1], label] / code_rows[ordering[at - 1]] > rate:
-            ordering[at] = ordering[at - 1]
-            at -= 1
-        ordering[at] = code
+@hot_helper
+def _rows_and_weight(cells: Array, code: int, criterion: int) -> tuple[int, float]:
+    if criterion >= WEIGHTED_ENTROPY:
+        return as_int64(cells[code, ROWS]), cells[code, WEIGHT] * WEIGHT_UNIT
+    rows = 0
+    for label in range(np.uint64(cells.shape[1])):
+        rows += cells[code, label]
+    return rows, float(rows)
 
 
-@inlined_kernel
+@hot_helper
+def _gather(cells: Array, criterion: int, scratch: _Scratch) -> tuple[int, int, float]:
+    """Reads one column's cells into the scratch. Returns the occupied codes, the rows and their weight."""
+    totals = scratch.totals
+    unit = 1.0 if criterion < WEIGHTED_ENTROPY else WEIGHT_UNIT
+    count, rows, weight = 0, 0, 0.0
+    for output in range(len(totals)):
+        totals[output] = 0
+    for code in range(np.uint64(len(cells))):
+        code_rows, code_weight = _rows_and_weight(cells, code, criterion)
+        if not code_rows:
+            continue
+        scratch.occupied[np.uint64(count)] = code
+        scratch.code_rows[code], scratch.code_weights[code] = code_rows, code_weight
+        count += 1
+        rows += code_rows
+        weight += code_weight
+        for output in range(np.uint64(len(totals))):
+            part = cells[code, output] * unit
+            if criterion == SQUARED_ERROR:
+                part = cells[code, 0] * COARSE_UNIT + cells[code, 1] * FINE_UNIT
+            scratch.parts[code, output] = part
+            totals[output] += part
+    return count, rows, weight
+
+
+@hot_helper
+def _dispersion(cells: Array, count: int, rows: int, weight: float, criterion: int, scratch: _Scratch) -> float:
+    """What a weighted gain is divided by to give nats, or 0 if all amounts are equal. Centres the amounts' parts."""
+    squared_weight = squares = 0.0
+    for code in scratch.occupied[:count]:
+        squared_weight += cells[code, SQUARED_WEIGHT] * WEIGHT_UNIT
+        squares += cells[code, 2] * COARSE_UNIT + cells[code, 3] * FINE_UNIT if criterion == SQUARED_ERROR else 0.0
+    typical_weight = max(squared_weight, WEIGHT_UNIT) / max(weight, WEIGHT_UNIT)
+    if criterion != SQUARED_ERROR:
+        return typical_weight
+    mean = scratch.totals[0] / weight
+    variance = squares / weight - mean * mean
+    for code in scratch.occupied[:count]:
+        scratch.parts[code, 0] -= mean * scratch.code_weights[code]
+    # Below this, what is left of the squares is their rounding.
+    return typical_weight * variance if variance > FINE_UNIT * max(rows / weight, 1) + 1e-13 * mean * mean else 0.0
+
+
+@hot_helper
 def _commoner_classes(totals: Array, label: int) -> int:
     commoner = 0
     for other in range(len(totals)):
@@ -142,12 +221,13 @@ def _search_two_classes(cells: Array, least_rows: int, scratch: _Scratch) -> tup
     rows, classes = firsts + seconds, (firsts > 0) + (seconds > 0)
     if count < 2 or classes < 2:
         return -1.0, 0, count, rows, classes
-    unsplit, best_gain, best_size = _purity(firsts, seconds), -1.0, 0
+    unsplit, best_gain, best_size = _side_purity(firsts, seconds), -1.0, 0
     left_firsts, left_seconds = 0, 0
     for size in range(1, count):
         moved = np.uint64(scratch.occupied[np.uint64(size - 1)])
         left_firsts, left_seconds = left_firsts + cells[moved, 0], left_seconds + cells[moved, 1]
-        gain = _purity(left_firsts, left_seconds) + _purity(firsts - left_firsts, seconds - left_seconds) - unsplit
+        right = _side_purity(firsts - left_firsts, seconds - left_seconds)
+        gain = _side_purity(left_firsts, left_seconds) + right - unsplit
         scratch.gains[np.uint64(size)] = gain
         if gain > best_gain + TIE and least_rows <= left_firsts + left_seconds <= rows - least_rows:
             best_gain, best_size = gain, size
@@ -155,7 +235,7 @@ def _search_two_classes(cells: Array, least_rows: int, scratch: _Scratch) -> tup
 
 
 @hot_helper
-def _purity(firsts: int, seconds: int) -> float:
+def _side_purity(firsts: int, seconds: int) -> float:
     return _n_log_n(firsts) + _n_log_n(seconds) - _n_log_n(firsts + seconds)
 
 
@@ -166,61 +246,60 @@ def _search(
     """The best gain in one column's cells, its codes on the left, the occupied codes, the rows and the classes.
 
     Every candidate is a prefix of an ordering of the occupied codes. The best one is left in `scratch.best_ordering`.
+    Amounts that differ count as two classes.
     """
-    occupied, ordering, best_ordering, code_rows, totals, left, present, gains = scratch
-    class_count = cells.shape[1]
-    is_plain = class_count == 2 and criterion == ENTROPY and not is_categorical
+    is_plain = cells.shape[1] == 2 and criterion == ENTROPY and not is_categorical
     if is_plain and not cells[MISSING_CODE, 0] + cells[MISSING_CODE, 1]:
         return _search_two_classes(cells, least_rows, scratch)
-    count, rows, classes = 0, 0, 0
-    for label in range(class_count):
-        totals[label] = 0
-    for code in range(len(cells)):
-        in_code = 0
-        for label in range(class_count):
-            in_code += cells[code, label]
-        if in_code:
-            for label in range(class_count):
-                totals[label] += cells[code, label]
-            occupied[count], code_rows[code] = code, in_code
-            count += 1
-            rows += in_code
-    for label in range(class_count):
-        if totals[label]:
-            present[classes], left[classes] = label, 0
-            classes += 1
+    occupied, ordering, best_ordering, code_rows, code_weights, keys, parts, totals, scanned, left, gains = scratch
+    is_weighted = criterion >= WEIGHTED_ENTROPY
+    count, rows, weight = _gather(cells, criterion, scratch)
+    classes = outputs = 0
+    for output in range(len(totals)):
+        scanned[outputs], left[outputs] = output, 0
+        classes += totals[output] > 0
+        outputs += is_weighted or totals[output] > 0
+    dispersion = _dispersion(cells, count, rows, weight, criterion, scratch) if is_weighted else 1.0
+    if criterion == SQUARED_ERROR:
+        classes = 2 if dispersion else 0
+        least_rows = max(least_rows, _LEAST_ROWS_OF_AMOUNTS)
     if count < 2 or classes < 2:
         return -1.0, 0, count, rows, classes
 
-    unsplit = _gain(left, totals, present, classes, 0, rows, criterion)
+    unsplit = _purity(scratch, outputs, 0.0, weight, criterion)
     has_missing = occupied[0] == MISSING_CODE
-    # Numbers keep their order, with missing last and then first. Categories are sorted by each class's rate.
-    attempts = (1 if classes == 2 else classes) if is_categorical else 1 + has_missing
     best_gain, best_size = -1.0, 0
-    for attempt in range(attempts):
-        for at in range(count):
-            ordering[at] = occupied[at]
-        first_size = 1
-        if is_categorical:
-            if classes > _MOST_CLASS_ORDERINGS and _commoner_classes(totals, present[attempt]) >= _MOST_CLASS_ORDERINGS:
-                continue
-            _sort_by_rate(cells, present[attempt], code_rows, ordering, count)
-        elif has_missing and attempt == 0:
+    # Numbers keep their order, with missing at one end and then at the other. Categories are sorted by each output's
+    # rate. Counts and weighted sums break ties in different orders, on which the fingerprints depend.
+    for attempt in range((1 if outputs == 2 else outputs) if is_categorical else 1 + has_missing):
+        if not is_categorical and has_missing and attempt == is_weighted:
             for at in range(count):
-                ordering[at] = occupied[(at + 1) % count]
-        elif has_missing:
-            first_size = 2
-        for at in range(classes):
+                ordering[at] = occupied[at + 1] if at + 1 < count else MISSING_CODE
+        elif not (is_categorical and is_weighted and attempt):
+            for at in range(count):
+                ordering[at] = occupied[at]
+        if is_categorical:
+            if outputs > _MOST_CLASS_ORDERINGS and _commoner_classes(totals, scanned[attempt]) >= _MOST_CLASS_ORDERINGS:
+                continue
+            for code in occupied[:count]:
+                keys[code] = parts[code, scanned[attempt]] / max(code_weights[code], WEIGHT_UNIT)
+            sort_codes(keys, ordering, count)
+        for at in range(outputs):
             left[at] = 0
-        left_rows, has_improved = 0, False
+        left_rows, left_weight, has_improved = 0, 0.0, False
         for size in range(1, count):
-            code = ordering[size - 1]
-            left_rows += code_rows[code]
-            for at in range(classes):
-                left[at] += cells[code, present[at]]
-            gain = _gain(left, totals, present, classes, left_rows, rows, criterion) - unsplit
-            gains[size] = gain
-            if gain > best_gain + TIE and size >= first_size and least_rows <= left_rows <= rows - least_rows:
+            moved = np.uint64(ordering[np.uint64(size - 1)])
+            left_rows += code_rows[moved]
+            left_weight += code_weights[moved]
+            for place in range(np.uint64(outputs)):
+                left[place] += parts[moved, np.uint64(scanned[place])]
+            # Missing against present is tried once, with missing on the right.
+            is_allowed = least_rows <= left_rows <= rows - least_rows and (is_categorical or moved != MISSING_CODE)
+            gain = _purity(scratch, outputs, left_weight, weight, criterion) - unsplit
+            if is_weighted:
+                gain = max(gain, 0.0) / dispersion if is_allowed and 0 < left_weight < weight else -math.inf
+            gains[np.uint64(size)] = gain
+            if gain > best_gain + TIE and is_allowed:
                 best_gain, best_size, has_improved = gain, size, True
         if has_improved:
             for at in range(count):
@@ -239,12 +318,12 @@ def _bias(scratch: _Scratch, size: int, rows: int, classes: int) -> float:
         left_rows += scratch.code_rows[scratch.best_ordering[at]]
     unevenness, bias = rows / left_rows * rows / (rows - left_rows) - 1, 0.0
     for at in range(classes):
-        bias += min(unevenness / (12 * scratch.totals[scratch.present[at]]), _MOST_BIAS_A_CLASS)
+        bias += min(unevenness / (12 * scratch.totals[scratch.scanned[at]]), _MOST_BIAS_A_CLASS)
     return bias * (classes - 2) / classes
 
 
 @hot_kernel
-def log_support(gains: Array, count: int, best: float) -> float:
+def _log_support(gains: Array, count: int, best: float) -> float:
     """From the gains of the cuts between `count` codes. None counts for more than the best."""
     support = 0.0
     for size in range(1, count):
@@ -262,10 +341,10 @@ def column_gains(
     Each side of a split has at least `least_rows`.
     """
     shape = (len(slots), len(categorical))
-    gain, log_candidates, bias = np.full(shape, -1.0), np.zeros(shape), np.zeros(shape)
-    support = np.zeros(shape)
+    gain = np.full(shape, -1.0)
+    log_candidates, bias, support = np.zeros(shape), np.zeros(shape), np.zeros(shape)
     column_rows, column_classes = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-    scratch = _new_scratch(histograms.shape[2])
+    scratch = _new_scratch(histograms.shape[2], criterion)
     for leaf in range(len(slots)):
         for column in range(len(categorical)):
             if dropped[slots[leaf], column]:
@@ -273,7 +352,10 @@ def column_gains(
             cells = histograms[slots[leaf], offsets[column] : offsets[column + 1]]
             best, size, count, rows, classes = _search(cells, categorical[column], criterion, least_rows, scratch)
             gain[leaf, column], column_rows[leaf, column], column_classes[leaf, column] = best, rows, classes
-            if best > 0 and classes > 2:
+            if best >= 0 and criterion == WEIGHTED_ENTROPY:
+                # Weighted sums do not say how many rows a class has, so the classes are taken to be even.
+                bias[leaf, column] = (classes - 2) * min(10 * classes / rows, _MOST_BIAS_A_CLASS)
+            elif best > 0 and classes > 2:
                 bias[leaf, column] = _bias(scratch, size, rows, classes)
             if best < 0 or count == 2:
                 continue
@@ -283,7 +365,7 @@ def column_gains(
                 has_missing = scratch.occupied[0] == MISSING_CODE
                 log_candidates[leaf, column] = math.log(2 * count - 3 if has_missing else count - 1)
                 if best > log_candidates[leaf, column]:
-                    support[leaf, column] = log_support(scratch.gains, count, best)
+                    support[leaf, column] = _log_support(scratch.gains, count, best)
     return ColumnGains(gain, log_candidates, column_rows, column_classes, bias, support)
 
 
@@ -292,33 +374,16 @@ def fill_splits(
     histograms: Array, slots: Array, offsets: Array, categorical: Array, criterion: int, least_rows: int, splits: Splits
 ) -> None:
     """Completes `splits`, whose columns are chosen, with each test and its children's counts."""
-    scratch = _new_scratch(histograms.shape[2])
-    side_of_code = np.zeros(MOST_CODES, np.int64)
+    scratch = _new_scratch(histograms.shape[2], criterion)
     for split in range(len(slots)):
         column = splits.column[split]
         cells = histograms[slots[split], offsets[column] : offsets[column + 1]]
-        _, size, count, rows, _ = _search(cells, categorical[column], criterion, least_rows, scratch)
-        for code in range(MOST_CODES):
-            side_of_code[code] = -1
-        right_rows, last_left, first_right = 0, 0, MOST_CODES
+        _, size, count, _, _ = _search(cells, categorical[column], criterion, least_rows, scratch)
+        sides = splits.child_counts[split]
         for at in range(count):
-            code, side = scratch.best_ordering[at], int(at >= size)
-            side_of_code[code] = side
-            right_rows += side * scratch.code_rows[code]
-            for label in range(cells.shape[1]):
-                splits.child_counts[split, side, label] += cells[code, label]
-            if side == 0:
-                last_left = max(last_left, code)
-            elif code != MISSING_CODE:
-                first_right = min(first_right, code)
-        # What the leaf never saw goes with most of its rows; an unseen category goes with the rare ones, if any came.
-        heavier = int(2 * right_rows > rows)
-        unseen = side_of_code[RARE_CODE] if side_of_code[RARE_CODE] >= 0 else heavier
-        # The cut falls midway through a gap of empty bins. With only missing on the right, it is above every number.
-        cut = MOST_CODES - 1 if first_right == MOST_CODES else (last_left + first_right - 1) // 2
-        splits.last_left_code[split] = cut
-        for code in range(MOST_CODES):
-            side = side_of_code[code]
-            if side < 0:
-                side = heavier if code == MISSING_CODE else unseen if categorical[column] else int(code > cut)
-            splits.right_codes[split, code >> 3] |= side << (code & 7)
+            for channel in range(cells.shape[1]):
+                sides[int(at >= size), channel] += cells[scratch.best_ordering[at], channel]
+        heavier = int(_rows_and_weight(sides, 1, criterion)[1] > _rows_and_weight(sides, 0, criterion)[1])
+        splits.last_left_code[split] = fill_sides(
+            scratch.best_ordering, size, count, categorical[column], heavier, splits.right_codes[split]
+        )

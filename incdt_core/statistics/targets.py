@@ -14,8 +14,8 @@ from incdt_core.features.row_layout import RowLayout
 from incdt_core.models.tree_builder import raked, smoothed
 from incdt_core.runtime.compilation import kernel
 from incdt_core.statistics.counting import GroupedRows, count_classes, count_groups
-from incdt_core.statistics.splits import ColumnGains, Splits, column_gains, fill_splits
-from incdt_core.statistics.weighted_splits import Weighted
+from incdt_core.statistics.splits import SQUARED_ERROR, WEIGHTED_ENTROPY, ColumnGains, Splits, column_gains, fill_splits
+from incdt_core.statistics.weighted import WeightedSums
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
 
@@ -59,8 +59,29 @@ class Target(Protocol):
         """
 
 
+class _SplitSearch:
+    least_rows: int
+
+    def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
+        return column_gains(histograms, slots, dropped, *self._search(encoding, criterion))
+
+    def fill_splits(self, histograms: Array, slots: Array, encoding: Encoding, criterion: int, splits: Splits) -> None:
+        fill_splits(histograms, slots, *self._search(encoding, criterion), splits)
+
+    def _search(self, encoding: Encoding, criterion: int) -> tuple[Array, Array, int, int]:
+        """A rule chooses the criterion only for plain counts."""
+        if not encoding.label.is_plain:
+            criterion = SQUARED_ERROR if encoding.label.amount else WEIGHTED_ENTROPY
+        return encoding.code_offsets, encoding.categorical, criterion, self.least_rows
+
+
 @dataclass(frozen=True)
-class Classes:
+class Weighted(WeightedSums, _SplitSearch):
+    least_rows: int = 1
+
+
+@dataclass(frozen=True)
+class Classes(_SplitSearch):
     """A channel for each class, which counts the class's rows. Labels are int32 positions of classes."""
 
     channel_count: int
@@ -83,14 +104,6 @@ class Classes:
 
     def telling_rows(self, sums: Array) -> Array:
         return self.rows(sums) - sums.max(axis=1)
-
-    def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
-        return column_gains(
-            histograms, slots, dropped, encoding.code_offsets, encoding.categorical, criterion, self.least_rows
-        )
-
-    def fill_splits(self, histograms: Array, slots: Array, encoding: Encoding, criterion: int, splits: Splits) -> None:
-        fill_splits(histograms, slots, encoding.code_offsets, encoding.categorical, criterion, self.least_rows, splits)
 
     def are_possible(self, sums: Array) -> bool:
         return bool(sums.min(initial=0) >= 0)
