@@ -12,6 +12,10 @@ class InputError(ValueError):
 class CorrectionError(InputError):
     """Rows that a model has learnt have changed, so only a fresh start can follow the table."""
 
+    def __init__(self, cause: str, remedy: str = "Pass --full to learn the table afresh.") -> None:
+        super().__init__(f"{cause}. Rows cannot be unlearnt. {remedy}")
+        self.cause = cause
+
 
 class NoRowsError(InputError):
     """None of a table's files has a row."""

@@ -63,12 +63,10 @@ class Train(beam.PTransform):
 
 def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
     """A runner may repeat this after any of its writes, and even after the work folder is gone."""
-    trained, reason = (
-        with_holdout_measures(collect(job), job),
-        f"Trained in a pipeline, as {job.folder.rpartition('/')[2]}.",
-    )
+    trained = with_holdout_measures(collect(job), job)
+    run = job.folder.rpartition("/")[2]
     with store.writing():
-        promoted = [event.version for event in store.events() if event.reason == reason]
+        promoted = [event.version for event in store.events() if event.run == run]
         stored, mark = store.versions(), job.path("newest-version-before")
         if not files.exists(mark):
             files.write(mark, str(max(stored, default=0)).encode(), durable=True)
@@ -79,7 +77,7 @@ def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
         unlisted = dataclasses.replace(trained, training=trained.training.replace(ledger=()))
         version = next(same, None) or store.publish(unlisted, promote=False).version
         if version not in promoted:
-            store.promote(version, store.event("promote", version=version, reason=reason))
+            store.promote(version, store.event("promote", version=version, reason="Trained in a pipeline.", run=run))
     return version
 
 

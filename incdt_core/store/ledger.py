@@ -70,8 +70,8 @@ def refuse_rewritten(new: Sequence[Part], ledger: Sequence[LedgerEntry]) -> None
     learnt_paths = {entry.path for entry in ledger}
     if rewritten := [file.path for file in new if file.path in learnt_paths]:
         raise CorrectionError(
-            f"The content of {listing(rewritten, 3)} has changed since it was learnt, and rows cannot be unlearnt. "
-            "After a correction, pass --full. If every row in it is new, pass --rows-are-new."
+            f"The content of {listing(rewritten, 3)} has changed since it was learnt",
+            "After a correction, pass --full. If every row in it is new, pass --rows-are-new.",
         )
 
 

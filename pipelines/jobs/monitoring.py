@@ -36,15 +36,12 @@ _GAUGES = {
 
 
 def reading_of(status: Status) -> dict[str, Any]:
-    waiting = re.findall(r"([0-9,]+) (file|message)", status.backlog)
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         **status.model_dump(include={"version", "rows", "scored_rows", "dead_letters", "holds", "is_held"}),
         "current_version": status.current,
-        **{
-            f"lag_{noun}s": sum(int(count.replace(",", "")) for count, own in waiting if own == noun)
-            for noun in ("file", "message")
-        },
+        "lag_files": status.backlog.files,
+        "lag_messages": status.backlog.messages,
         "lag_seconds": status.window["delay_seconds"],
         "measured_rows": status.window["rows"],
         **{measure: status.window[measure] for measure in MEASURES if measure in status.window},

@@ -111,7 +111,7 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
                 raise InputError(
                     f"{error} No rebuild was made, since these inputs lack the learnt {listing(lost, 3)}."
                 ) from error
-            say(f"{str(error).partition(', and ')[0].partition('. Pass ')[0]}. Rebuilding, as on_correction asks.")
+            say(f"{error.cause}. Rebuilding, as on_correction asks.")
             request = dataclasses.replace(request, is_full=True)
             settings = settings.model_copy(update={} if request.where is None else {"where": request.where})
             choice = _choose(request, found, current.manifest.training, events, read)

@@ -142,10 +142,12 @@ def _follow(job: StreamJob, pipeline: RunningPipeline, signalled: threading.Even
 
 def _progress_line(status: Status, rate: float) -> str:
     delay = status.window["delay_seconds"]
+    waiting = {"file": status.backlog.files, "message": status.backlog.messages}
+    lag = " and ".join(counted(count, noun) for noun, count in waiting.items() if count)
     parts = [
         f"version {status.version or 'none yet'}: {counted(status.rows, 'row')} learnt, {rate:,.0f} rows/s",
         *([summaries.window_text(status.window)] if status.window["rows"] else []),
-        f"lag {status.backlog or 'none'}" + ("" if delay is None else f", {duration_text(delay)}"),
+        f"lag {lag or 'none'}" + ("" if delay is None else f", {duration_text(delay)}"),
         *([f"held, version {status.current} is current"] if status.is_held else []),
         *([f"{status.joins.waiting_rows:,} wait for a label"] if status.joins else []),
         *([counted(status.dead_letters, "dead letter")] if status.dead_letters else []),

@@ -93,6 +93,8 @@ class Event(Record):
     files: tuple[LoggedFile, ...] = ()
     # A stream's ordinary promotion. The log keeps only the latest of these.
     is_routine: bool = False
+    # The run of `Train` that made the entry, so that a repeated step does not promote twice.
+    run: str | None = None
 
 
 class Pointer(Record):

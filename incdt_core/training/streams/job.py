@@ -25,6 +25,19 @@ OWNER_FILE = "_stream.json"
 _SECONDS_BETWEEN_REPEATS = 30
 
 
+class Backlog(Record):
+    """What waits in a source to be read."""
+
+    files: int = 0
+    messages: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.messages)
+
+    def __add__(self, other: "Backlog") -> "Backlog":
+        return Backlog(files=self.files + other.files, messages=self.messages + other.messages)
+
+
 class Status(Record):
     """What the merger tells the planner and the launcher."""
 
@@ -52,7 +65,7 @@ class Status(Record):
     holds: int = 0
     joins: JoinCounts | None = None
     window: dict[str, Any]
-    backlog: str
+    backlog: Backlog
     is_finished: bool
 
 

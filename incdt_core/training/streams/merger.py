@@ -13,7 +13,7 @@ from incdt_core.store.locks import choosing
 from incdt_core.store.publishing import settled_positive
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit, FileRows, Position, Unit
-from incdt_core.training.streams.job import Status, StreamJob
+from incdt_core.training.streams.job import Backlog, Status, StreamJob
 from incdt_core.training.streams.late_labels import Joiner
 from incdt_core.training.streams.messages import Message, Pooled, Tick, Work
 from incdt_core.training.streams.planner import units_in_flight
@@ -73,7 +73,7 @@ class Merger:
         self._encodings: dict[int, Encoding] = {}
         self._routed: object = None
         self._record_bytes: float | None = None
-        self._backlog, self._is_finished, self._is_sparse = "", False, False
+        self._backlog, self._is_finished, self._is_sparse = Backlog(), False, False
         if self._version is not None:
             self._commit()
         self._has_learnt = True

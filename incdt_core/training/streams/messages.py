@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from incdt_core.store.stream_units import Unit
 from incdt_core.training.streams.gate import Evidence
-from incdt_core.training.streams.job import Status
+from incdt_core.training.streams.job import Backlog, Status
 from incdt_core.training.streams.label_join_store import Arrivals
 from incdt_core.training.streams.recent_quality import Scored
 from incdt_core.training.streams.shard_counts import Share
@@ -19,7 +19,7 @@ from incdt_schemas.records.notices import Notice
 class Tick:
     """Stands in for timers, which the local runner fires after every bundle."""
 
-    backlog: str = ""
+    backlog: Backlog = field(default_factory=Backlog)
     is_last: bool = False
     # See `Source`.
     caught_up: tuple[int, float] | None = None

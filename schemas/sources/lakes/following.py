@@ -10,8 +10,6 @@ from incdt_schemas.sources.lakes.source import Pin
 from incdt_schemas.sources.source import Part
 from incdt_schemas.storage import files
 
-_REMEDY = "Pass --full to learn the table afresh."
-
 
 class Followed(NamedTuple):
     # With the new files that compactions have taken in.
@@ -39,7 +37,7 @@ def follow(parts: Sequence[Part], before: Sequence[Snapshot], *, rows_are_new: b
         lake, known = pin.lake, snapshots.get(pin.table_id)
         if known is None:
             if not rows_are_new and any(each.path == lake.root for each in before):
-                raise CorrectionError(f"The table {lake.root} was made again since it was learnt. {_REMEDY}")
+                raise CorrectionError(f"The table {lake.root} was made again since it was learnt")
             continue
         live, learnt = lake.data_files(pin.snapshot), set(known.learnt_files)
         if not learnt <= live.keys() and not rows_are_new:
@@ -61,7 +59,7 @@ def _through_compactions(pin: Pin, known: Snapshot) -> tuple[set[str], list[Part
             if not change.is_compaction:
                 raise CorrectionError(
                     f"Snapshot {change.snapshot} of {lake.root} ({change.operation}) deleted or updated rows in files "
-                    f"that the model has learnt, and rows cannot be unlearnt. {_REMEDY}"
+                    "that the model has learnt"
                 )
             for name in sorted({*change.removed} - learnt):
                 file = lake.data_files(change.parent)[name]
@@ -77,7 +75,7 @@ def _through_compactions(pin: Pin, known: Snapshot) -> tuple[set[str], list[Part
 def _lost_history(lake: Lake, known: Snapshot) -> CorrectionError:
     return CorrectionError(
         f"Files that the model has learnt are gone from {lake.root}, and so is the history since snapshot "
-        f"{known.snapshot} that would tell its old rows from its new ones. {_REMEDY}"
+        f"{known.snapshot} that would tell its old rows from its new ones"
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from incdt_core.store.stream_units import FileRows, Position, Unit
-from incdt_core.training.streams.job import StreamJob
+from incdt_core.training.streams.job import Backlog, StreamJob
 from incdt_core.training.streams.sources import file_records
 from incdt_core.training.streams.sources.interface import Records, Source, UnreadableError
 from incdt_schemas.errors import InputError, quoted
@@ -41,7 +41,7 @@ class FileSource(Source):
     def cut(self, position: Position, most_rows: int) -> Unit | None:
         unfinished, number = position.unfinished, position.unit + 1
         rows = unfinished.replace(start=unfinished.stop) if unfinished else self._next_file(position)
-        self.backlog = f"{len(self._queue):,} {'file' if len(self._queue) == 1 else 'files'}" if self._queue else ""
+        self.backlog = Backlog(files=len(self._queue))
         if rows is None:
             return None
         stop = rows.file.rows if rows.fault else self._reader.end_of_unit(rows, most_rows)

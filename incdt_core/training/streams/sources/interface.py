@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.store.stream_units import Position, Unit
-from incdt_core.training.streams.job import Notes, StreamJob
+from incdt_core.training.streams.job import Backlog, Notes, StreamJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.records.manifest import LedgerEntry
 from incdt_schemas.sources.text import json_lines
@@ -62,8 +62,7 @@ def named_sources(names: Sequence[str], records: Sequence[int]) -> pa.Array:
 class Source(abc.ABC):
     """The planner cuts with one instance, and each shard reads with its own."""
 
-    # What waits to be cut, in words. Empty for nothing.
-    backlog = ""
+    backlog = Backlog()
     # Whether rows are expected although none can be cut, so that the stream is not idle.
     is_expecting = False
     # Whether the last cut looked for new records. One that only spared the store shows no idleness.

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.store.stream_units import Offsets, Position, Unit
-from incdt_core.training.streams.job import KAFKA, StreamJob
+from incdt_core.training.streams.job import KAFKA, Backlog, StreamJob
 from incdt_core.training.streams.sources.interface import GivenUpError, Records, Source, named_sources
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.manifest import LedgerEntry
@@ -148,7 +148,7 @@ class KafkaSource(Source):
         self._report_recovery()
         number, shards = position.unit + 1, self.job.shards
         behind = sum(map(len, waiting.values()))
-        self.backlog = ""
+        self.backlog = Backlog()
         if not waiting:
             return None
         # A partition stays with one shard, whose client then never has to seek.
@@ -163,7 +163,7 @@ class KafkaSource(Source):
             )
             offsets.append(self._widened(part, waiting[partition].stop) if self.is_sparse else part)
             room, behind = room - len(taken), behind - (offsets[-1].stop - taken.start)
-        self.backlog = f"{behind:,} {'message' if behind == 1 else 'messages'}" if behind else ""
+        self.backlog = Backlog(messages=behind)
         return Unit(number=number, shard=shard, offsets=tuple(sorted(offsets, key=lambda part: part.partition)))
 
     def read(self, unit: Unit, columns: Collection[str] | None) -> Records:

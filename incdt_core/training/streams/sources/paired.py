@@ -41,7 +41,7 @@ class PairedSource(Source):
             if unit:
                 self._was_labels, self._has_looked = is_labels, [False, False]
                 break
-        self.backlog = " and ".join(source.backlog for source in self._sources if source.backlog)
+        self.backlog = self._sources[False].backlog + self._sources[True].backlog
         self.is_expecting = any(source.is_expecting for source in self._sources)
         if (has_looked := all(self._has_looked)) and not unit:
             self._has_looked = [False, False]
