@@ -26,11 +26,11 @@ from incdt_core.estimators.arguments import (
 )
 from incdt_core.estimators.fitted import Fitted, warn_of
 from incdt_core.estimators.records import with_text_keys
-from incdt_core.explain.explainer import explainer_of, ranked_class
+from incdt_core.explain.explainer import explainer_of
 from incdt_core.exports import sql, text
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.learners.registry import LEARNERS, learner_type
-from incdt_core.models.model import Model
+from incdt_core.models.model import Model, ranked_class
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.in_process import train_frame
 from incdt_schemas.arrays import Array

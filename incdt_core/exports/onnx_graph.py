@@ -1,44 +1,37 @@
-"""A model as an ONNX graph: its inputs and outputs. The `onnx` module of its kind adds what lies between."""
+"""A model as an ONNX graph: its inputs and outputs. `onnx_operators` adds what lies between."""
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 import pyarrow as pa
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
+from incdt_core.exports.onnx_operators import SCORE_OPERATORS, Graph, refusal
 from incdt_core.models.cut_off import CutOff
-from incdt_core.models.kinds import module_for
+from incdt_core.models.kinds import for_kind
 from incdt_core.models.model import ONNX_MISSING_TEXT, Model
 from incdt_core.models.tree import TIE
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Column
 from incdt_schemas.columns.values import Kind
-from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.errors import quoted
 
 OUTPUTS = ("prediction", "probabilities")
 _OPSET = 18
 # By the version of the operators for machine learning.
 _IR_VERSIONS = {2: 8, 5: 10}
-# A file is one protocol buffer, which ends at 2 GB.
-MOST_TABLE_BYTES = 1_900_000_000
-# A value's slot among a node's transitions. Numbers have two more: at most the threshold, and above it.
-MISSING_SLOT, UNSEEN_SLOT, FIRST_CATEGORY_SLOT = range(3)
-
-
-def refusal(reason: str) -> InputError:
-    return InputError(f"This model cannot be written as ONNX: {reason}. Use --format sql or `incdt predict`.")
 
 
 def to_onnx(model: Model, software: str, version: int) -> bytes:
     columns = model.graph_columns
     _check_columns(columns)
-    graph = Graph(_unused_names([column.name for column in columns]))
+    taken = {column.name for column in columns}
+    graph = Graph(name for number in itertools.count() if (name := f"v{number}") not in taken)
     values = [_read(graph, column) for column in columns]
-    probabilities = module_for(model, __package__, "onnx").add_probabilities(graph, model, values)
+    probabilities = for_kind(model, SCORE_OPERATORS, "onnx")(graph, model, values)
     outputs = _amount(graph, probabilities) if model.encoding.label.amount else _classified(graph, model, probabilities)
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "incdt", [_input(column) for column in columns], outputs, graph.constants),
@@ -53,12 +46,12 @@ def to_onnx(model: Model, software: str, version: int) -> bytes:
     return exported.SerializeToString()
 
 
-def _amount(graph: "Graph", scores: str) -> list[onnx.ValueInfoProto]:
+def _amount(graph: Graph, scores: str) -> list[onnx.ValueInfoProto]:
     graph.nodes.append(helper.make_node("Squeeze", [scores, graph.constant([1])], [OUTPUTS[0]]))
     return [helper.make_tensor_value_info(OUTPUTS[0], TensorProto.DOUBLE, ["rows"])]
 
 
-def _classified(graph: "Graph", model: Model, probabilities: str) -> list[onnx.ValueInfoProto]:
+def _classified(graph: Graph, model: Model, probabilities: str) -> list[onnx.ValueInfoProto]:
     ranked = _ranked_by_cut_off(graph, probabilities, model.cut_off, len(model.classes)) if model.cut_off else None
     if not model.has_fixed_scores:
         highest = graph.add("ReduceMax", probabilities, [1])
@@ -74,7 +67,7 @@ def _classified(graph: "Graph", model: Model, probabilities: str) -> list[onnx.V
     ]
 
 
-def _ranked_by_cut_off(graph: "Graph", probabilities: str, cut_off: CutOff, class_count: int) -> str:
+def _ranked_by_cut_off(graph: Graph, probabilities: str, cut_off: CutOff, class_count: int) -> str:
     """A row's first highest entry is that of its prediction."""
     add, is_positive = graph.add, np.arange(class_count) == cut_off.positive
     decided = add("Where", add("GreaterOrEqual", probabilities, cut_off.least), 2.0, -2.0)
@@ -94,39 +87,6 @@ def _check_columns(columns: Sequence[Column]) -> None:
             )
 
 
-def _unused_names(taken: Sequence[str]) -> Iterator[str]:
-    reserved = set(taken)
-    return (name for number in itertools.count() if (name := f"v{number}") not in reserved)
-
-
-class Graph:
-    """Collects operators. An input that is not the name of a value becomes a constant."""
-
-    def __init__(self, names: Iterator[str], constants: list[TensorProto] | None = None) -> None:
-        self.names, self.ml_version = names, 2
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants = [] if constants is None else constants
-
-    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        return self.add_with_outputs(1, operator, *inputs, **attributes)[0]
-
-    def add_with_outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[str]:
-        outputs = [next(self.names) for _ in range(count)]
-        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
-        return outputs
-
-    def constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), next(self.names)))
-        return self.constants[-1].name
-
-    def cast(self, value: str, to: int = TensorProto.INT64) -> str:
-        return self.add("Cast", value, to=to)
-
-    def as_column(self, value: str) -> str:
-        return self.add("Unsqueeze", value, [1])
-
-
 def _input(column: Column) -> onnx.ValueInfoProto:
     if column.is_categorical:
         meaning = f"Text, or {ONNX_MISSING_TEXT}."
@@ -137,7 +97,7 @@ def _input(column: Column) -> onnx.ValueInfoProto:
 
 
 def _read(graph: Graph, column: Column) -> str:
-    """float64 [rows]: the number, or the slot of the category."""
+    """float64 [rows]: the number, or the code of the category."""
     if not column.is_categorical:
         return column.name
     positions = _with_pandas_spellings(column)
@@ -146,8 +106,8 @@ def _read(graph: Graph, column: Column) -> str:
         column.name,
         domain="ai.onnx.ml",
         keys_strings=[ONNX_MISSING_TEXT, *positions],
-        values_int64s=[MISSING_SLOT, *(FIRST_CATEGORY_SLOT + at for at in positions.values())],
-        default_int64=UNSEEN_SLOT,
+        values_int64s=[MISSING_CODE, *(FIRST_CATEGORY_CODE + at for at in positions.values())],
+        default_int64=RARE_CODE,
     )
     return graph.cast(slots, TensorProto.DOUBLE)
 

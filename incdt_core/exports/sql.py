@@ -4,39 +4,27 @@ Only an ensemble's margins become helper columns. The query needs a join only fo
 """
 
 import csv
-from typing import Protocol
 
 from incdt_core.exports.dialects import Ansi, refusal
 from incdt_core.exports.sql_conditions import ROWS, ColumnSql, case, chained, class_literal
+from incdt_core.exports.sql_writers import SQL_WRITERS
 from incdt_core.models.cut_off import CutOff
-from incdt_core.models.kinds import module_for
+from incdt_core.models.kinds import for_kind
 from incdt_core.models.model import Model
 from incdt_core.models.tree import TIE
 from incdt_schemas.errors import InputError, quoted
 
 
-class SqlWriter(Protocol):
-    """What the `sql` module of a kind of model holds, as `Writer(model, dialect)`."""
-
-    def helpers(self) -> dict[str, str]:
-        """Sums that several outputs read, by the names of the columns that the query adds for them."""
-
-    def probability(self, label: int) -> str:
-        """Or the amount."""
-
-    def prediction(self, literals: list[str]) -> str:
-        """One of the classes' literals. Asked only of a model with fixed scores."""
-
-
 def to_sql(model: Model, dialect: Ansi, table: str, title: str = "") -> str:
     """`title` is for a comment, and must be the program's own text."""
-    writer: SqlWriter = module_for(model, __package__, "sql").Writer(model, dialect)
+    writer = for_kind(model, SQL_WRITERS, "sql")(model, dialect)
     _check_names([*model.columns, *model.output_names, *(helpers := writer.helpers())], dialect)
     prediction, *names = map(dialect.identifier, model.output_names)
     literals = [class_literal(value, dialect) for value in model.classes]
     comment = " ".join(filter(None, [title, dialect.note]))
     start = f"SELECT{f' -- {comment}' if comment else ''}\n  {ROWS}.*,\n"
-    table, grouped = _table_name(table, dialect), (at for at in model.used_columns if model.encoding.columns[at].groups)
+    table = _table_name(table, dialect)
+    grouped = (at for at in model.used_columns if model.encoding.columns[at].groups)
     joins = (ColumnSql(model.encoding, at, dialect).lookup_join(table) for at in grouped)
     source = "\n".join([f"FROM {table} AS {ROWS}", *joins])
     if helpers:

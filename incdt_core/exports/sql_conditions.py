@@ -152,9 +152,8 @@ class ColumnSql:
         return f"{self._dialect.moment(self._cell)} {sign} '{moment.astimezone(UTC).isoformat(' ', 'microseconds')}'"
 
     def _at(self, moment: datetime) -> str:
-        return (
-            f"({self._time_test(moment - _MICROSECOND, is_above=True)} AND {self._time_test(moment, is_above=False)})"
-        )
+        after = self._time_test(moment - _MICROSECOND, is_above=True)
+        return f"({after} AND {self._time_test(moment, is_above=False)})"
 
 
 def _numbers_named(name: str) -> list[float]:

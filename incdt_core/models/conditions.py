@@ -13,7 +13,7 @@ from incdt_core.models.description import printable, threshold_text
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
 from incdt_schemas.columns.values import Kind
-from incdt_schemas.errors import quoted
+from incdt_schemas.errors import listing, quoted
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,11 @@ class Condition:
     is_complement: bool = True
 
     def __and__(self, other: Self) -> "Condition":
-        if self.is_complement == other.is_complement:
-            categories = (
-                self.categories | other.categories if self.is_complement else self.categories & other.categories
-            )
+        own, others = self.categories, other.categories
+        if self.is_complement:
+            categories = own | others if other.is_complement else others - own
         else:
-            categories = (
-                other.categories - self.categories if self.is_complement else self.categories - other.categories
-            )
+            categories = own - others if other.is_complement else own & others
         return Condition(
             self.takes_missing and other.takes_missing,
             max((bound for bound in (self.above, other.above) if bound is not None), default=None),
@@ -81,19 +78,23 @@ def shorter_side(column: Column, condition: Condition) -> Condition:
 
 def clause(column: Column, condition: Condition, *, is_exact: bool = False) -> str:
     """Unless it `is_exact`, it passes over what training never saw: new categories, and gaps where there were none."""
-    name, condition = printable(column.name), condition if is_exact else shorter_side(column, condition)
-    if text := _without_comparison(column, condition):
-        test = f"{name} {text}"
-    elif column.is_categorical:
-        names = [quoted(column.categories[position]) for position in sorted(condition.categories)]
-        values = names[0] if len(names) == 1 else f"in {{{', '.join(names)}}}"
-        test = f"{name} is {'not ' if condition.is_complement else ''}{values}"
-    elif condition.at_most == math.inf and condition.above is not None:
-        test = f"{name} > {threshold_text(column, condition.above)}"
-    else:
-        lower = "" if condition.above is None else f"{threshold_text(column, condition.above)} < "
-        test = f"{lower}{name} <= {threshold_text(column, condition.at_most)}"
+    test = comparison(column, condition if is_exact else shorter_side(column, condition))
     return f"({test} or missing)" if (is_exact or column.has_missing) and condition.adds_missing else test
+
+
+def comparison(column: Column, condition: Condition, most_listed: int | None = None) -> str:
+    """The test of a value that is present, such as `age > 30`."""
+    name = printable(column.name)
+    if text := _without_comparison(column, condition):
+        return f"{name} {text}"
+    if column.is_categorical:
+        names = [column.categories[position] for position in sorted(condition.categories)]
+        values = quoted(names[0]) if len(names) == 1 else f"in {{{listing(names, most_listed or len(names))}}}"
+        return f"{name} is {'not ' if condition.is_complement else ''}{values}"
+    if condition.at_most == math.inf and condition.above is not None:
+        return f"{name} > {threshold_text(column, condition.above)}"
+    lower = "" if condition.above is None else f"{threshold_text(column, condition.above)} < "
+    return f"{lower}{name} <= {threshold_text(column, condition.at_most)}"
 
 
 def plain_words(column: Column, condition: Condition) -> str:

@@ -3,7 +3,8 @@
 import math
 from datetime import datetime, timedelta
 
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.arrays import Array
+from incdt_schemas.columns.encoding import Column, Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
 
@@ -34,3 +35,11 @@ def percent(share: float) -> str:
 def amount_text(amount: float) -> str:
     """To five digits or more."""
     return f"{amount:,.0f}" if 1e4 <= abs(amount) < 1e15 else f"{amount:,.5g}"
+
+
+def outcome(label: Label, scores: Array, positive: str) -> str:
+    """A regression's prediction. For two classes, the positive one's probability, and for more the likeliest one's."""
+    if label.amount:
+        return amount_text(scores[0])
+    shown = label.classes.index(positive) if len(label.classes) == 2 else int(scores.argmax())
+    return f"{percent(scores[shown])} {printable(label.classes[shown])}"

@@ -4,14 +4,16 @@ A tree is the list of its splits in the order in which they were made. It starts
 the rows that go left keep that leaf's number, and those that go right become leaf i + 1.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, Encoding
+from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
 
 MOST_LEAVES = 256
 _MASK_BYTES = MOST_CODES // 8
@@ -69,6 +71,25 @@ class Ensemble(NamedTuple):
             parts = dict.fromkeys(_BY_TREE, slice(tree, tree + 1)) | dict.fromkeys(_BY_LEAF, slice(first, stop))
             splits = slice(first - tree, stop - tree - 1)
             yield Ensemble(*(array[parts.get(name, splits)] for name, array in zip(self._fields, self, strict=True)))
+
+    def as_tree(self, encoding: Encoding) -> Tree:
+        """For an ensemble of one tree. A node's score is the mean of its leaves' values, and it has no counts."""
+        splits, leaves = map(np.array, nodes_of(self.leaf.tolist()))
+        is_leaf = splits < 0
+        # The appended entries answer for leaves.
+        column = np.append(self.column, LEAF)[splits]
+        threshold = np.append(self.thresholds(encoding), 0.0)[splits]
+        code_counts = np.diff(encoding.code_offsets)[self.column]
+        sides = np.unpackbits(self.right_codes, axis=1, bitorder="little")
+        # A code that its column lacks names no category.
+        sides = np.where(np.arange(MOST_CODES) < code_counts[:, np.newaxis], sides, sides[:, [RARE_CODE]])
+        right_codes = np.packbits(np.pad(sides, ((0, 1), (0, 0))), axis=1, bitorder="little")[splits]
+        tests = NodeTests.of_code_masks(column, threshold, right_codes, encoding.categorical)
+        blank = np.zeros((len(splits), 1))
+        tree = build_tree(tests, blank, blank[:, 0], blank)
+        weights, sums = tree.summed_upward(is_leaf * self.share[leaves] * [np.ones(len(leaves)), self.value[leaves]])
+        means = np.where(is_leaf, self.value[leaves], sums / weights)
+        return dataclasses.replace(tree, share=weights / weights[tree.parent], probabilities=means[:, np.newaxis])
 
     def tree_means(self, by_leaf: Array) -> Array:
         """float64 [trees]: the mean over all rows."""

@@ -1,23 +1,22 @@
 """The kind of model that is a sum of trees."""
 
-import html
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from incdt_core.models.conditions import Condition, clause
 from incdt_core.models.description import amount_text, percent, printable
 from incdt_core.models.ensemble import Ensemble, nodes_of
 from incdt_core.models.model import AMOUNT_LOSSES, AmountLoss, Model, Size
 from incdt_core.models.tree import TIE
+from incdt_core.models.tree_description import branch_text, indented_nodes
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Batch, Encoding
+from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, RARE_CODE, Batch, Encoding
 from incdt_schemas.limits import MOST_ROWS
 
-_NODES_IN_A_NOTEBOOK = 41
 _LARGEST_MARGIN = 1e200
 
 
@@ -25,9 +24,30 @@ class EnsembleModel(Model):
     """A row's *margin* for an output is the baseline plus one leaf's value from each of that output's trees.
 
     Margins are log odds for classes, the log of the amount under the Poisson loss, and otherwise the amount.
+
+    Parameters
+    ----------
+    trees
+        The boosted trees, with their leaves' values after shrinkage.
+    baseline, usual_margins
+        float64 [outputs]: the margins before the first tree, and those of the best model without tests.
+    class_rows
+        int64 [classes]: the rows that were learnt.
+    loss
+        What a regression has minimised.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from incdt_core import TreeClassifier
+    >>> rows = pa.table({"calls": [0, 1, 8, 9] * 500, "left": [False, False, True, True] * 500})
+    >>> model = TreeClassifier("boosted").fit(rows, "left").model_
+    >>> model.kind, model.trees.tree_count > 1
+    ('ensemble', True)
     """
 
     kind = noun = "ensemble"
+    method = "boosted trees"
 
     def __init__(
         self,
@@ -39,8 +59,11 @@ class EnsembleModel(Model):
         loss: AmountLoss,
     ) -> None:
         super().__init__(encoding)
-        self.trees, self.baseline, self.amount_loss = trees, baseline, loss
-        self._usual_margins, self._class_rows = usual_margins, class_rows
+        self.trees = trees
+        self.baseline = baseline
+        self.amount_loss = loss
+        self.class_rows = class_rows
+        self._usual_margins = usual_margins
 
     @classmethod
     def from_arrays(cls, encoding: Encoding, arrays: Arrays) -> Self:
@@ -58,7 +81,7 @@ class EnsembleModel(Model):
         return self.trees.to_arrays(self.encoding) | {
             "baseline": self.baseline,
             "usual": self._usual_margins,
-            "class_rows": self._class_rows,
+            "class_rows": self.class_rows,
             "loss": np.array(AMOUNT_LOSSES.index(self.amount_loss.name)),
             "quantile": np.array(self.amount_loss.quantile),
         }
@@ -67,7 +90,7 @@ class EnsembleModel(Model):
         """For an encoding with the same codes."""
         if encoding is self.encoding:
             return self
-        return type(self)(encoding, self.trees, self.baseline, self._usual_margins, self._class_rows, self.amount_loss)
+        return type(self)(encoding, self.trees, self.baseline, self._usual_margins, self.class_rows, self.amount_loss)
 
     @property
     def is_logarithmic(self) -> bool:
@@ -142,15 +165,7 @@ class EnsembleModel(Model):
 
     def reweighted(self, class_weights: Array) -> Self:
         baseline = self.baseline + stable_log(class_weights)
-        return type(self)(self.encoding, self.trees, baseline, self._usual_margins, self._class_rows, self.amount_loss)
-
-    @property
-    def has_fixed_scores(self) -> bool:
-        return False
-
-    @property
-    def class_rows(self) -> Array:
-        return self._class_rows
+        return type(self)(self.encoding, self.trees, baseline, self._usual_margins, self.class_rows, self.amount_loss)
 
     @property
     def usual(self) -> Array:
@@ -173,19 +188,6 @@ class EnsembleModel(Model):
             return gained
         shares = self.usual[self.usual > 0]
         return gained * min(-(shares @ np.log(shares)) / (gained.sum() or 1), 1)
-
-    def conditions(self, tree: Ensemble) -> list[tuple[Condition, Condition]]:
-        """For each split of one tree, what sends a row left and what sends it right."""
-        sides, pairs = np.unpackbits(tree.right_codes, axis=1, bitorder="little").astype(np.bool_), []
-        for position, threshold, side in zip(tree.column, tree.thresholds(self.encoding).tolist(), sides, strict=True):
-            column, missing, unseen = self.encoding.columns[position], bool(side[MISSING_CODE]), bool(side[RARE_CODE])
-            if column.is_categorical:
-                listed = frozenset(np.flatnonzero(side[FIRST_CATEGORY_CODE : column.code_count] != unseen).tolist())
-                left = Condition(not missing, categories=listed, is_complement=not unseen)
-                pairs.append((left, Condition(missing, categories=listed, is_complement=unseen)))
-            else:
-                pairs.append((Condition(not missing, at_most=threshold), Condition(missing, above=threshold)))
-        return pairs
 
     def title_of(self, output: int) -> str:
         """What an output's margin is."""
@@ -211,29 +213,9 @@ class EnsembleModel(Model):
 
     def _tree_lines(self, tree: Ensemble, shown_splits: int) -> Iterator[str]:
         """A tree's first splits are its best."""
-        splits, leaves = nodes_of(tree.leaf.tolist())
-        first_child, conditions = 2 * np.cumsum(np.array(splits) >= 0) - 1, self.conditions(tree)
-        shares, sums = tree.share[leaves].astype(np.float64), tree.share[leaves] * tree.value[leaves]
-        for node in reversed(range(len(splits))):
-            if splits[node] >= 0:
-                children = slice(first_child[node], first_child[node] + 2)
-                shares[node], sums[node] = shares[children].sum(), sums[children].sum()
-        pending = [(0, 1, ""), (0, 0, "")] if shown_splits else []
-        while pending:
-            parent, side, indent = pending.pop()
-            node, column = first_child[parent] + side, self.encoding.columns[tree.column[splits[parent]]]
-            text, more = (
-                clause(column, conditions[splits[parent]][side]),
-                " …" * (splits[node] >= shown_splits),
-            )
-            outcome = f"{sums[node] / shares[node]:+.4g} ({percent(shares[node])} of rows)"
-            yield f"{indent}{'└─' if side else '├─'} {text}: {outcome}{more}"
-            if 0 <= splits[node] < shown_splits:
-                pending += [(node, child, indent + ("   " if side else "│  ")) for child in (1, 0)]
-
-    def html(self, title: str, positive: str | None = None) -> str:
-        label = self.encoding.label
-        named = None if positive is None else label.find(positive)
-        lines = self.outline(label.classes[-1 if named is None else named], _NODES_IN_A_NOTEBOOK)
-        heading = f"<b>{html.escape(title)}</b> predicts {html.escape(label.name)} by boosted trees"
-        return f'<div>{heading}<pre style="overflow-x:auto">{html.escape(chr(10).join(lines))}</pre></div>'
+        splits = nodes_of(tree.leaf.tolist())[0]
+        opened = {node for node, split in enumerate(splits) if 0 <= split < shown_splits}
+        nodes = tree.as_tree(self.encoding)
+        for node, _, indent in itertools.islice(indented_nodes(nodes, opened), 1, None):
+            score = f"{nodes.probabilities[node, 0]:+.4g} ({percent(nodes.reach[node])} of rows)"
+            yield f"{indent} {branch_text(nodes, self.encoding, node)}: {score}{' …' * (splits[node] >= shown_splits)}"

@@ -3,6 +3,7 @@
 import abc
 import copy
 import hashlib
+import html
 import json
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,11 +19,13 @@ from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.sources.frames import frame_to_arrow
 
 # An ONNX string cannot be null.
 ONNX_MISSING_TEXT = "<missing>"
+_NODES_IN_A_NOTEBOOK = 100
 _CONVERTING = "Convert the rows with pyarrow.table(), or open the model with TreeClassifier.load()."
 
 
@@ -50,20 +53,41 @@ class AmountLoss(NamedTuple):
 
 
 class Model(abc.ABC):
-    """A trained model. Get one from `load_model`.
+    """A trained model, which scores Arrow tables. Get one from `load_model`, or from an estimator's `model_`.
 
     `classes`, `columns`, `fingerprint`, `predict`, `predict_proba` and `onnx_inputs` are public. All else is internal.
+
+    Parameters
+    ----------
+    encoding
+        The label and the input columns, with their bins and categories.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from incdt_core import TreeClassifier
+    >>> rows = pa.table({"calls": [0, 1, 8, 9] * 500, "left": [False, False, True, True] * 500})
+    >>> model = TreeClassifier("hoeffding").fit(rows, "left").model_
+    >>> model.classes, model.columns
+    ([False, True], ['calls'])
+    >>> model.predict(pa.table({"calls": [1, 8]}))["prediction"].to_pylist()
+    [False, True]
     """
 
-    # What a sentence calls a model of the kind.
+    # What a sentence calls a model of the kind, and what it says that the model predicts by.
     noun: ClassVar[str] = "model"
-    # Names the model's stored file, and the kind's package in the layers above. See `kinds`.
+    method: ClassVar[str]
+    # Names the model's stored file, and the kind's code in the layers above. See `kinds`.
     kind: ClassVar[str]
     # Set where users call the model themselves. A job adds up its batches, and reports once.
     warns_of_unseen = False
     amount_loss = AmountLoss()
     # It follows from a version's settings, and changes no score.
     cut_off: CutOff | None = None
+    # Whether a row's probabilities are looked up. If they are computed, those within `TIE` count as equal.
+    has_fixed_scores = False
+    # int64 [classes]: the rows that were learnt.
+    class_rows: Array
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -220,16 +244,6 @@ class Model(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def has_fixed_scores(self) -> bool:
-        """Whether a row's probabilities are looked up. If they are computed, those within `TIE` count as equal."""
-
-    @property
-    @abc.abstractmethod
-    def class_rows(self) -> Array:
-        """int64 [classes]: the rows that were learnt."""
-
-    @property
-    @abc.abstractmethod
     def size(self) -> Size: ...
 
     @property
@@ -246,9 +260,13 @@ class Model(abc.ABC):
     def outline(self, positive: str, most_nodes: int | None = None) -> Iterator[str]:
         """The model as lines of text."""
 
-    @abc.abstractmethod
     def html(self, title: str, positive: str | None = None) -> str:
         """The model as a notebook shows it."""
+        label = self.encoding.label
+        named = None if positive is None else label.find(positive)
+        lines = "\n".join(self.outline(label.classes[-1 if named is None else named], _NODES_IN_A_NOTEBOOK))
+        heading = f"<b>{html.escape(title)}</b> predicts {html.escape(label.name)} by {self.method}"
+        return f'<div>{heading}<pre style="overflow-x:auto">{html.escape(lines)}</pre></div>'
 
 
 def reweighted(probabilities: Array, class_weights: Array) -> Array:
@@ -268,3 +286,8 @@ def arrow_rows(rows: Any, remedy: str) -> Batch:
             f"Models and transforms take Arrow tables or record batches, not {type(rows).__name__}. {remedy}"
         )
     return rows
+
+
+def ranked_class(model: Model, training: Training) -> int | None:
+    has_positive = model.encoding.class_count <= 2 or training.settings.positive is not None
+    return model.encoding.label.classes.index(training.positive) if has_positive else None

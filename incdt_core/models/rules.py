@@ -79,8 +79,7 @@ def rules_from(arrays: Arrays, encoding: Encoding) -> list[Rule]:
     probabilities = stored_array(arrays, "probabilities", np.float64, (len(lengths), encoding.class_count))
     check_probabilities(probabilities)
     require(within(column, 0, len(encoding.columns)), "a condition names no column")
-    known = np.array([len(each.categories) for each in encoding.columns], np.int64)
-    require(within(categories, 0, known[column.repeat(counts)]), "a condition names no category")
+    require(within(categories, 0, encoding.category_counts[column.repeat(counts)]), "a condition names no category")
     is_unbounded = np.isnan(above) & (at_most == np.inf)
     require(np.where(encoding.categorical[column], is_unbounded, ~np.isnan(at_most)), "a bound is out of place")
     _, coverage, needs_any, if_met, if_unmet = by_rule

@@ -1,6 +1,5 @@
 """The kind of model that is a list of rules."""
 
-import html
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from incdt_core.models.conditions import Condition, clause
-from incdt_core.models.description import percent, printable
+from incdt_core.models.description import outcome, percent
 from incdt_core.models.model import Model, Size, reweighted
 from incdt_core.models.rules import Rule, check_probabilities, rule_arrays, rules_from
 from incdt_core.models.tree import TIE
@@ -17,7 +16,6 @@ from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 NO_RULE = -1
-_MOST_NODES_IN_A_NOTEBOOK = 200
 
 
 class RulesModel(Model):
@@ -25,16 +23,36 @@ class RulesModel(Model):
 
     Otherwise a row takes the probabilities of the rule with the largest share of its conditions passed, and of the
     first among equals. Either list gives the prior if it is empty.
+
+    Parameters
+    ----------
+    rules, is_weighted
+        The rules in their order, and whether they multiply odds.
+    prior, class_rows
+        By class: the probabilities before any rule, and the rows that were learnt.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from incdt_core import TreeClassifier
+    >>> rows = pa.table({"calls": [0, 1, 8, 9] * 500, "left": [False, False, True, True] * 500})
+    >>> model = TreeClassifier("aq11").fit(rows, "left").model_
+    >>> sorted(map(model.rule_text, model.rules))
+    ['calls <= 4', 'calls > 4']
     """
 
-    kind, noun = "rules", "list of rules"
+    kind = method = "rules"
+    noun = "list of rules"
 
     def __init__(
         self, encoding: Encoding, rules: Sequence[Rule], prior: Array, class_rows: Array, *, is_weighted: bool
     ) -> None:
         super().__init__(encoding)
-        self.rules, self.prior, self._class_rows = list(rules), prior, class_rows
+        self.rules = list(rules)
+        self.prior = prior
+        self.class_rows = class_rows
         self.is_weighted = is_weighted and bool(rules)
+        self.has_fixed_scores = not self.is_weighted
 
     @classmethod
     def from_arrays(cls, encoding: Encoding, arrays: Arrays) -> Self:
@@ -49,7 +67,7 @@ class RulesModel(Model):
         return cls(encoding, rules, prior, class_rows, is_weighted=is_weighted)
 
     def to_arrays(self) -> Arrays:
-        whole = {"prior": self.prior, "class_rows": self._class_rows, "is_weighted": np.array(self.is_weighted)}
+        whole = {"prior": self.prior, "class_rows": self.class_rows, "is_weighted": np.array(self.is_weighted)}
         return rule_arrays(self.rules, self.encoding.class_count) | whole
 
     def _deciding(self) -> tuple[list[Any], list[Array]]:
@@ -98,15 +116,7 @@ class RulesModel(Model):
     def reweighted(self, class_weights: Array) -> Self:
         *shares, prior = reweighted(np.array([*(rule.probabilities for rule in self.rules), self.prior]), class_weights)
         rules = [rule._replace(probabilities=own) for rule, own in zip(self.rules, shares, strict=True)]
-        return type(self)(self.encoding, rules, prior, self._class_rows, is_weighted=self.is_weighted)
-
-    @property
-    def has_fixed_scores(self) -> bool:
-        return not self.is_weighted
-
-    @property
-    def class_rows(self) -> Array:
-        return self._class_rows
+        return type(self)(self.encoding, rules, prior, self.class_rows, is_weighted=self.is_weighted)
 
     @property
     def size(self) -> Size:
@@ -144,36 +154,24 @@ class RulesModel(Model):
         return (rule.if_met, rule.if_unmet) if label else (1 / rule.if_met, 1 / rule.if_unmet)
 
     def outline(self, positive: str, most_nodes: int | None = None) -> Iterator[str]:
-        classes, nodes = self.encoding.label.classes, 1
-
-        def outcome(probabilities: Array) -> str:
-            shown = classes.index(positive) if len(classes) == 2 else int(probabilities.argmax())
-            return f"{percent(probabilities[shown])} {printable(classes[shown])}"
-
+        label = self.encoding.label
+        nodes = 1
         way = "each rule multiplies those odds" if self.is_weighted else "a row takes the first rule that fits it best"
-        yield f"all rows: {outcome(self.prior)}{f'; {way}' if self.rules else ''}"
+        yield f"all rows: {outcome(label, self.prior, positive)}{f'; {way}' if self.rules else ''}"
         for number, rule in enumerate(self.rules):
             nodes += len(rule.conditions)
             if number and most_nodes and nodes > most_nodes:
                 yield f"└─ … {len(self.rules) - number:,} more rules"
                 return
-            effect = outcome(rule.probabilities)
+            effect = outcome(label, rule.probabilities, positive)
             if self.is_weighted:
-                effect = "times {:.3g}, otherwise times {:.3g}".format(*self.weights_for(rule, classes.index(positive)))
+                if_met, if_unmet = self.weights_for(rule, label.classes.index(positive))
+                effect = f"times {if_met:.3g}, otherwise times {if_unmet:.3g}"
             joint = "└─" if number == len(self.rules) - 1 else "├─"
             yield f"{joint} {self.rule_text(rule)}: {effect} ({percent(rule.coverage)} of rows)"
 
-    def html(self, title: str, positive: str | None = None) -> str:
-        label = self.encoding.label
-        named = None if positive is None else label.find(positive)
-        lines = self.outline(label.classes[-1 if named is None else named], _MOST_NODES_IN_A_NOTEBOOK)
-        heading = f"<b>{html.escape(title)}</b> predicts {html.escape(label.name)} by rules"
-        return f'<div>{heading}<pre style="overflow-x:auto">{html.escape(chr(10).join(lines))}</pre></div>'
-
 
 def _named(column: Column, condition: Condition) -> tuple[Any, ...]:
-    bounds, names = (
-        (str(condition.above), condition.at_most),
-        sorted(column.categories[at] for at in condition.categories),
-    )
+    bounds = str(condition.above), condition.at_most
+    names = sorted(column.categories[at] for at in condition.categories)
     return column.name, column.kind.family, condition.takes_missing, condition.is_complement, bounds, names

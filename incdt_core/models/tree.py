@@ -1,15 +1,14 @@
 """The finished tree of any learner: flat arrays to store, score and describe."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_schemas.arrays import Array, Arrays, require, within
-from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
+from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
 from incdt_schemas.limits import MOST_DEPTH
 
 LEAF = -1
@@ -94,10 +93,18 @@ class Tree:
     @cached_property
     def subtree_size(self) -> Array:
         """int64 [nodes]: each node and those below it."""
-        sizes = np.ones(self.node_count, np.int64)
+        return self.summed_upward(np.ones(self.node_count, np.int64))
+
+    def summed_upward(self, by_node: Array) -> Array:
+        """Each node's value plus those of all nodes below it. Nodes are the last axis."""
+        sums = by_node.T.copy()
         for level in reversed(self.levels[1:]):
-            np.add.at(sizes, self.parent[level], sizes[level])
-        return sizes
+            np.add.at(sums, self.parent[level], sums[level])
+        return sums.T
+
+    @property
+    def is_bayes_leaf(self) -> Array:
+        return self.is_leaf & (self.bayes.table_of_node != NO_TABLE if self.bayes else False)
 
     @cached_property
     def spreads(self) -> Array:
@@ -126,14 +133,78 @@ class Tree:
     @classmethod
     def from_arrays(cls, arrays: Arrays, encoding: Encoding) -> Self:
         """Raises ValueError unless every index is in range, because the kernels trust them."""
-        tree = cls(**_typed(arrays, _LAYOUT, ""), bayes=None)
-        if "bayes_table_of_node" in arrays:
-            tree = dataclasses.replace(tree, bayes=BayesLeaves(**_typed(arrays, _BAYES_LAYOUT, "bayes_")))
+        has_bayes = "bayes_table_of_node" in arrays
+        bayes = BayesLeaves(**_typed(arrays, _BAYES_LAYOUT, "bayes_")) if has_bayes else None
+        tree = cls(**_typed(arrays, _LAYOUT, ""), bayes=bayes)
         _check_shape(tree, encoding)
         _check_tests(tree, encoding)
         if tree.bayes:
             _check_bayes(tree.bayes, tree.node_count, encoding)
         return tree
+
+
+class NodeTests(NamedTuple):
+    """By node, as in `Tree`, but of any numeric type. What stands at a leaf, apart from its column, is ignored."""
+
+    column: Array
+    threshold: Array
+    missing_branch: Array | int
+    unseen_branch: Array
+    # One entry for each listed category, in the order of their nodes.
+    listing_node: Array
+    category: Array
+    category_branch: Array
+    branch_count: Array | int = 2
+
+    @classmethod
+    def of_code_masks(cls, column: Array, threshold: Array, right_codes: Array, categorical: Array) -> Self:
+        """`right_codes` has a bit for each code that goes right. Lists the categories that part from unseen ones."""
+        (nodes,) = (column != LEAF).nonzero()
+        nodes = nodes[categorical[column[nodes]]]
+        side = np.unpackbits(right_codes[nodes], axis=1, bitorder="little")
+        unseen_branch = np.zeros(len(column), np.int32)
+        unseen_branch[nodes] = side[:, RARE_CODE]
+        at, category = (side[:, FIRST_CATEGORY_CODE:] != side[:, [RARE_CODE]]).nonzero()
+        missing_branch = (right_codes[:, 0] >> MISSING_CODE) & 1
+        return cls(column, threshold, missing_branch, unseen_branch, nodes[at], category, 1 - unseen_branch[nodes[at]])
+
+    @classmethod
+    def of_one_value(
+        cls, column: Array, value: Array, missing_branch: Array, is_category: Array, names_category: Array
+    ) -> Self:
+        """`value` is a threshold, or the one category that takes the first branch. A category test may name none."""
+        (nodes,) = names_category.nonzero()
+        threshold = np.where(is_category, 0.0, value)
+        return cls(column, threshold, missing_branch, is_category, nodes, value[nodes], np.zeros(len(nodes)))
+
+    @property
+    def child_count(self) -> Array:
+        return ((self.column != LEAF) * self.branch_count).astype(np.int32)
+
+    @property
+    def parent(self) -> Array:
+        return parents_of(self.child_count)
+
+
+def build_tree(
+    tests: NodeTests, counts: Array, share: Array, probabilities: Array, bayes: BayesLeaves | None = None
+) -> Tree:
+    """A learner lists its nodes breadth first, with their tests and counts."""
+    is_inner = tests.column != LEAF
+    return Tree(
+        column=tests.column.astype(np.int32),
+        child_count=tests.child_count,
+        threshold=np.where(is_inner, tests.threshold, 0.0),
+        missing_branch=(is_inner * tests.missing_branch).astype(np.int32),
+        unseen_branch=(is_inner * tests.unseen_branch).astype(np.int32),
+        category_count=np.bincount(tests.listing_node, minlength=len(is_inner)).astype(np.int32),
+        category=tests.category.astype(np.int32),
+        category_branch=tests.category_branch.astype(np.int32),
+        counts=counts.astype(np.int64),
+        share=np.ascontiguousarray(share),
+        probabilities=probabilities,
+        bayes=bayes,
+    )
 
 
 def parents_of(child_count: Array) -> Array:
@@ -157,10 +228,7 @@ _BAYES_LAYOUT = {"table_of_node": (np.int32, 1), "cell_of_code": (np.int32, 1), 
 
 
 def _typed(arrays: Arrays, layout: Mapping[str, tuple[type, int]], prefix: str) -> Arrays:
-    for name, (dtype, dimensions) in layout.items():
-        array = arrays.get(prefix + name)
-        require(array is not None and array.dtype == dtype and array.ndim == dimensions, f"{name} is lost or mistyped")
-    return {name: np.ascontiguousarray(arrays[prefix + name]) for name in layout}
+    return {name: stored_array(arrays, prefix + name, dtype, (None,) * ndim) for name, (dtype, ndim) in layout.items()}
 
 
 def _check_shape(tree: Tree, encoding: Encoding) -> None:
@@ -196,8 +264,7 @@ def _check_tests(tree: Tree, encoding: Encoding) -> None:
     listed = tree.category_count.sum(dtype=np.int64)
     require(listed == len(tree.category) == len(tree.category_branch), "its category lists differ in length")
     node = np.repeat(np.arange(tree.node_count), tree.category_count)
-    known = np.array([len(column.categories) for column in encoding.columns], dtype=np.int64)
-    require(within(tree.category, 0, known[tree.column[node]]), "a test names no category")
+    require(within(tree.category, 0, encoding.category_counts[tree.column[node]]), "a test names no category")
     require((np.diff(node) > 0) | (np.diff(tree.category) > 0), "a category list is out of order")
     require(within(tree.category_branch, 0, tree.child_count[node]), "a branch is out of range")
 

@@ -1,76 +1,9 @@
-"""The one place that makes a `Tree`. A learner lists its nodes breadth first, with their tests and counts."""
-
-from typing import NamedTuple, Self
+"""Kernels that fill a tree that is being built: the counts, shares and probabilities of its breadth-first nodes."""
 
 import numpy as np
 
-from incdt_core.models.tree import LEAF, BayesLeaves, Tree, parents_of
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
-
-
-class NodeTests(NamedTuple):
-    """By node, as in `Tree`, but of any numeric type. What stands at a leaf, apart from its column, is ignored."""
-
-    column: Array
-    threshold: Array
-    missing_branch: Array | int
-    unseen_branch: Array
-    # One entry for each listed category, in the order of their nodes.
-    listing_node: Array
-    category: Array
-    category_branch: Array
-    branch_count: Array | int = 2
-
-    @classmethod
-    def of_code_masks(cls, column: Array, threshold: Array, right_codes: Array, categorical: Array) -> Self:
-        """`right_codes` has a bit for each code that goes right. Lists the categories that part from unseen ones."""
-        (nodes,) = (column != LEAF).nonzero()
-        nodes = nodes[categorical[column[nodes]]]
-        side = np.unpackbits(right_codes[nodes], axis=1, bitorder="little")
-        unseen_branch = np.zeros(len(column), np.int32)
-        unseen_branch[nodes] = side[:, RARE_CODE]
-        at, category = (side[:, FIRST_CATEGORY_CODE:] != side[:, [RARE_CODE]]).nonzero()
-        missing_branch = (right_codes[:, 0] >> MISSING_CODE) & 1
-        return cls(column, threshold, missing_branch, unseen_branch, nodes[at], category, 1 - unseen_branch[nodes[at]])
-
-    @classmethod
-    def of_one_value(
-        cls, column: Array, value: Array, missing_branch: Array, is_category: Array, names_category: Array
-    ) -> Self:
-        """`value` is a threshold, or the one category that takes the first branch. A category test may name none."""
-        (nodes,) = names_category.nonzero()
-        threshold = np.where(is_category, 0.0, value)
-        return cls(column, threshold, missing_branch, is_category, nodes, value[nodes], np.zeros(len(nodes)))
-
-    @property
-    def child_count(self) -> Array:
-        return ((self.column != LEAF) * self.branch_count).astype(np.int32)
-
-    @property
-    def parent(self) -> Array:
-        return parents_of(self.child_count)
-
-
-def build_tree(
-    tests: NodeTests, counts: Array, share: Array, probabilities: Array, bayes: BayesLeaves | None = None
-) -> Tree:
-    is_inner = tests.column != LEAF
-    return Tree(
-        column=tests.column.astype(np.int32),
-        child_count=tests.child_count,
-        threshold=np.where(is_inner, tests.threshold, 0.0),
-        missing_branch=(is_inner * tests.missing_branch).astype(np.int32),
-        unseen_branch=(is_inner * tests.unseen_branch).astype(np.int32),
-        category_count=np.bincount(tests.listing_node, minlength=len(is_inner)).astype(np.int32),
-        category=tests.category.astype(np.int32),
-        category_branch=tests.category_branch.astype(np.int32),
-        counts=counts.astype(np.int64),
-        share=np.ascontiguousarray(share),
-        probabilities=probabilities,
-        bayes=bayes,
-    )
 
 
 @kernel

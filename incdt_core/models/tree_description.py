@@ -2,18 +2,15 @@
 
 import heapq
 import html
-import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
-from incdt_core.models.conditions import Condition, shorter_side
-from incdt_core.models.description import amount_text, percent, printable, threshold_text
-from incdt_core.models.tree import EVERY_BRANCH, Tree
+from incdt_core.models.conditions import Condition, clause, comparison, shorter_side
+from incdt_core.models.description import outcome, percent
+from incdt_core.models.tree import Tree
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column, Encoding
-from incdt_schemas.columns.values import Kind
-from incdt_schemas.errors import listing, quoted
+from incdt_schemas.columns.encoding import Encoding
 
 _MOST_LISTED = 8
 # Past this depth an outline stops indenting, and numbers the levels.
@@ -40,60 +37,77 @@ def information_gained(tree: Tree, encoding: Encoding) -> Array:
     return np.bincount(tree.column[parents], gained, minlength=len(encoding.columns))
 
 
-def condition(tree: Tree, encoding: Encoding, node: int) -> str:
-    """What takes a row from a node's parent to the node."""
+def branch_condition(tree: Tree, encoding: Encoding, node: int) -> Condition:
+    """What takes a whole row from a node's parent to the node."""
     parent = tree.parent[node]
     branch = node - tree.first_child[parent]
-    column = encoding.columns[tree.column[parent]]
-    takes_missing = tree.missing_branch[parent] == branch
-    test = (
-        _category_test(tree, encoding, parent, branch)
-        if column.is_categorical
-        else _number_test(column, tree.threshold[parent], branch)
-    )
-    if test is None:
-        return f"{printable(column.name)} is missing"
-    return f"{printable(column.name)} {test}{' or missing' if takes_missing and column.has_missing else ''}"
+    takes_missing = bool(tree.missing_branch[parent] == branch)
+    if not encoding.categorical[tree.column[parent]]:
+        threshold = float(tree.threshold[parent])
+        return Condition(takes_missing, above=threshold) if branch else Condition(takes_missing, at_most=threshold)
+    listed, branches = tree.listed_categories(parent)
+    is_complement = bool(tree.unseen_branch[parent] == branch)
+    categories = frozenset(listed[(branches == branch) != is_complement].tolist())
+    return Condition(takes_missing, categories=categories, is_complement=is_complement)
 
 
-def _category_test(tree: Tree, encoding: Encoding, node: int, branch: int) -> str | None:
-    column = encoding.columns[tree.column[node]]
-    listed, branches = tree.listed_categories(node)
-    is_otherwise = tree.unseen_branch[node] == branch != EVERY_BRANCH
-    named = frozenset(listed[(branches == branch) != is_otherwise].tolist())
-    if not named:
-        return "is present" if is_otherwise else None
-    side = shorter_side(column, Condition(False, categories=named, is_complement=bool(is_otherwise)))
-    names = [column.categories[at] for at in sorted(side.categories)]
-    values = quoted(names[0]) if len(names) == 1 else f"in {{{listing(names, _MOST_LISTED)}}}"
-    return f"is not {values}" if side.is_complement else f"is {values}"
+class NodeRules:
+    """The rows that reach each node, as one condition for each column on its path. Each is worked out once."""
+
+    def __init__(self, tree: Tree, encoding: Encoding) -> None:
+        self._tree = tree
+        self._encoding = encoding
+        self._known: dict[int, dict[int, Condition]] = {0: {}}
+
+    def conditions(self, node: int) -> dict[int, Condition]:
+        """By the column's position, in the order in which the path first tests them."""
+        path = []
+        while node not in self._known:
+            path.append(node)
+            node = int(self._tree.parent[node])
+        conditions = self._known[node]
+        for step in reversed(path):
+            column = int(self._tree.column[self._tree.parent[step]])
+            added = branch_condition(self._tree, self._encoding, step)
+            conditions = {**conditions, column: conditions[column] & added if column in conditions else added}
+            self._known[step] = conditions
+        return conditions
+
+    def clauses(self, node: int, *, is_exact: bool = False) -> list[str]:
+        columns = self._encoding.columns
+        return [clause(columns[at], condition, is_exact=is_exact) for at, condition in self.conditions(node).items()]
 
 
-def _number_test(column: Column, threshold: float, branch: int) -> str | None:
-    if threshold == math.inf:
-        return None if branch else "is present"
-    if column.kind is Kind.BOOLEAN and 0 <= threshold < 1:
-        return "is true" if branch else "is false"
-    return f"{'>' if branch else '<='} {threshold_text(column, threshold)}"
+def branch_text(tree: Tree, encoding: Encoding, node: int) -> str:
+    column = encoding.columns[tree.column[tree.parent[node]]]
+    condition = branch_condition(tree, encoding, node)
+    test = comparison(column, shorter_side(column, condition), _MOST_LISTED)
+    return f"{test} or missing" if column.has_missing and condition.adds_missing else test
+
+
+def indented_nodes(tree: Tree, opened: Container[int]) -> Iterator[tuple[int, int, str]]:
+    """Depth first, the root and the children of opened nodes: each with its depth, and the lines that lead to it."""
+    # A stack, since a tree can be deeper than Python's recursion.
+    pending = [(0, 0, "", True)]
+    while pending:
+        node, depth, indent, is_last = pending.pop()
+        yield node, depth, f"{indent}{'└─' if is_last else '├─'}"
+        if node in opened:
+            inner = indent + ("   " if is_last else "│  ") if 0 < depth < _MOST_INDENTS else indent
+            children = tree.children(node)
+            pending += [(child, depth + 1, inner, child == children[-1]) for child in reversed(children)]
 
 
 def outline(tree: Tree, encoding: Encoding, positive: str, most_nodes: int | None = None) -> Iterator[str]:
     """The tree as lines of text. With `most_nodes`, the branches that hold the most rows are opened first."""
     opened = _opened_nodes(tree, most_nodes or tree.node_count)
     below = tree.subtree_size - 1
-    # A stack, since a tree can be deeper than Python's recursion.
-    pending = [(0, 0, "", True)]
-    while pending:
-        node, depth, indent, is_last = pending.pop()
-        text = f"{indent}{'└─' if is_last else '├─'} {condition(tree, encoding, node)}" if node else "all rows"
+    for node, depth, indent in indented_nodes(tree, opened):
+        text = f"{indent} {branch_text(tree, encoding, node)}" if node else "all rows"
         level_note = f", level {depth}" if depth > _MOST_INDENTS else ""
         hidden = "" if node in opened or not below[node] else f" … {below[node]:,} more nodes"
-        score = outcome(tree, encoding, node, positive)
+        score = outcome(encoding.label, tree.probabilities[node], positive)
         yield f"{text}: {score} ({percent(tree.reach[node])} of rows{level_note}){hidden}"
-        if node in opened:
-            inner = indent + ("   " if is_last else "│  ") if 0 < depth < _MOST_INDENTS else indent
-            children = tree.children(node)
-            pending += [(child, depth + 1, inner, child == children[-1]) for child in reversed(children)]
 
 
 def _opened_nodes(tree: Tree, most_nodes: int) -> set[int]:
@@ -107,15 +121,6 @@ def _opened_nodes(tree: Tree, most_nodes: int) -> set[int]:
             for child in tree.children(node):
                 heapq.heappush(frontier, (-tree.reach[child], child))
     return opened
-
-
-def outcome(tree: Tree, encoding: Encoding, node: int, positive: str) -> str:
-    """For two classes, the positive one's probability. For more, the likeliest one's."""
-    classes, probabilities = encoding.label.classes, tree.probabilities[node]
-    if encoding.label.amount:
-        return amount_text(probabilities[0])
-    shown = classes.index(positive) if len(classes) == 2 else int(probabilities.argmax())
-    return f"{percent(probabilities[shown])} {printable(classes[shown])}"
 
 
 def tree_html(tree: Tree, encoding: Encoding, title: str, positive: str | None = None) -> str:

@@ -15,11 +15,30 @@ from incdt_schemas.columns.encoding import Batch, Encoding
 
 
 class TreeModel(Model):
+    """One decision tree. A row takes the scores of its leaf.
+
+    Parameters
+    ----------
+    tree
+        The nodes, as flat arrays.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from incdt_core import TreeClassifier
+    >>> rows = pa.table({"calls": [0, 1, 8, 9] * 500, "left": [False, False, True, True] * 500})
+    >>> model = TreeClassifier("hoeffding").fit(rows, "left").model_
+    >>> model.size
+    Size(nodes=3, leaves=2, depth=1)
+    """
+
     kind = noun = "tree"
 
     def __init__(self, encoding: Encoding, tree: Tree) -> None:
         super().__init__(encoding)
         self.tree = tree
+        self.class_rows = tree.counts[0]
+        self.has_fixed_scores = tree.has_fixed_scores
 
     @classmethod
     def from_arrays(cls, encoding: Encoding, arrays: Arrays) -> Self:
@@ -77,14 +96,6 @@ class TreeModel(Model):
     def reweighted(self, class_weights: Array) -> Self:
         probabilities = reweighted(self.tree.probabilities, class_weights)
         return type(self)(self.encoding, dataclasses.replace(self.tree, probabilities=probabilities))
-
-    @property
-    def has_fixed_scores(self) -> bool:
-        return self.tree.has_fixed_scores
-
-    @property
-    def class_rows(self) -> Array:
-        return self.tree.counts[0]
 
     @property
     def usual(self) -> Array:

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.models.tree import LEAF, Tree
-from incdt_core.models.tree_builder import NodeTests, add_upward, binary_shares, build_tree
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import add_upward, binary_shares
 from incdt_core.statistics.budget import Budget, most_promising
 from incdt_core.statistics.splits import MASK_BYTES, Splits
 from incdt_core.statistics.targets import Target, target_of

@@ -58,8 +58,8 @@ def export(
 
 
 def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> bytes:
-    from incdt_core.explain.explainer import ranked_class
     from incdt_core.exports import sql, text
+    from incdt_core.models.model import ranked_class
 
     title = f"incdt model, version {stored.version}, fingerprint {stored.model.fingerprint}."
     if form is Format.SQL:

@@ -36,7 +36,7 @@ def report(
     """Write one HTML page on a model: what it does, its quality, drift and changes."""
     from incdt_core.scoring.inspection import Findings, InspectStep, sample_findings
     from incdt_pipelines.reports.page import quality_section, rendering
-    from incdt_pipelines.reports.page.subject import subject_type
+    from incdt_pipelines.reports.page.model_sections import subject_type
 
     if not inputs and (weight, where) != (None, None):
         raise InputError("--weight and --where are for labelled rows. Name an INPUT, or leave them out.")

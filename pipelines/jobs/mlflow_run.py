@@ -13,7 +13,7 @@ from incdt_core.scoring.inspection import sample_findings
 from incdt_core.store.measures import measures_of
 from incdt_core.store.versions import ModelVersion, software_version
 from incdt_pipelines.reports.page import rendering
-from incdt_pipelines.reports.page.subject import subject_type
+from incdt_pipelines.reports.page.model_sections import subject_type
 from incdt_schemas.errors import InputError, JobError
 
 # Read when MLflow is imported. With these it contacts the tracking store and nothing else.

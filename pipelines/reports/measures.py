@@ -21,10 +21,6 @@ def capitalised(title: str) -> str:
 
 
 def measure_text(value: float | None) -> str:
-    return (
-        "undefined"
-        if value is None
-        else amount_text(value)
-        if abs(value) >= 100 or 0 < abs(value) < 1e-4
-        else f"{value:.4f}"
-    )
+    if value is None:
+        return "undefined"
+    return amount_text(value) if abs(value) >= 100 or 0 < abs(value) < 1e-4 else f"{value:.4f}"

@@ -335,6 +335,10 @@ class Encoding(Record):
         return np.array([column.is_categorical for column in self.columns], dtype=np.bool_)
 
     @cached_property
+    def category_counts(self) -> Array:
+        return np.array([len(column.categories) for column in self.columns], dtype=np.int64)
+
+    @cached_property
     def identifying(self) -> Array:
         """bool [columns]: those in which the copies of a row must agree."""
         return np.array([column.match_chance is not None and not column.groups for column in self.columns], np.bool_)

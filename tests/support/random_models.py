@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.explain.tree.rules import Rules
 from incdt_core.models.rules import Rule
 from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree import EVERY_BRANCH, LEAF, NO_TABLE, BayesLeaves, Tree
+from incdt_core.models.tree_description import NodeRules
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.values import Kind, kind_of, to_numbers, to_text
@@ -133,7 +133,7 @@ def chain_model(depth, missing_branch=1):
 def random_rules(seed, *, is_weighted, count=12):
     """Their conditions are those of a random tree's paths, so they have its awkward thresholds and categories."""
     tree, random = random_model(seed, 40, classes=("no", "x'); DROP")), np.random.default_rng(seed)
-    paths, rules = Rules(tree), []
+    paths, rules = NodeRules(tree.tree, tree.encoding), []
     for node in random.integers(1, tree.tree.node_count, count).tolist():
         conditions, needs_any = tuple(paths.conditions(node).items()), is_weighted and random.random() < 0.3
         weights = np.exp(random.normal(size=2) * is_weighted).tolist()

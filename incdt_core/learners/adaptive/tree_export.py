@@ -5,8 +5,8 @@ import numpy as np
 from incdt_core.learners.adaptive.arena import TOP
 from incdt_core.learners.adaptive.arena_memory import AdaptingTree
 from incdt_core.learners.adaptive.leaf_models import Leaves
-from incdt_core.models.tree import LEAF, NO_TABLE, BayesLeaves, Tree
-from incdt_core.models.tree_builder import NodeTests, add_upward, binary_shares, build_tree
+from incdt_core.models.tree import LEAF, NO_TABLE, BayesLeaves, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import add_upward, binary_shares
 from incdt_schemas.columns.encoding import Encoding
 
 

@@ -43,9 +43,8 @@ def _measures(subject: BaseSubject) -> Iterator[dict[str, Any]]:
     for key in _MEASURES:
         before, after = earlier.get(key), own.get(key)
         if before is not None and after is not None:
-            gain = (
-                0 if measure_text(before) == measure_text(after) else (after - before) * (-1 if key in _LOSSES else 1)
-            )
+            change = 0 if measure_text(before) == measure_text(after) else after - before
+            gain = -change if key in _LOSSES else change
             yield {"name": capitalised(TITLES[key]), "before": before, "after": after, "gain": gain}
 
 

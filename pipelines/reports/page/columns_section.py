@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from incdt_core.explain.effects import Effects
+from incdt_core.explain.partial_dependence import Effects
 from incdt_core.models.conditions import plain_words
 from incdt_core.models.description import printable
 from incdt_pipelines.reports.page.subject import BaseSubject

@@ -1,4 +1,4 @@
-"""The sections on how good a model is: headline figures, ranking curves and the learning curve."""
+"""The sections on how good a model is: headline figures, ranking curves, a regression's errors, the learning curve."""
 
 from collections.abc import Callable
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -8,6 +8,7 @@ import numpy as np
 
 from incdt_core.models.description import printable
 from incdt_core.models.tree import TIE
+from incdt_core.quality.errors import ErrorCounts
 from incdt_core.quality.gate import METRIC_NAMES
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_pipelines.reports.charts import Axis, Panel, Series, chart
@@ -21,6 +22,10 @@ _Z_95 = 1.96
 _PANEL_SIZE = (540, 300)
 
 Curve = Callable[[ScoreCounts], tuple[Array, Array]]
+_GROUPS = 20
+_BARS = 40
+# The share of the errors that the charts leave out at each end.
+_TAIL = 0.005
 
 
 def measures(subject: BaseSubject) -> dict[str, Any]:
@@ -57,7 +62,7 @@ def class_figures(subject: BaseSubject) -> list[dict[str, Any]]:
     ]
 
 
-def drawn(panels: dict[str, Panel]) -> dict[str, str]:
+def _drawn(panels: dict[str, Panel]) -> dict[str, str]:
     return {key: chart([panel], panel_size=_PANEL_SIZE, inline=True) for key, panel in panels.items()}
 
 
@@ -125,17 +130,15 @@ def ranking_charts(subject: BaseSubject) -> dict[str, str]:
     calibration = _calibration(name, ranking)
     highest = float(np.max([calibration.x, calibration.y]))
     perfect = Series("perfect", [0, highest], [0, highest], style="reference")
+    precision = lines(_precision_recall, [_rate(ranking)] * 2)
+    lift = Axis("lift", unit="times", low=0)
     panels = {
         "roc": Panel("", lines(_roc, [0, 1]), share("false positive rate"), share("true positive rate")),
-        "precision": Panel(
-            "", lines(_precision_recall, [_rate(ranking)] * 2), share("recall"), share("precision", None)
-        ),
-        "lift": Panel(
-            "", lines(_lift, [1, 1]), share("rows, from the highest score down"), Axis("lift", unit="times", low=0)
-        ),
+        "precision": Panel("", precision, share("recall"), share("precision", None)),
+        "lift": Panel("", lines(_lift, [1, 1]), share("rows, from the highest score down"), lift),
         "calibration": Panel("", [calibration, perfect], share("score", None), share("actual rate", None)),
     }
-    return drawn(panels)
+    return _drawn(panels)
 
 
 def cut_offs(subject: BaseSubject) -> dict[str, Any]:
@@ -191,4 +194,40 @@ def learning_charts(subject: BaseSubject) -> dict[str, str]:
     ]
     nodes = [Series(name, [*rows, subject.training.rows], [*(each.nodes for each in points), subject.model.size.nodes])]
     loss = Panel("", losses, axis, Axis(loss_name(subject)))
-    return drawn({"loss": loss, "size": Panel("", nodes, axis, Axis("nodes", low=0))})
+    return _drawn({"loss": loss, "size": Panel("", nodes, axis, Axis("nodes", low=0))})
+
+
+def error_charts(subject: BaseSubject) -> dict[str, str]:
+    found = subject.measured
+    if not (found and (errors := found.own.errors) and errors.by_error.any()):
+        return {}
+    name, (predicted, actual, rmse) = f"version {subject.stored.version}", errors.groups(_GROUPS)
+    low, high = errors.error_at(_TAIL), errors.error_at(1 - _TAIL)
+    reach = max(-low, high, errors.amount.scale / 1000)
+    edges, sizes = np.linspace(-reach, reach, _BARS + 2), np.linspace(0, reach, 100)
+
+    def lines(name: str, counts: ErrorCounts, *, is_earlier: bool = False) -> list[Series]:
+        points = [
+            ((edges[1:] + edges[:-1]) / 2, np.diff(counts.share_below(edges))),
+            (sizes, counts.share_below(sizes) - counts.share_below(-sizes)),
+            counts.groups(_GROUPS)[::2],
+        ]
+        return [Series(name, *each, style="dashed" if is_earlier else "line") for each in points]
+
+    versions = [lines(name, errors)]
+    if subject.earlier and found.earlier and found.earlier.errors:
+        versions.append(lines(f"version {subject.earlier.version}", found.earlier.errors, is_earlier=True))
+    spread, within, by_size = zip(*versions, strict=True)
+    ends, rows = [min(predicted.min(), actual.min()), max(predicted.max(), actual.max())], "share of rows"
+    groups = [
+        Series(name, predicted, actual, actual - rmse, actual + rmse, style="points"),
+        Series("perfect", ends, ends, style="reference"),
+    ]
+    return _drawn(
+        {
+            "actual": Panel("", groups, Axis("predicted"), Axis("actual")),
+            "spread": Panel("", spread, Axis("predicted less actual"), Axis(rows, unit="percent", low=0)),
+            "within": Panel("", within, Axis("size of error", low=0), Axis(rows, unit="percent", low=0, high=1)),
+            "by_size": Panel("", by_size, Axis("predicted"), Axis("RMSE", low=0)),
+        }
+    )

@@ -10,7 +10,7 @@ import jinja2
 from incdt_core.models.description import percent, printable
 from incdt_pipelines.console import counted, size_text
 from incdt_pipelines.reports.measures import capitalised, measure_text
-from incdt_pipelines.reports.page import amounts_section, changes_section, drift_section, quality_section
+from incdt_pipelines.reports.page import changes_section, drift_section, quality_section
 from incdt_pipelines.reports.page.subject import BaseSubject
 from incdt_pipelines.reports.summaries import version_facts
 from incdt_schemas.errors import listing
@@ -79,7 +79,7 @@ def _of_class(subject: BaseSubject) -> tuple[dict[str, Any], dict[str, Any]]:
         "subject": subject,
         "measures": quality_section.measures(subject),
         "curves": quality_section.ranking_charts(subject) if has_curves else None,
-        "errors": amounts_section.error_charts(subject),
+        "errors": quality_section.error_charts(subject),
         "cut_offs": cut_offs,
         "changes": changes_section.changes_view(subject),
     }

@@ -1,14 +1,15 @@
 """What a report is about, and the numbers that its sections share."""
 
 import abc
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from incdt_core.models.conditions import Condition, plain_words
 from incdt_core.models.description import amount_text, percent, printable
-from incdt_core.models.kinds import module_for
 from incdt_core.models.model import Model
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_core.rows.downsampling import kept_shares
@@ -89,6 +90,11 @@ class BaseSubject(abc.ABC):
         """float64 [2, nodes]: the rows that stop at each node, and the positive ones or the sum of their amounts."""
         return findings.stops[[0, 1 + self.classes.index(self.positive)]]
 
+    def plain_clauses(self, conditions: Iterable[tuple[int, Condition]]) -> list[tuple[str, str]]:
+        """Each column's name, and what follows it."""
+        columns = self.model.encoding.columns
+        return [(printable(columns[at].name), plain_words(columns[at], condition)) for at, condition in conditions]
+
     def score_text(self, score: float) -> str:
         return amount_text(score) if self.is_amount else percent(score)
 
@@ -128,7 +134,3 @@ class BaseSubject(abc.ABC):
     @abc.abstractmethod
     def sections(self) -> dict[str, Any]:
         """The names that page/<kind>.html uses. The one under the kind's own name goes to the page's script."""
-
-
-def subject_type(model: Model) -> type[BaseSubject]:
-    return module_for(model, __package__, "report").Subject

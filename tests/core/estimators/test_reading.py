@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from incdt_core import TreeClassifier, TreeRegressor
-from incdt_core.explain.ensemble.effects import Dependence
+from incdt_core.explain.partial_dependence import EnsembleDependence
 from incdt_core.models.ensemble import nodes_of
 from incdt_core.quality.errors import ErrorCounts
 from incdt_schemas.columns.outcomes import Amount
@@ -47,7 +47,8 @@ def test_an_ensembles_effects_match_a_naive_weighted_walk():
 
     def walked(tree, position, value):
         """The tree's mean, with the column fixed at the value unless the position is None."""
-        (splits, leaves), conditions, below = nodes_of(tree.leaf.tolist()), model.conditions(tree), []
+        splits, leaves = nodes_of(tree.leaf.tolist())
+        below = []
         for split, leaf in zip(reversed(splits), reversed(leaves), strict=True):
             if split < 0:
                 below.append((float(tree.share[leaf]), tree.value[leaf]))
@@ -55,7 +56,8 @@ def test_an_ensembles_effects_match_a_naive_weighted_walk():
             (right_share, right), (left_share, left) = below.pop(0), below.pop(0)
             mean = (left_share * left + right_share * right) / (left_share + right_share)
             if tree.column[split] == position:
-                mean = left if conditions[split][0].passed_by(np.array([value]))[0] else right
+                code = model.codes_of(np.full((2, 1), value))[position, 0]
+                mean = right if np.unpackbits(tree.right_codes[split], bitorder="little")[code] else left
             below.append((left_share + right_share, mean))
         return below[0][1]
 
@@ -64,7 +66,9 @@ def test_an_ensembles_effects_match_a_naive_weighted_walk():
             sum(walked(tree, position, value) - walked(tree, None, 0) for tree in model.trees.each())
             for value in values
         ]
-        np.testing.assert_allclose(Dependence(model).margin_shifts(position, np.array(values))[0], naive, atol=1e-9)
+        np.testing.assert_allclose(
+            EnsembleDependence(model).margin_shifts(position, np.array(values))[0], naive, atol=1e-9
+        )
 
 
 def test_counts_of_errors_give_their_quantiles_and_the_groups_means():

@@ -8,10 +8,10 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
-from incdt_core.explain.tree.explainer import Explainer
-from incdt_core.explain.tree.rules import Rules
+from incdt_core.explain.explainer import TreeExplainer
 from incdt_core.models.conditions import plain_words
 from incdt_core.models.tree import EVERY_BRANCH, BayesLeaves
+from incdt_core.models.tree_description import NodeRules
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.values import Kind
 from incdt_transforms import Predict
@@ -56,7 +56,7 @@ def meets(column, condition, value):
 @pytest.mark.parametrize("spreads", [False, True])
 def test_leaves_and_contributions_match_a_naive_walk(spreads):
     model, rows = random_model(3, spreads=spreads), random_rows(400)
-    explained = Explainer(model, 1).predict(rows)
+    explained = TreeExplainer(model, 1).predict(rows)
     naive = [naive_explanation(model, values, 1) for values in model.encoding.values(rows).T]
     assert explained["leaf"].to_pylist() == [leaves[0] if len(leaves) == 1 else None for leaves, _ in naive]
     assert bool(explained["leaf"].null_count) == spreads
@@ -68,7 +68,7 @@ def test_leaves_and_contributions_match_a_naive_walk(spreads):
 @pytest.mark.parametrize("bayes", [False, True])
 def test_the_baseline_and_contributions_sum_to_the_score(explained_class, spreads, bayes):
     model, rows = random_model(4, spreads=spreads, bayes=bayes), random_rows(1000)
-    explained, probabilities = Explainer(model, explained_class).predict(rows), model.predict_proba(rows)
+    explained, probabilities = TreeExplainer(model, explained_class).predict(rows), model.predict_proba(rows)
     total = explained["baseline"].to_numpy() + contributions_of(explained).sum(axis=1)
     np.testing.assert_allclose(
         total, probabilities.max(axis=1) if explained_class is None else probabilities[:, 0], atol=1e-9
@@ -79,8 +79,8 @@ def test_the_baseline_and_contributions_sum_to_the_score(explained_class, spread
 @pytest.mark.parametrize("spreads", [False, True])
 def test_a_row_meets_the_rule_of_its_own_leaf_and_of_no_other(spreads):
     model, rows = random_model(5, spreads=spreads), random_rows(200)
-    rules, columns = Rules(model), model.encoding.columns
-    leaves = Explainer(model, 0).predict(rows)["leaf"].to_pylist()
+    rules, columns = NodeRules(model.tree, model.encoding), model.encoding.columns
+    leaves = TreeExplainer(model, 0).predict(rows)["leaf"].to_pylist()
     for values, own in zip(model.encoding.values(rows).T, leaves, strict=True):
         met = [
             leaf
@@ -91,9 +91,9 @@ def test_a_row_meets_the_rule_of_its_own_leaf_and_of_no_other(spreads):
 
 
 def test_a_rule_merges_a_columns_tests_and_names_missing_values_where_the_row_has_one():
-    explained = Explainer(chain_model(1200), 1).predict(pa.table({"x": [-5, 1100.5, 9999, None]}))
+    explained = TreeExplainer(chain_model(1200), 1).predict(pa.table({"x": [-5, 1100.5, 9999, None]}))
     assert explained["rule"].to_pylist() == ["x <= 0", "1100 < x <= 1101", "x > 1199", "(x > 1199 or missing)"]
-    explained = Explainer(chain_model(3, EVERY_BRANCH), 1).predict(pa.table({"x": [math.nan]}))
+    explained = TreeExplainer(chain_model(3, EVERY_BRANCH), 1).predict(pa.table({"x": [math.nan]}))
     assert explained["rule"].to_pylist() == ["x is missing, so every branch counts"]
 
 
@@ -112,14 +112,14 @@ def test_conditions_on_categories_in_rules_and_in_plain_words():
     model = model_of(
         Encoding(label=Label.of("y", pa.string(), "ny"), columns=[plan]), tests, [1, *[0.5] * 4], [[1, 1]] * 5
     )
-    rules = Rules(model)
+    rules = NodeRules(model.tree, model.encoding)
     assert [(*rules.clauses(node), plain_words(plan, rules.conditions(node)[0])) for node in range(1, 5)] == [
         ('plan is "a"', "is a"),
         ('(plan is not "a" or missing)', "is not a, or missing"),
         ('plan is in {"b", "c"}', "is b or c"),
         ('(plan is "d" or missing)', "is d, or missing"),
     ]
-    explained = Explainer(model, 1).predict(pa.table({"plan": ["d", "new"]}))
+    explained = TreeExplainer(model, 1).predict(pa.table({"plan": ["d", "new"]}))
     assert explained["rule"].to_pylist() == ['(plan is "d" or missing)', '(plan is not in {"a", "b", "c"} or missing)']
     assert '└─ plan is "d" or missing' in list(model.outline("y"))[-1]
 
@@ -129,7 +129,7 @@ def test_a_bayes_leaf_credits_columns_in_proportion_to_their_log_odds():
     encoding = Encoding(label=Label.of("y", pa.string(), "ny"), columns=columns)
     log_odds = np.array([[[-1, 1], [0, -0.5], [-3, -3]]], np.float64)
     bayes = BayesLeaves(np.zeros(1, np.int32), np.repeat(np.arange(3, dtype=np.int32), 2), log_odds)
-    explained = Explainer(model_of(encoding, [{}], [1], [[1, 1]], bayes), 1).predict(
+    explained = TreeExplainer(model_of(encoding, [{}], [1], [[1, 1]], bayes), 1).predict(
         pa.table(dict.fromkeys("abc", (1,)))
     )
     change = 1 / (1 + math.exp(-1.5)) - 0.5

@@ -5,9 +5,9 @@ import pytest
 from sklearn.inspection import partial_dependence as sklearn_dependence
 from sklearn.tree import DecisionTreeRegressor
 
-from incdt_core.explain.tree.changes import NO_TWIN, TreeChanges
-from incdt_core.explain.tree.effects import partial_dependence
-from incdt_core.explain.tree.segments import extreme_segments, learnt_stops, summed_upward
+from incdt_core.explain.partial_dependence import partial_dependence
+from incdt_core.explain.segments import extreme_segments, learnt_stops
+from incdt_core.explain.tree_changes import NO_TWIN, TreeChanges
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.columns.encoding import Column
 from incdt_schemas.columns.values import Kind
@@ -34,7 +34,7 @@ def test_segments_are_the_highest_that_are_large_enough_and_share_no_rows(seed):
 def test_stored_counts_are_put_back_to_the_population():
     split = {"column": 0, "child_count": 2}
     model = model_of(chain_model(1).encoding, [split, {}, {}], [1, 0.4, 0.6], [[60, 40], [10, 30], [50, 10]])
-    passing = summed_upward(model.tree, learnt_stops(model, 1, {"0": 0.1}))
+    passing = model.tree.summed_upward(learnt_stops(model, 1, {"0": 0.1}))
     np.testing.assert_allclose(passing, [[640, 130, 510], [40, 30, 10]])
 
 

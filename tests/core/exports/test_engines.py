@@ -12,7 +12,7 @@ import sqlglot
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
-from incdt_core.exports.tree.sql import MOST_BLENDED_DEPTH
+from incdt_core.exports.sql_writers import MOST_BLENDED_DEPTH
 from incdt_core.models.tree import EVERY_BRANCH
 from incdt_schemas.errors import InputError
 from support import engines

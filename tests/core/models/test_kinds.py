@@ -1,7 +1,6 @@
-"""A kind of model that is no tree goes through the store and the commands, with no edit to them."""
+"""A kind of model that is no tree goes through the store and the commands by its entries in their tables."""
 
 import dataclasses
-import sys
 from types import SimpleNamespace
 
 import duckdb
@@ -11,11 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from incdt_core import load_model
-from incdt_core.explain.explainer import BaseExplainer, Explanation
+from incdt_core.explain.explainer import EXPLAINERS, BaseExplainer, Explanation
+from incdt_core.exports.sql_writers import SQL_WRITERS
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model, Size
 from incdt_core.store.versions import ModelStore
 from incdt_pipelines.reports.page import rendering
+from incdt_pipelines.reports.page.model_sections import SUBJECTS
 from incdt_pipelines.reports.page.subject import BaseSubject
 from support.command import refuse, run, succeed, train
 from support.tables import write
@@ -69,11 +70,6 @@ def model(tmp_path, monkeypatch):
     return tmp_path / "model"
 
 
-@pytest.fixture
-def add_module(monkeypatch):
-    return lambda path, **names: monkeypatch.setitem(sys.modules, path, SimpleNamespace(**names))
-
-
 def test_it_is_stored_described_and_scored(model):
     assert load_model(model).predict_proba(TABLE)[:, 1] == pytest.approx(0.75 * X)
     assert "x times 0.75" in run("describe", "--model", model).out
@@ -81,26 +77,26 @@ def test_it_is_stored_described_and_scored(model):
     assert succeed("evaluate", model.parent / "rows.parquet", "--model", model)["accuracy"] == pytest.approx(accuracy)
 
 
-def test_its_own_module_explains_it(model, add_module):
+def test_its_own_class_explains_it(model, monkeypatch):
     class Explainer(BaseExplainer):
         def explain(self, values, probabilities, classes):
             rows = len(classes)
             return Explanation(pa.nulls(rows, pa.int64()), pa.array(["all"] * rows), np.zeros(rows), 0.75 * values)
 
-    add_module("incdt_core.explain.slope.explainer", Explainer=Explainer)
+    monkeypatch.setitem(EXPLAINERS, "slope", Explainer)
     succeed("predict", model.parent / "rows.parquet", "--model", model, "--explain", "--output", model.parent / "out")
     assert pq.read_table(model.parent / "out")["contribution_x"].to_numpy() == pytest.approx(0.75 * X)
 
 
-def test_its_own_module_writes_its_sql(model, add_module):
+def test_its_own_class_writes_its_sql(model, monkeypatch):
     writer = SimpleNamespace(helpers=dict, probability=["1 - 0.75 * x", "0.75 * x"].__getitem__)
-    add_module("incdt_core.exports.slope.sql", Writer=lambda model, dialect: writer)
+    monkeypatch.setitem(SQL_WRITERS, "slope", lambda model, dialect: writer)
     query = succeed("export", "--model", model, "--format", "sql")["text"]
     scored = duckdb.connect().register("input", TABLE).execute(query).fetchnumpy()
     assert scored["prediction"].tolist() == (0.75 * X > 0.5).tolist()
 
 
-def test_its_own_sections_fill_its_report(model, add_module, monkeypatch):
+def test_its_own_sections_fill_its_report(model, monkeypatch):
     class Subject(BaseSubject):
         learnt_ranking = None
 
@@ -110,7 +106,7 @@ def test_its_own_sections_fill_its_report(model, add_module, monkeypatch):
     page = '{% extends "report.html" %}{% set base_rate = 0.5 %}{% block sections %}<{{ steepness }}>{% endblock %}'
     asset = rendering._asset
     monkeypatch.setattr(rendering, "_asset", lambda name: page if name == "slope.html" else asset(name))
-    add_module("incdt_pipelines.reports.page.slope.report", Subject=Subject)
+    monkeypatch.setitem(SUBJECTS, "slope", Subject)
     succeed("report", model.parent / "rows.parquet", "--model", model, "--output", model.parent / "page.html")
     html = (model.parent / "page.html").read_text()
     assert "<0.75>" in html and "Confusion matrix" in html and "Changes since version 1" in html

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from incdt_core.explain.rules.explainer import Explainer
+from incdt_core.explain.explainer import RulesExplainer
 from incdt_core.exports.text import to_rules
 from incdt_core.models.rules_model import RulesModel
 from support.command import refuse, run, succeed, train
@@ -35,7 +35,7 @@ def test_a_damaged_array_is_refused(name):
 @pytest.mark.parametrize("explained", [0, 1])
 def test_contributions_sum_to_the_probability(is_weighted, count, explained):
     model, rows = random_rules(2, is_weighted=is_weighted, count=count), random_rows(300)
-    table = Explainer(model, explained).predict(rows)
+    table = RulesExplainer(model, explained).predict(rows)
     parts = [table[name].to_numpy() for name in table.column_names if name.startswith(("baseline", "contribution_"))]
     assert sum(parts) == pytest.approx(model.predict_proba(rows)[:, explained])
 

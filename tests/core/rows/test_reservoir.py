@@ -10,7 +10,6 @@ import pytest
 
 from incdt_core import TreeClassifier
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.rows.algorithm_r import AlgorithmR
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
@@ -91,27 +90,6 @@ def test_a_column_may_widen():
 def test_a_damaged_file_is_refused():
     with pytest.raises(InputError, match="damaged"):
         Reservoir.from_bytes(ReservoirSize(rows=9), b"ARROW1")
-
-
-def test_algorithm_r_follows_the_thesis_whatever_the_batches():
-    expected, random = list(range(20)), np.random.default_rng(5)
-    for seen, draw in enumerate(random.random(3000), 1):
-        if seen > 20 and int(seen * draw) < 20:
-            expected[int(seen * draw)] = seen - 1
-    for batch_rows in (1, 7, 3000):
-        reservoir = AlgorithmR(20, seed=5)
-        for batch in numbered(3000).to_batches(batch_rows):
-            reservoir.offer(batch)
-        assert reservoir.table["row"].to_pylist() == expected
-
-
-def test_algorithm_r_is_uniform():
-    chosen = np.zeros(200)
-    for seed in range(600):
-        reservoir = AlgorithmR(20, seed)
-        reservoir.offer(numbered(200))
-        chosen[reservoir.table["row"].to_numpy()] += 1
-    assert is_uniform(chosen, 600, 20)
 
 
 def customers(rows):

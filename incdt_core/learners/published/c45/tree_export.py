@@ -6,8 +6,7 @@ import numpy as np
 
 from incdt_core.learners.published.c45.branching import TOLERANCE, Table, branch_rows, group_rows, weigh_classes
 from incdt_core.learners.published.c45.skeleton import ROOT, Skeleton, below, standing_test
-from incdt_core.models.tree import EVERY_BRANCH, LEAF, Tree
-from incdt_core.models.tree_builder import NodeTests, build_tree
+from incdt_core.models.tree import EVERY_BRANCH, LEAF, NodeTests, Tree, build_tree
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from incdt_core.learners.published.cart.grower import ROOT, Workspace, grown_at_once, listed_by, subtree
 from incdt_core.learners.published.kept_rows import thresholds_between
-from incdt_core.models.tree import LEAF, Tree, parents_of
-from incdt_core.models.tree_builder import NodeTests, add_upward, binary_shares, build_tree, smoothed
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree, parents_of
+from incdt_core.models.tree_builder import add_upward, binary_shares, smoothed
 from incdt_core.models.tree_predictor import walk
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array

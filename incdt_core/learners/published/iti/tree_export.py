@@ -5,8 +5,8 @@ import numpy as np
 from incdt_core.learners.published.iti.splitting import NO_CATEGORY
 from incdt_core.learners.published.iti.workspace import ROOT, Workspace
 from incdt_core.learners.published.kept_rows import thresholds_between
-from incdt_core.models.tree import LEAF, Tree
-from incdt_core.models.tree_builder import NodeTests, binary_shares, build_tree, smoothed
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import binary_shares, smoothed
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.models.tree import LEAF, Tree
-from incdt_core.models.tree_builder import NodeTests, build_tree
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from incdt_core.learners.published.pools.nodes import LARGEST, MISSING
 from incdt_core.learners.published.pools.pool import BEST, Pool, count_leaves, fill_probabilities
-from incdt_core.models.tree import LEAF, Tree
-from incdt_core.models.tree_builder import NodeTests, binary_shares, build_tree
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import binary_shares
 
 
 def finish_tree(pool: Pool) -> Tree:

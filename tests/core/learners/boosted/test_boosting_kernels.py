@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from incdt_core import TreeClassifier
-from incdt_core.explain.ensemble.explainer import Explainer
+from incdt_core.explain.explainer import EnsembleExplainer
 from incdt_core.features.binning import encode_rows
 from incdt_core.learners.boosted import gradients
 from incdt_core.learners.boosted.gradient_sampling import CURVE, SLOPE, draw
@@ -100,7 +100,7 @@ def expected_value(tree, codes, known):
 def test_scores_and_shap_values_equal_those_of_walking_each_tree_for_every_set_of_columns(label, explained):
     model = TreeClassifier("boosted", max_trees=9, learning_rate=0.4).fit(mixed(6000, label=label), "label").model_
     rows, columns = mixed(8, seed=1), range(4)
-    found = Explainer(model, explained).predict(rows)
+    found = EnsembleExplainer(model, explained).predict(rows)
     signs = np.eye(3)[explained] if label == "three" else 2 * np.eye(2)[explained] - 1
     assert model.columns == ["x", "z", "plan", "town"]
     for at, codes in enumerate(encode_rows(model.encoding, model.encoding.values(rows))):

@@ -1,4 +1,10 @@
-"""Each leaf of an ensemble as what its path asks of each column."""
+"""Tree SHAP: exact SHAP values of an ensemble's margins, from what each leaf's path asks of each column.
+
+A column that is left out sends a row down both branches, by their shares of the rows, as in Lundberg's Tree SHAP. A
+leaf then adds its value times a product over its columns: of the share z for one that is left out, and otherwise of o,
+which is 1 if the row passes and 0 if not. Column i's Shapley value in such a game is (o_i - z_i) times the integral,
+over t from 0 to 1, of the other columns' product of z + (o - z) t. Gauss's rule integrates that polynomial exactly.
+"""
 
 from typing import NamedTuple
 
@@ -7,6 +13,8 @@ import numpy as np
 from incdt_core.models.ensemble import MOST_LEAVES, Ensemble
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
+
+_BLOCK_ROWS = 256
 
 
 class Paths(NamedTuple):
@@ -59,3 +67,35 @@ def _entries(
                     passing[entry, byte] &= right_codes[at, byte] if is_right else ~right_codes[at, byte]
             first[first_leaves[tree] + leaf + 1] = stop
     return first, column[: first[-1]], passing[: first[-1]], share[: first[-1]]
+
+
+@kernel
+def shapley_values(paths: Paths, signs: Array, points: Array, weights: Array, codes: Array) -> Array:
+    """float64 [columns, rows], of the sum of the outputs' margins times their `signs`."""
+    credits, passes = np.zeros(codes.shape), np.empty((2 * points.shape[1], _BLOCK_ROWS), np.uint8)
+    all_products = np.empty(_BLOCK_ROWS)
+    for start in range(0, codes.shape[1], _BLOCK_ROWS):
+        products = all_products[: min(_BLOCK_ROWS, codes.shape[1] - start)]
+        for leaf in range(len(paths.value)):
+            first, value = paths.first[leaf], paths.value[leaf] * signs[paths.output[leaf]]
+            count = paths.first[leaf + 1] - first if value else 0
+            for at in range(count):
+                column, entry = paths.column[first + at], first + at
+                for row in range(np.uint64(len(products))):
+                    code = codes[column, np.uint64(start) + row]
+                    passes[at, row] = (paths.passing_codes[entry, np.uint64(code >> 3)] >> (code & 7)) & 1
+            for point in range((count + 1) // 2):
+                place = points[(count + 1) // 2, point]
+                products[:] = value * weights[(count + 1) // 2, point]
+                for at in range(count):
+                    if_failed = paths.share[first + at] * (1 - place)
+                    for row in range(len(products)):
+                        products[row] *= if_failed + place if passes[at, row] else if_failed
+                for at in range(count):
+                    share, column = paths.share[first + at], paths.column[first + at]
+                    if_passed, if_failed = (1 - share) / (share * (1 - place) + place), -1 / (1 - place)
+                    for row in range(np.uint64(len(products))):
+                        credits[column, np.uint64(start) + row] += products[row] * (
+                            if_passed if passes[at, row] else if_failed
+                        )
+    return credits

@@ -32,14 +32,6 @@ def learnt_stops(model: TreeModel, positive: int, sampling_rates: dict[str, floa
     return np.stack([rows.sum(axis=1), rows[:, positive] * each])
 
 
-def summed_upward(tree: Tree, stops: Array) -> Array:
-    """What passes through each node, from what stops at each."""
-    sums = stops.T.copy()
-    for level in reversed(tree.levels[1:]):
-        np.add.at(sums, tree.parent[level], sums[level])
-    return sums.T
-
-
 def extreme_segments(tree: Tree, scores: Array, sizes: Array, least_size: float, most: int) -> list[int]:
     """The nodes that score furthest above the root, have the least size, and share no rows."""
     (candidates,) = np.nonzero((sizes >= least_size) & (tree.reach * tree.counts[0].sum() >= _LEAST_ROWS))

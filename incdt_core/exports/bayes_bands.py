@@ -24,8 +24,7 @@ def bands_of(bayes: BayesLeaves, encoding: Encoding, position: int) -> Bands:
     missing = int(by_code[MISSING_CODE])
     if column.is_categorical:
         codes = FIRST_CATEGORY_CODE + np.arange(len(column.categories))
-        return Bands(
-            missing, by_code[np.append(np.where(codes < len(by_code), codes, RARE_CODE), RARE_CODE)], np.empty(0)
-        )
+        codes = np.append(np.where(codes < len(by_code), codes, RARE_CODE), RARE_CODE)
+        return Bands(missing, by_code[codes], np.empty(0))
     (changes,) = np.diff(by_code[1:]).nonzero()
     return Bands(missing, by_code[1:][np.append(changes, -1)], np.array(column.edges, np.float64)[changes])

@@ -1,1 +1,0 @@
-"""How a sum of trees writes itself into each format."""

@@ -1,1 +1,0 @@
-"""A list of rules in each format."""

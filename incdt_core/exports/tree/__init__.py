@@ -1,1 +1,0 @@
-"""How a tree writes itself into each format."""

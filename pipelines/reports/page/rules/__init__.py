@@ -1,1 +1,0 @@
-"""The sections on a list of rules."""
