@@ -1,18 +1,11 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
-import json
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def show(result: dict[str, Any], lines: Iterable[str], *, as_json: bool) -> None:
-    for line in [json.dumps(result, allow_nan=False)] if as_json else lines:
-        print(line)
 
 
 def table_lines(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

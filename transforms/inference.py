@@ -41,7 +41,7 @@ class FollowedModel:
             return self._loaded
 
     def _load(self, version: int | None) -> Predictor:
-        predictor = Predictor(ModelVersion(self._store.folder, version), explain=self._explain)
+        predictor = Predictor(ModelVersion(self._store.folder, version), explains=self._explain)
         # This reads the whole version, so that damage shows here.
         predictor.check()
         predictor.stored.model.warns_of_unseen = True

@@ -11,6 +11,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from incdt_core.scoring.evaluation import Evaluation, Tallies
 from incdt_core.scoring.predictor import Predictor
 from incdt_core.store.versions import ModelVersion
+from incdt_schemas.records.settings import column_names
 from incdt_transforms.stages.elements import InBatches, require_keys, rows_to_score
 from incdt_transforms.stages.metrics import ROWS_SCORED
 
@@ -31,7 +32,7 @@ class Predict(beam.PTransform):
         version: int | None = None,
     ) -> None:
         super().__init__()
-        self._predictor = Predictor(ModelVersion(model, version), keep, explain=explain)
+        self._predictor = Predictor(ModelVersion(model, version), column_names(keep), explain)
         self._predictor.check()
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:

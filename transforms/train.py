@@ -12,7 +12,7 @@ from incdt_core.learners.registry import resolve_settings
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.result import collect
-from incdt_core.training.tables.validation import with_holdout_measures
+from incdt_core.training.tables.validation import validated
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import files
 from incdt_transforms.stages.spill import SpillTable
@@ -63,7 +63,7 @@ class Train(beam.PTransform):
 
 def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
     """A runner may repeat this after any of its writes, and even after the work folder is gone."""
-    trained = with_holdout_measures(collect(job), job)
+    trained = validated(collect(job), job)
     run = job.folder.rpartition("/")[2]
     with store.writing():
         promoted = [event.version for event in store.events() if event.run == run]

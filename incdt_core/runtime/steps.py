@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from incdt_core.runtime.threads import map_in_threads
 from incdt_schemas.storage import files
 
 Task = TypeVar("Task")
@@ -35,6 +36,10 @@ class Step(abc.ABC, Generic[Task, Result]):
     @abc.abstractmethod
     def finish(self, results: list[Result]) -> Any:
         """The results come in the order of the tasks."""
+
+
+def run_in_process(step: Step[Any, Any]) -> None:
+    step.finish(map_in_threads(step.run, step.tasks(), MOST_READING_THREADS))
 
 
 def release_freed_memory() -> None:

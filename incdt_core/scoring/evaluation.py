@@ -10,13 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from incdt_core.models.model import Model
 from incdt_core.quality.metrics import AnyTally, merged, tally_of
+from incdt_core.rows.downsampling import kept_shares
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Label, cells_of
 from incdt_schemas.columns.outcomes import weights_of
 from incdt_schemas.columns.values import to_text
 from incdt_schemas.errors import InputError, listing, quoted
+from incdt_schemas.sources.examining import check_readable
+from incdt_schemas.sources.table import Table
 
 MOST_GROUPS = 1000
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
@@ -31,6 +35,8 @@ class Evaluation:
     positive: str | None = None
     weight: str | None = None
     by: str | None = None
+    # Whether the rows were downsampled as the training rows were, so that each must count for those that were dropped.
+    is_downsampled: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -41,6 +47,16 @@ class Evaluation:
     def positive_class(self) -> int:
         named = self.stored.manifest.training.positive if self.positive is None else self.positive
         return self.stored.model.encoding.label.require(named)
+
+    def check(self, table: Table) -> None:
+        """Refuses a table that cannot be evaluated, before a job starts."""
+        label = self.stored.model.encoding.label
+        for role, name in (("as the label", label.name), ("for --weight", self.weight), ("for --by", self.by)):
+            if name is not None:
+                table.require_testable(name, role)
+        if self.positive is not None:
+            label.require(self.positive)
+        check_columns(table, self.stored.model)
 
     def tally(self, batch: Batch) -> Tallies:
         model = self.stored.model
@@ -71,10 +87,11 @@ class Evaluation:
         if needs_labels and not any(tally.rows for tally in tallies.values()):
             raise InputError(f"No row has a value in the label {quoted(label.name)}. Evaluate on labelled rows.")
         total = merged(tallies.values())
-        if not label.amount and not total.confusion[:-1].any() and total.confusion[-1].any():
+        if needs_labels and not label.amount and not total.confusion[:-1].any() and total.confusion[-1].any():
             raise InputError(unmatched_labels(label))
         classes = label.json_classes()
-        ranks = len(classes) <= 2 or self.positive is not None or training.settings.positive is not None
+        choices = (self.positive, training.settings.positive, training.settings.decision_threshold)
+        ranks = len(classes) <= 2 or any(choice is not None for choice in choices)
         report = {
             "version": self.stored.version,
             "classes": classes,
@@ -87,13 +104,23 @@ class Evaluation:
         return report | {"by": [{"group": name, **tallies[name].report(classes, ranks=ranks)} for name in names]}
 
     def weights(self, batch: Batch, labels: Array) -> Array:
-        if self.weight is None:
-            return np.ones(batch.num_rows)
-        return weights_of(cells_of(batch, self.weight), self.weight, labels != NO_LABEL)
+        weights = np.ones(batch.num_rows)
+        if self.weight is not None:
+            weights = weights_of(cells_of(batch, self.weight), self.weight, labels != NO_LABEL)
+        if not self.is_downsampled:
+            return weights
+        shares = kept_shares(self.stored.model.encoding.label, self.stored.manifest.training.settings.sampling_rates)
+        # The appended entries answer for the two negative positions: no label, and an unknown class.
+        return weights / np.append(shares, [1, 1])[labels]
 
     def _check_groups(self, count: int) -> None:
         if count > MOST_GROUPS:
             raise InputError(f"--by {quoted(str(self.by))} has over {MOST_GROUPS:,} values. Choose a coarser column.")
+
+
+def check_columns(table: Table, model: Model) -> None:
+    table.require(model.columns, "for the model to read")
+    check_readable(table, [model.encoding.columns[position] for position in model.used_columns])
 
 
 def unmatched_labels(label: Label) -> str:

@@ -1,9 +1,8 @@
 """One pass over labelled rows that gathers all that a report shows of them."""
 
-import contextlib
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +11,16 @@ from incdt_core.models.model import Model
 from incdt_core.quality.drift import BinCounts
 from incdt_core.quality.errors import ErrorCounts
 from incdt_core.quality.metrics import AnyTally, ScoreCounts, merged, tally_of
-from incdt_core.rows.downsampling import kept_shares
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
-from incdt_core.runtime.steps import Step
 from incdt_core.scoring.evaluation import Evaluation
-from incdt_core.scoring.tables import ScoringJob, Task
+from incdt_core.scoring.table_steps import ScoringStep, Task
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
 from incdt_schemas.columns.outcomes import Amount, amounts_of
-from incdt_schemas.errors import InputError
 from incdt_schemas.records.quality import Drift
+from incdt_schemas.sources.table import Table
 from incdt_schemas.storage.arrow_files import read_rows
 
 _MOST_CLASSES = 12
@@ -125,48 +122,35 @@ class _Sums:
         }
 
 
-@dataclass
-class InspectStep(Step[Task, _Sums]):
+class InspectStep(ScoringStep[_Sums]):
     """Also scores the `earlier` version, if it predicts the same thing from columns that the table has."""
 
-    job: ScoringJob
-    evaluation: Evaluation
-    earlier: ModelVersion | None
-
-    def _is_readable(self, column: Column) -> bool:
-        with contextlib.suppress(KeyError, InputError):
-            column.check_type(self.job.table.fields[column.name].type)
-            return True
-        return False
-
-    def _evaluations(self) -> list[Evaluation]:
-        label = self.evaluation.stored.model.encoding.label
-        positive = label.classes[self.evaluation.positive_class]
-        evaluations = [Evaluation(self.evaluation.stored, positive, self.evaluation.weight)]
-        if self.earlier:
-            model, old = self.earlier.model, self.earlier.model.encoding.label
-            has_target = (old.name, bool(old.amount)) == (label.name, bool(label.amount)) and positive in old.classes
-            if has_target and all(self._is_readable(model.encoding.columns[at]) for at in model.used_columns):
-                evaluations.append(Evaluation(self.earlier, positive, self.evaluation.weight))
-        return evaluations
-
-    def _shape(self) -> tuple[list[str], int]:
-        stored = self.evaluation.stored
-        watched = stored.model.encoding.columns if stored.manifest.training.reference else ()
-        names = [name for evaluation in self._evaluations() for name in evaluation.columns]
-        names += [column.name for column in watched if self._is_readable(column)]
-        return list(dict.fromkeys(names)), stored.model.encoding.class_count
-
-    def tasks(self) -> list[Task]:
-        return self.job.tasks(*self._shape())
+    def __init__(self, evaluation: Evaluation, earlier: ModelVersion | None, table: Table) -> None:
+        evaluation.check(table)
+        encoding = evaluation.stored.model.encoding
+        label = encoding.label
+        evaluation = replace(evaluation, positive=label.classes[evaluation.positive_class])
+        self._evaluations = [evaluation]
+        if earlier:
+            old = earlier.model.encoding
+            is_same_task = (old.label.name, bool(old.label.amount)) == (label.name, bool(label.amount))
+            is_readable = all(_is_readable(old.columns[at], table) for at in earlier.model.used_columns)
+            if is_same_task and is_readable and evaluation.positive in old.label.classes:
+                self._evaluations.append(replace(evaluation, stored=earlier))
+        names = [name for each in self._evaluations for name in each.columns]
+        if evaluation.stored.manifest.training.reference:
+            names += [column.name for column in encoding.columns if _is_readable(column, table)]
+        super().__init__(names, encoding.class_count)
 
     def run(self, task: Task) -> _Sums:
-        evaluations = self._evaluations()
-        sums = (_sums_of(batch, evaluations) for batch in self.job.batches(task, *self._shape()))
-        return functools.reduce(operator.add, sums)
+        return functools.reduce(operator.add, (_sums_of(batch, self._evaluations) for batch in self._batches(task)))
 
     def finish(self, results: list[_Sums]) -> None:
-        self.job.save_result(functools.reduce(operator.add, results).as_json(self._evaluations()))
+        self._save_result(functools.reduce(operator.add, results).as_json(self._evaluations))
+
+
+def _is_readable(column: Column, table: Table) -> bool:
+    return column.name in table.fields and column.takes(table.fields[column.name].type)
 
 
 def sample_findings(stored: ModelVersion, positive: int) -> Findings | None:
@@ -178,20 +162,17 @@ def sample_findings(stored: ModelVersion, positive: int) -> Findings | None:
         return None
     rows = rows.slice(0, min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_SCORES // len(label.classes)))
     weight = settings.weight if settings.weight in rows.schema.names else None
-    evaluations = [Evaluation(stored, label.classes[positive], weight)]
-    sums = _sums_of(rows, evaluations, 1 / kept_shares(label, settings.sampling_rates))
-    return Findings.parse(sums.as_json(evaluations) | {"drift": None})
+    evaluations = [Evaluation(stored, label.classes[positive], weight, is_downsampled=True)]
+    return Findings.parse(_sums_of(rows, evaluations).as_json(evaluations) | {"drift": None})
 
 
-def _sums_of(batch: Batch, evaluations: list[Evaluation], class_weights: Array | None = None) -> _Sums:
+def _sums_of(batch: Batch, evaluations: list[Evaluation]) -> _Sums:
     evaluation = evaluations[0]
     model, reference = evaluation.stored.model, evaluation.stored.manifest.training.reference
     label, classes = model.encoding.label, reported_classes(model, evaluation.positive_class)
     labels = label.positions(batch[label.name])
     weights, is_labelled = evaluation.weights(batch, labels), labels != NO_LABEL
     rows, weights, labels = batch.filter(is_labelled), weights[is_labelled], labels[is_labelled]
-    if class_weights is not None:
-        weights = weights * np.where(labels < 0, 1, class_weights[np.maximum(labels, 0)])
     scores, names = [each.stored.model.scores(rows) for each in evaluations], [label.classes[at] for at in classes]
     own, other = (_predictions(evaluations[at].stored.model, scores[at]) for at in (0, -1))
     outcomes = [amounts_of(rows[label.name], label.name)] if label.amount else [labels == at for at in classes]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -9,14 +10,15 @@ from incdt_core.explain.explainer import BaseExplainer, explainer_of
 from incdt_core.models.model import Model, check_kept
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.columns.encoding import Batch
-from incdt_schemas.records.settings import column_names
 
 
+@dataclass
 class Predictor:
     """It pickles as the version's name."""
 
-    def __init__(self, stored: ModelVersion, keep: Sequence[str] = (), *, explain: bool = False) -> None:
-        self.stored, self.keep, self.explains = stored, column_names(keep), explain
+    stored: ModelVersion
+    keep: Sequence[str] = ()
+    explains: bool = False
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
@@ -27,7 +29,7 @@ class Predictor:
         return explainer_of(model, self.stored.manifest.training) if self.explains else model
 
     @property
-    def numbers_a_row(self) -> int:
+    def outputs_per_row(self) -> int:
         model = self.stored.model
         return model.encoding.class_count + (len(model.columns) if self.explains else 0)
 

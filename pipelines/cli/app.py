@@ -9,23 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from incdt_pipelines.cli import (
-    compare,
-    compiling,
-    describe,
-    evaluate,
-    experiment,
-    export,
-    generate,
-    mlflow,
-    predict,
-    prequential,
-    report,
-    retrain,
-    stream,
-    train,
-    versions,
-)
+from incdt_pipelines.cli import descriptions, exports, research, retrain, scoring, stream, train, versions
+from incdt_pipelines.cli.command import BEAM_FLAGS, as_command
 from incdt_pipelines.console import say
 from incdt_schemas.errors import InputError, JobError
 
@@ -43,24 +28,24 @@ for _command in (
     train.train,
     retrain.retrain,
     stream.stream,
-    predict.predict,
-    evaluate.evaluate,
-    prequential.prequential,
-    describe.describe,
-    report.report,
-    export.export,
-    mlflow.mlflow,
+    scoring.predict,
+    scoring.evaluate,
+    research.prequential,
+    descriptions.describe,
+    descriptions.report,
+    exports.export,
+    exports.mlflow,
     versions.versions,
     versions.promote,
     versions.rollback,
     versions.exclude,
-    compare.compare,
-    experiment.experiment,
-    generate.generate,
-    compiling.compile,
+    research.compare,
+    research.experiment,
+    research.generate,
+    train.compile,
 ):
     # Given as the short help, a summary is wrapped in the list of commands, where it would otherwise be cut.
-    app.command(short_help=_command.__doc__)(_command)
+    app.command(short_help=_command.__doc__)(as_command(_command))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -81,8 +66,9 @@ def _root(
 def run(arguments: list[str]) -> int:
     """Runs one command and returns its exit status."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
+    BEAM_FLAGS.set(arguments[cut + 1 :])
     try:
-        app(args=arguments[:cut], obj=arguments[cut + 1 :], prog_name="incdt")
+        app(args=arguments[:cut], prog_name="incdt")
     except SystemExit as ending:
         return int(ending.code or 0)
     except InputError as error:

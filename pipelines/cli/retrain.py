@@ -3,13 +3,13 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Option
 
 from incdt_core.store.versions import ModelStore
 from incdt_pipelines.cli import options
+from incdt_pipelines.cli.command import Output, runner_for
 from incdt_pipelines.cli.start_up import importing
-from incdt_pipelines.console import counted, duration_text, show
+from incdt_pipelines.console import counted, duration_text
 from incdt_pipelines.reports import summaries
 from incdt_pipelines.reports.retraining_summary import drift_lines
 from incdt_schemas.errors import listing
@@ -18,11 +18,8 @@ from incdt_schemas.records.settings import split_names
 if TYPE_CHECKING:
     from incdt_pipelines.jobs.retrain import Outcome
 
-HELD_BACK = 3
-
 
 def retrain(
-    context: typer.Context,
     inputs: options.Inputs,
     model: options.ModelFolder,
     validation: Annotated[
@@ -62,8 +59,7 @@ def retrain(
     ignore: Annotated[str, Option(metavar="A,B", help="Stop using these columns from now on.")] = "",
     shards: options.Shards = None,
     work_dir: options.WorkFolder = None,
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Learn the new files, and use the new version unless it scores worse or the new rows look broken."""
     started, changes = time.monotonic(), options.assigned(assignments)
     with importing():
@@ -73,7 +69,7 @@ def retrain(
     request = Request(
         inputs, validation or (), where, full, not no_promote, rows_are_new, changes, work_dir, *columns, last
     )
-    runner, store = options.runner_for(context, shards, *inputs, *validation or (), model, work_dir), ModelStore(model)
+    runner, store = runner_for(shards, *inputs, *validation or (), model, work_dir), ModelStore(model)
     outcome = retrain_model(request, store, runner)
     training, is_made = outcome.manifest.training, outcome.status != "nothing new"
     new_paths = [file.path for file in outcome.files.new] if is_made else []
@@ -89,9 +85,7 @@ def retrain(
         "pruned": list(outcome.pruned),
         "seconds": round(time.monotonic() - started, 3),
     }
-    show(facts, _lines(outcome, facts, model), as_json=as_json)
-    if outcome.status == "held back":
-        raise typer.Exit(HELD_BACK)
+    return Output(facts, _lines(outcome, facts, model), outcome.status == "held back")
 
 
 def _lines(outcome: "Outcome", facts: dict[str, Any], model: str) -> Iterator[str]:

@@ -2,13 +2,11 @@ import enum
 import uuid
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from incdt_pipelines.cli import options
-from incdt_pipelines.cli.retrain import HELD_BACK
-from incdt_pipelines.cli.training_options import TrainingOptions, with_training_options
-from incdt_pipelines.console import counted, show
+from incdt_pipelines.cli import options, setting_options
+from incdt_pipelines.cli.command import Output, runner_for
+from incdt_pipelines.console import counted
 from incdt_pipelines.reports import summaries
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.durations import seconds_of
@@ -25,12 +23,10 @@ class GateMode(enum.StrEnum):
     OFF = "off"
 
 
-@with_training_options
 def stream(
-    context: typer.Context,
     source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCES, show_default=False)],
     model: options.ModelFolder,
-    training: TrainingOptions,
+    settings: setting_options.ForRowsInOrder,
     output: Annotated[str | None, Option(metavar="DIR", help="The folder for the predictions.")] = None,
     keep: Annotated[str | None, Option(metavar="A,B", help="Columns to copy to the output; the id by default.")] = None,
     stop_after_idle: Annotated[
@@ -95,36 +91,30 @@ def stream(
     json_lines: Annotated[
         bool, Option("--json-lines", help="Print the stream's state as JSON every five seconds.")
     ] = False,
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Score rows as they arrive, learn from them, and keep storing new versions of the model."""
-    from incdt_core.scoring.evaluation import Evaluation
     from incdt_core.store.promotion import excluded_files
     from incdt_core.store.versions import ModelStore, ModelVersion
     from incdt_core.training.streams.job import StreamJob
     from incdt_core.training.streams.start_checks import stream_settings, usual_gate
-    from incdt_pipelines.jobs.predict import evaluate_files
+    from incdt_pipelines.jobs.scoring_input import ScoringInput
     from incdt_pipelines.jobs.stream import run_stream, stream_facts
-    from incdt_schemas.sources.inputs import find_inputs
 
-    runner = options.runner_for(
-        context, shards, source, labels, model, output, dead_letters, work_dir, *validation or ()
-    )
+    runner = runner_for(shards, source, labels, model, output, dead_letters, work_dir, *validation or ())
     store = ModelStore(model)
-    asked = training.asked()
     # It chooses this run's files, so it may differ from the model's, and is not stored.
-    where = str(asked.pop("where", "")) or None
-    settings = stream_settings(store, asked)
+    where = str(settings.pop("where", "")) or None
+    resolved = stream_settings(store, settings)
     if keep and not output:
         raise InputError("--keep was given without --output. Pass a folder for the predictions.")
     if label_wait and not labels:
         raise InputError("--label-wait was given without --labels. Pass the source of the labels.")
-    kept = filter(None, [settings.id]) if keep is None else split_names(keep)
+    kept = filter(None, [resolved.id]) if keep is None else split_names(keep)
     job = StreamJob(
         run=uuid.uuid4().hex,
         source=files.absolute(source),
         model=store.folder,
-        settings=settings,
+        settings=resolved,
         where=where,
         excluded=frozenset(excluded_files(store.events())),
         output=output and files.absolute(output),
@@ -139,12 +129,11 @@ def stream(
         keep_versions=keep_versions,
         window_rows=window,
         idle_seconds=stop_after_idle,
-        gate=usual_gate(settings) if gate is None else gate.value,
+        gate=usual_gate(resolved) if gate is None else gate.value,
         labels=labels and files.absolute(labels),
         label_wait_seconds=seconds_of(label_wait or _LABEL_WAIT, "--label-wait"),
     )
-    if validation:
-        find_inputs(validation)
+    validation_rows = ScoringInput(validation, runner) if validation else None
     status = run_stream(job, runner, prometheus=prometheus, json_lines=json_lines)
     facts: dict[str, Any] = {"version": None, "rows": 0}
     lines = [f"No {'labelled ' if labels else ''}row has come, so there is no model yet."]
@@ -152,10 +141,8 @@ def stream(
         manifest = store.manifest(status.version)
         facts = summaries.version_facts(manifest, store.model(manifest))
         lines = list(summaries.overview_lines(facts))
-        if validation:
-            judged = facts["validation"] = evaluate_files(
-                validation, Evaluation(ModelVersion(model, status.version)), runner
-            )
+        if validation_rows:
+            judged = facts["validation"] = validation_rows.validate(ModelVersion(model, status.version))
             lines.append(f"  on {counted(judged['rows'], 'validation row')}: {summaries.headline(judged)}")
         lines += summaries.notice_lines(facts)
         lines.append(
@@ -171,6 +158,4 @@ def stream(
     if status.is_held and (verdict := store.manifest(status.version).training.gate):
         lines.append(f"Held back, and version {status.current} stays current. {verdict.reason}")
     # With --json-lines, standard output holds nothing but JSON.
-    show(facts, () if json_lines else lines, as_json=as_json)
-    if status.is_held:
-        raise typer.Exit(HELD_BACK)
+    return Output(facts, () if json_lines else lines, status.is_held)

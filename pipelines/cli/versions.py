@@ -4,65 +4,61 @@ import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from incdt_core.models.description import printable
 from incdt_core.store import promotion
 from incdt_core.store.locks import steering
 from incdt_core.store.versions import ModelStore
 from incdt_pipelines.cli import options
-from incdt_pipelines.console import counted, show, table_lines
+from incdt_pipelines.cli.command import Output
+from incdt_pipelines.console import counted, table_lines
 from incdt_pipelines.reports.measures import TITLES, measure_text
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.records.manifest import Event, LoggedFile
 
 Reason = Annotated[
-    str, typer.Option(metavar="TEXT", help="Your reason, which `incdt versions` will show.", show_default=False)
+    str, Option(metavar="TEXT", help="Your reason, which `incdt versions` will show.", show_default=False)
 ]
 _LOG_LINES = 10
 
 
-def versions(context: typer.Context, model: options.ModelFolder, as_json: options.AsJson = False) -> None:
+def versions(model: options.ModelFolder) -> Output:
     """List a model's versions, its excluded files and its log."""
-    options.reach_remote_files(context, model)
     history = promotion.history(ModelStore(model))
-    show(history, _history_lines(history), as_json=as_json)
+    return Output(history, _history_lines(history))
 
 
 def promote(
-    context: typer.Context,
     model: options.ModelFolder,
-    number: Annotated[int | None, typer.Argument(metavar="N", help="The version to make current.")] = None,
-    version: Annotated[int | None, typer.Option(metavar="N", help="Another way to give N.")] = None,
+    number: Annotated[int | None, Argument(metavar="N", help="The version to make current.")] = None,
+    version: Annotated[int | None, Option(metavar="N", help="Another way to give N.")] = None,
     reason: Reason = "",
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Make a stored version the current one, which the other commands then use."""
     chosen = {number, version} - {None}
     if len(chosen) != 1:
         raise InputError("Name one version to promote, as in `incdt promote 7`. `incdt versions` lists them.")
-    store = _opened(context, model)
+    store = _opened(model)
     with steering(store):
         previous, wanted = store.current_version(), promotion.whole_version(store, chosen.pop() or 0).version
         if wanted != previous:
             promotion.promote(store, wanted, reason)
     line = f"Version {wanted} is current" + (" already." if wanted == previous else ".")
-    show({"version": wanted, "previous": previous}, [line], as_json=as_json)
+    return Output({"version": wanted, "previous": previous}, [line])
 
 
 def rollback(
-    context: typer.Context,
     model: options.ModelFolder,
-    version: Annotated[int | None, typer.Option(metavar="N", help="Go back to this version.")] = None,
+    version: Annotated[int | None, Option(metavar="N", help="Go back to this version.")] = None,
     exclude: Annotated[
         bool,
-        typer.Option("--exclude", help="Also exclude the files of the undone versions, so that retrain skips them."),
+        Option("--exclude", help="Also exclude the files of the undone versions, so that retrain skips them."),
     ] = False,
     reason: Reason = "",
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Go back to the version that was current before."""
-    store = _opened(context, model)
+    store = _opened(model)
     with steering(store):
         event = promotion.roll_back(store, version, reason, exclude=exclude)
     lines = [f"Version {event.version} is current, in place of version {event.previous}."]
@@ -73,25 +69,23 @@ def rollback(
         lines.append(f"To prevent that, run `incdt exclude --version {event.previous} --model {shlex.quote(model)}`.")
     paths = [file.path for file in event.files]
     result = {"version": event.version, "previous": event.previous, "unlearnt_files": paths, "excluded": exclude}
-    show(result, lines, as_json=as_json)
+    return Output(result, lines)
 
 
 def exclude(
-    context: typer.Context,
     model: options.ModelFolder,
-    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help="Files, folders or globs.")] = None,
+    inputs: Annotated[list[str] | None, Argument(metavar="INPUT", help="Files, folders or globs.")] = None,
     version: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Exclude the files that caused this version to be held back or rolled back."),
+        Option(metavar="N", help="Exclude the files that caused this version to be held back or rolled back."),
     ] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Stop excluding the files.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Stop excluding the files.")] = False,
     reason: Reason = "",
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Mark files as bad, so that retrain, train and stream skip them."""
     if bool(inputs) == (version is not None):
         raise InputError("Name either the files to exclude, or a version with --version.")
-    store = _opened(context, model)
+    store = _opened(model)
     with store.writing():
         chosen = _named_files(inputs) if inputs else promotion.blamed_files(store, store.manifest(version))
         if not chosen:
@@ -105,11 +99,10 @@ def exclude(
     lines = [f"{'Stopped excluding' if undo else 'Excluded'} {_paths(event)}."]
     if not undo and (in_model := [file.path for file in chosen if file.checksum in learnt]):
         lines.append(f"The current version has learnt {listing(in_model, 3)}. `incdt retrain --full` unlearns that.")
-    show({"included" if undo else "excluded": [file.path for file in chosen]}, lines, as_json=as_json)
+    return Output({"included" if undo else "excluded": [file.path for file in chosen]}, lines)
 
 
-def _opened(context: typer.Context, folder: str) -> ModelStore:
-    options.reach_remote_files(context, folder)
+def _opened(folder: str) -> ModelStore:
     store = ModelStore(folder)
     if not store.versions():
         # Says that there is no model, before a lock makes the folder.

@@ -14,12 +14,14 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import create_runner
 
-from incdt_core.runtime.steps import Step
+from incdt_core.runtime.steps import ProgressMarks, Step
+from incdt_core.scoring.table_steps import SCORING, ScoringStep
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs import flink_jobs
 from incdt_pipelines.jobs.beam_flags import parse_flags
 from incdt_pipelines.jobs.failures import explained
 from incdt_pipelines.jobs.running import RunningPipeline
+from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_schemas.errors import InputError, JobError
 from incdt_schemas.storage import files
 from incdt_transforms.stages.steps import RunStep, start
@@ -144,6 +146,11 @@ class Runner:
 
     def run_step(self, step: Step[Any, Any]) -> None:
         self.run(lambda pipeline: start(pipeline) | RunStep(step, self.shards))
+
+    def run_scoring(self, step: ScoringStep[Any]) -> None:
+        marks = ProgressMarks(step.folder)
+        with showing_progress([Stage(SCORING, step.table.rows)], marks.rows, poll_seconds_for(step.folder)):
+            self.run_step(step)
 
     def start(self, build: Callable[[beam.Pipeline], Any], defaults: Sequence[str] = ()) -> RunningPipeline:
         """The user's flags override the defaults."""

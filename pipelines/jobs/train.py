@@ -1,13 +1,12 @@
 """The whole job of `incdt train`: plan, run pipelines until the rounds are done, publish."""
 
-import dataclasses
 from collections.abc import Sequence
 from functools import partial
 
 from incdt_core.runtime.threads import meanwhile
-from incdt_core.scoring.evaluation import Evaluation
 from incdt_core.store import ledger, promotion
-from incdt_core.store.versions import ModelStore, ModelVersion, Trained
+from incdt_core.store.versions import ModelStore, Trained
+from incdt_core.training.tables import validation
 from incdt_core.training.tables.checkpoints import LEARNING, remove_spent_files, rounds_done
 from incdt_core.training.tables.encode import READING
 from incdt_core.training.tables.encoded_rows import remove_encoded_rows
@@ -15,12 +14,11 @@ from incdt_core.training.tables.job import Plan, Survey, TrainingJob
 from incdt_core.training.tables.lone_rounds import small_rounds
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.stages import DRIVERS
-from incdt_core.training.tables.validation import with_holdout_measures
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs.checksums import read_checksums
 from incdt_pipelines.jobs.input_table import open_table
-from incdt_pipelines.jobs.predict import evaluate_table
 from incdt_pipelines.jobs.runner import Runner
+from incdt_pipelines.jobs.scoring_input import warn_if_unweighted, warn_of_unknown_classes
 from incdt_pipelines.jobs.work_folders import RunFolder, resumable_job, work_folder
 from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_schemas.columns.values import Kind, kind_of
@@ -44,13 +42,13 @@ def train_table(
     store: ModelStore,
     settings: TrainSettings,
     runner: Runner,
-    validation: Sequence[str] = (),
+    validation_inputs: Sequence[str] = (),
     work_dir: str | None = None,
 ) -> Manifest:
-    if validation and settings.holdout:
+    if validation_inputs and settings.holdout:
         raise InputError("--holdout and --validation were both given. Pass one of them.")
     found = _without_excluded(find_inputs(inputs, settings.where), store, runner)
-    found_validation = find_inputs(validation) if validation else None
+    found_validation = find_inputs(validation_inputs) if validation_inputs else None
     identity = found.files, settings.model_dump_json()
     with store.writing(), resumable_job(store, work_folder(store, work_dir, runner), identity) as job:
         if not job.has(Plan):
@@ -58,8 +56,7 @@ def train_table(
         held_out = found_validation and open_validation(job, found_validation, runner)
         learn(job, runner)
         with meanwhile(lambda: remove_encoded_rows(job)):
-            trained = with_holdout_measures(collect(job), job, runner.run_step)
-            manifest = store.publish(validated(trained, held_out, job, runner) if held_out else trained, promote=False)
+            manifest = store.publish(validated(collect(job), held_out, job, runner), promote=False)
         promotion.promote(store, manifest.version, "Trained from scratch.")
     return manifest
 
@@ -88,6 +85,7 @@ def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
     table = open_table(found, job.path("validation"), runner, Expected.of_fields(job.plan.settings, fields))
     table.require([job.plan.settings.label], "to validate on")
     table.require([name for name in job.plan.features if name not in text_columns], "to validate on")
+    warn_if_unweighted(job.plan.settings, table)
     return table
 
 
@@ -115,13 +113,8 @@ def learn(job: RunFolder, runner: Runner) -> None:
             remove_spent_files(job)
 
 
-def validated(trained: Trained, held_out: Table, job: TrainingJob, runner: Runner) -> Trained:
-    # Workers load a model from a store, and this one is not yet in the user's.
-    candidate = ModelStore(job.path("candidate"))
-    version = candidate.publish(Trained(trained.model, trained.training, state={})).version
-    files.remove_folder(job.path("validation", "progress"))
-    report = evaluate_table(
-        held_out, Evaluation(ModelVersion(candidate.folder, version)), job.path("validation"), runner
-    )
-    del report["version"]
-    return dataclasses.replace(trained, training=trained.training.replace(metrics={"validation": report}))
+def validated(trained: Trained, held_out: Table | None, job: TrainingJob, runner: Runner) -> Trained:
+    trained = validation.validated(trained, job, held_out, runner.run_scoring)
+    if held_out:
+        warn_of_unknown_classes(trained.training.metrics["validation"])
+    return trained

@@ -136,19 +136,19 @@ class Column(Record):
             return read_as(to_text(cells), self.kind, self.name)
         return cells
 
-    def check_type(self, arrow_type: pa.DataType) -> None:
+    def takes(self, arrow_type: pa.DataType) -> bool:
+        """Whether `values` takes cells of this type."""
         kind = kind_of(arrow_type)
-        if kind is not None and (
-            kind is self.kind
-            or self.is_categorical
-            or Kind.EMPTY in (kind, self.kind)
-            or kind.family is self.kind.family
-        ):
-            return
-        raise InputError(
-            f"Column {quoted(self.name)} holds {arrow_type}, but the model learnt it as a {self.kind}. "
-            "Convert the column, or train a new model."
+        return kind is not None and (
+            self.is_categorical or Kind.EMPTY in (kind, self.kind) or kind.family is self.kind.family
         )
+
+    def check_type(self, arrow_type: pa.DataType) -> None:
+        if not self.takes(arrow_type):
+            raise InputError(
+                f"Column {quoted(self.name)} holds {arrow_type}, but the model learnt it as a {self.kind}. "
+                "Convert the column, or train a new model."
+            )
 
     def values(self, cells: pa.Array | pa.ChunkedArray) -> Array:
         if self.kind is Kind.EMPTY or cells.null_count == len(cells):

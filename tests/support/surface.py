@@ -12,8 +12,8 @@ import typer
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.learners.registry import LEARNERS, learner_type
 from incdt_core.research.generators import GENERATORS
-from incdt_pipelines.cli import app, predict
-from incdt_pipelines.cli.export import Format
+from incdt_pipelines.cli import app, scoring
+from incdt_pipelines.cli.exports import Format
 from incdt_pipelines.cli.stream import GateMode
 from incdt_pipelines.experiments import EXPERIMENTS
 from incdt_schemas.records.settings import ReadSettings, TrainSettings
@@ -92,7 +92,7 @@ def _usage(parameter):
 def choices():
     rows = {
         "--learner": LEARNERS,
-        "predict --format": predict.Format,
+        "predict --format": scoring.Format,
         "stream --gate": GateMode,
         "export --format": Format,
         "export --dialect": DIALECTS,

@@ -6,13 +6,12 @@ import tempfile
 import pyarrow as pa
 
 from incdt_core.runtime.compiling_ahead import compiling_ahead
-from incdt_core.runtime.steps import MOST_READING_THREADS, Step
-from incdt_core.runtime.threads import map_in_threads
+from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.stages import DRIVERS, Alone
-from incdt_core.training.tables.validation import with_holdout_measures
+from incdt_core.training.tables.validation import validated
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.frames import FrameTable
 
@@ -23,7 +22,7 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
         # Set and not saved, since it holds the rows.
         job.plan = Plan.of(settings, FrameTable.of(frame)).holding_out()
         _learn(job)
-        trained = with_holdout_measures(collect(job), job)
+        trained = validated(collect(job), job)
     # No later run can be given the same frame as a file, so it has no place in a ledger.
     return dataclasses.replace(trained, training=trained.training.replace(ledger=()))
 
@@ -32,7 +31,7 @@ def _learn(job: TrainingJob) -> None:
     for stage in DRIVERS[job.plan.way].stages(job, 1, range(job.plan.rounds + 1)):
         if isinstance(stage, Step):
             if not stage.is_done():
-                stage.finish(map_in_threads(stage.run, stage.tasks(), MOST_READING_THREADS))
+                run_in_process(stage)
         else:
             # One shard has no rounds to merge.
             assert isinstance(stage, Alone)

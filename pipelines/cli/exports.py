@@ -1,13 +1,15 @@
+"""The commands that hand a model to other systems: `export` and `mlflow`."""
+
 import enum
-import sys
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.store.versions import ModelVersion, software_version
 from incdt_pipelines.cli import options
-from incdt_pipelines.console import say, show, size_text
+from incdt_pipelines.cli.command import Output
+from incdt_pipelines.console import say, size_text
 from incdt_schemas.errors import InputError, require_known
 from incdt_schemas.storage import files
 
@@ -22,19 +24,17 @@ class Format(enum.StrEnum):
 
 
 def export(
-    context: typer.Context,
     model: options.ModelFolder,
-    form: Annotated[Format, typer.Option("--format", help="What to write.", show_default=False)],
+    form: Annotated[Format, Option("--format", help="What to write.", show_default=False)],
     dialect: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"For SQL: {', '.join(DIALECTS)}. The first is the default.")
+        str | None, Option(metavar="NAME", help=f"For SQL: {', '.join(DIALECTS)}. The first is the default.")
     ] = None,
     table: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"For SQL: the table to score; {_TABLE} by default.")
+        str | None, Option(metavar="NAME", help=f"For SQL: the table to score; {_TABLE} by default.")
     ] = None,
-    output: Annotated[str | None, typer.Option(metavar="FILE", help="A file, in place of standard output.")] = None,
+    output: Annotated[str | None, Option(metavar="FILE", help="A file, in place of standard output.")] = None,
     version: options.Version = None,
-    as_json: options.AsJson = False,
-) -> None:
+) -> Output:
     """Write a model as SQL, ONNX, rules or a Graphviz drawing."""
     if form is not Format.SQL and (dialect, table) != (None, None):
         raise InputError(f"--dialect and --table are for --format sql. Leave them out for {form}.")
@@ -42,19 +42,16 @@ def export(
         require_known("dialect", dialect, DIALECTS)
     if form is Format.ONNX and output is None:
         raise InputError("An ONNX model is not text. Name a file for it with --output.")
-    options.reach_remote_files(context, model, output)
     path = None if output is None else options.output_file(output)
     stored = ModelVersion(model, version)
     content = _exported(stored, form, dialect or "ansi", _TABLE if table is None else table)
     facts = {"version": stored.version, "fingerprint": stored.manifest.fingerprint, "format": form.value}
-    if path is not None:
-        files.write(path, content)
-        line = f"Wrote version {stored.version} as {form} to {output} ({size_text(len(content))})"
-        show(facts | {"output": path, "bytes": len(content)}, [line], as_json=as_json)
-    elif as_json:
-        show(facts | {"text": content.decode()}, [], as_json=True)
-    else:
-        _print_exactly(content)
+    if path is None:
+        # As bytes, since a character that the locale lacks would be replaced, and change what a query matches.
+        return Output(facts | {"text": content.decode()}, content)
+    files.write(path, content)
+    line = f"Wrote version {stored.version} as {form} to {output} ({size_text(len(content))})"
+    return Output(facts | {"output": path, "bytes": len(content)}, [line])
 
 
 def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> bytes:
@@ -78,9 +75,23 @@ def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> b
     return to_onnx(stored.model, software_version(), stored.version)
 
 
-def _print_exactly(content: bytes) -> None:
-    """In UTF-8 whatever the locale, since a replaced character would change what a query matches."""
-    if hasattr(sys.stdout, "buffer"):
-        sys.stdout.buffer.write(content)
-    else:
-        sys.stdout.write(content.decode())
+def mlflow(
+    model: options.ModelFolder,
+    tracking_uri: Annotated[
+        str, Option(metavar="URI", envvar="MLFLOW_TRACKING_URI", help="A server, or sqlite:///mlflow.db.")
+    ],
+    experiment: Annotated[str, Option(metavar="NAME", help="The experiment, which is made if it is new.")] = "incdt",
+    register: Annotated[
+        str | None, Option(metavar="NAME", help="Also add the version to this registered model.")
+    ] = None,
+    version: options.Version = None,
+) -> Output:
+    """Log a version to MLflow, with its settings, measures and report."""
+    stored = ModelVersion(model, version)
+    facts = {"version": stored.version, "fingerprint": stored.model.fingerprint}
+    from incdt_pipelines.jobs.mlflow_run import log_version
+
+    facts |= log_version(stored, tracking_uri, experiment, register)
+    lines = [f"Logged version {stored.version} as run {facts['run_id']}. Load it as {facts['model_uri']}"]
+    lines += [f"Registered it as version {facts['registered_version']} of {register}"] if register else []
+    return Output(facts, lines)
