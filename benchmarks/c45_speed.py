@@ -20,8 +20,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from incdt_core.learners.published.c45.fitting import grow_c45
-from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.runtime.threads import thread_count
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.values import Kind

@@ -28,10 +28,7 @@ class Budget:
 
     def require_room_for_root(self) -> None:
         if not self.spare_splits(1):
-            raise InputError(
-                f"--memory of {self.total_bytes:,} bytes cannot hold one leaf of this table, which takes "
-                f"{self.used_bytes(3, 1):,}. Raise --memory, or use fewer columns."
-            )
+            raise too_little_memory(self.total_bytes, "one leaf", self.used_bytes(3, 1))
 
     def used_bytes(self, nodes: int, active_leaves: int) -> int:
         return nodes * self.node_bytes + active_leaves * self.histogram_bytes
@@ -42,6 +39,13 @@ class Budget:
     def spare_splits(self, nodes: int) -> int:
         """How many more splits still leave room for one histogram."""
         return max((self.total_bytes - self.used_bytes(nodes, 1)) // (2 * self.node_bytes), 0)
+
+
+def too_little_memory(memory: int, what: str, needed: int, remedy: str = "use fewer columns") -> InputError:
+    return InputError(
+        f"--memory of {memory:,} bytes cannot hold {what} of this table, which would take {needed:,}. "
+        f"Raise --memory, or {remedy}."
+    )
 
 
 def most_promising(leaves: Array, promise_of: Callable[[Array], Array], most: int) -> Array:

@@ -53,12 +53,10 @@ def split_for_pair(
     cells = histogram[encoding.code_offsets[columns[at]] : encoding.code_offsets[columns[at] + 1]]
     is_right = np.unpackbits(right_codes[at], bitorder="little")[: len(cells)] > 0
     split = Splits.blank(1, grower.target.channel_count)
-    split.leaf[0], split.column[0], split.last_left_code[0], split.right_codes[0] = (
-        leaf,
-        columns[at],
-        cuts[at],
-        right_codes[at],
-    )
+    split.leaf[0] = leaf
+    split.column[0] = columns[at]
+    split.last_left_code[0] = cuts[at]
+    split.right_codes[0] = right_codes[at]
     split.child_counts[0] = cells[~is_right].sum(axis=0), cells[is_right].sum(axis=0)
     return split
 

@@ -6,7 +6,7 @@ through a `Target`.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,8 +23,9 @@ from incdt_schemas.columns.encoding import Encoding
 class Target(Protocol):
     """`sums` are int64 [nodes, channels], and `histograms` are int64 [slots, codes, channels]."""
 
-    @property
-    def channel_count(self) -> int: ...
+    channel_count: Any
+    # On each side of a split.
+    least_rows: int
 
     def add_to_nodes(self, labels: Array, nodes: Array, sums: Array) -> None:
         """Adds each row to the sums of its node."""
@@ -43,12 +44,6 @@ class Target(Protocol):
     def telling_rows(self, sums: Array) -> Array:
         """[nodes]: the rows that tell where a split would gain. Of classes, those that the node gets wrong."""
 
-    def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
-        """The best split of every column that is not dropped, for the histograms in `slots`."""
-
-    def fill_splits(self, histograms: Array, slots: Array, encoding: Encoding, criterion: int, splits: Splits) -> None:
-        """Completes `splits`, whose columns are chosen, with each test and its children's sums."""
-
     def are_possible(self, sums: Array) -> bool:
         """Whether rows could have given these stored sums."""
 
@@ -58,14 +53,12 @@ class Target(Protocol):
         With `rakes`, the scores of classes allow for the rows that stand above a node.
         """
 
-
-class _SplitSearch:
-    least_rows: int
-
     def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
+        """The best split of every column that is not dropped, for the histograms in `slots`."""
         return column_gains(histograms, slots, dropped, *self._search(encoding, criterion))
 
     def fill_splits(self, histograms: Array, slots: Array, encoding: Encoding, criterion: int, splits: Splits) -> None:
+        """Completes `splits`, whose columns are chosen, with each test and its children's sums."""
         fill_splits(histograms, slots, *self._search(encoding, criterion), splits)
 
     def _search(self, encoding: Encoding, criterion: int) -> tuple[Array, Array, int, int]:
@@ -76,12 +69,12 @@ class _SplitSearch:
 
 
 @dataclass(frozen=True)
-class Weighted(WeightedSums, _SplitSearch):
+class Weighted(WeightedSums, Target):
     least_rows: int = 1
 
 
 @dataclass(frozen=True)
-class Classes(_SplitSearch):
+class Classes(Target):
     """A channel for each class, which counts the class's rows. Labels are int32 positions of classes."""
 
     channel_count: int

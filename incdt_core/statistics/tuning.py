@@ -62,10 +62,8 @@ def _best_smoothing(
     tree: GrowingTree, grower: Grower, scales: tuple[float, ...], rows: Array, labels: Array, layout: RowLayout
 ) -> tuple[float, Array]:
     """The first scale with the least error, and each row's error under it."""
-    leaves, label = (
-        route(rows, CellTests.of(layout, tree.column, tree.right_codes), tree.left_child),
-        grower.encoding.label,
-    )
+    leaves = route(rows, CellTests.of(layout, tree.column, tree.right_codes), tree.left_child)
+    label = grower.encoding.label
     truths, weights = (labels, 1.0) if label.is_plain else labels.T
 
     def errors_under(scale: float) -> Array:

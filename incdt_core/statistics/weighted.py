@@ -43,16 +43,8 @@ class WeightedSums:
         rows, labels, order, starts, stops = grouped
 
         def add(part: slice) -> None:
-            _add_to_histograms(
-                rows,
-                labels,
-                bool(self.label.amount),
-                order,
-                starts[part],
-                stops[part],
-                layout.offsets,
-                histograms[part],
-            )
+            groups = starts[part], stops[part]
+            _add_to_histograms(rows, labels, bool(self.label.amount), order, *groups, layout.offsets, histograms[part])
 
         map_in_threads(add, weighted_ranges((stops - starts) * 2 * len(layout.columns)))
 

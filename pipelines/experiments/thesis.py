@@ -46,6 +46,8 @@ class Stream(NamedTuple):
 class RandomTreeExperiment(Experiment):
     """Each stream is made once, and feeds all its contenders."""
 
+    # Names the file of the default chart.
+    stem: ClassVar[str]
     rows: ClassVar[int]
     first_checkpoint: ClassVar[int] = 10_000
 
@@ -92,25 +94,25 @@ class RandomTreeExperiment(Experiment):
         yield from comparison.final_lines(stream)
         yield from comparison.difference_lines(stream, self.pairs(stream))
 
-
-def _accuracy_panels(result: Result) -> list[Panel]:
-    return [
-        Panel(f"{one['name']} ({one['concept_nodes']:,} nodes)", comparison.series(one, "accuracy"), _ROWS, _ACCURACY)
-        for one in result["streams"]
-    ]
+    def charts(self, result: Result) -> dict[str, str]:
+        panels = [
+            Panel(
+                "{name} ({concept_nodes:,} nodes)".format(**one), comparison.series(one, "accuracy"), _ROWS, _ACCURACY
+            )
+            for one in result["streams"]
+        ]
+        return {self.stem: chart(panels, title=self.title)}
 
 
 class C45Parameters(RandomTreeExperiment):
     title = "C4.5's parameters on two concepts (6.3.2)"
+    stem = "c45-parameters"
     rows = 10_000_000
 
     def streams(self) -> list[Stream]:
         # What the thesis found best on its first concept.
         tuned = Contender("c45 tuned", settings_at("c45", "5MB") | {"confidence": 3e-4, "min_rows": 2})
         return [Stream(f"concept seed {seed}", _concept(concept_seed=seed), [*_at("5MB"), tuned]) for seed in (4, 111)]
-
-    def charts(self, result: Result) -> dict[str, str]:
-        return {"c45-parameters": chart(_accuracy_panels(result), title=self.title)}
 
 
 class Memory(RandomTreeExperiment):
@@ -140,13 +142,11 @@ class Memory(RandomTreeExperiment):
 
 class ConceptSize(RandomTreeExperiment):
     title = "Concept size (6.3.4)"
+    stem = "concept-size"
     rows = 10_000_000
 
     def streams(self) -> list[Stream]:
         return [Stream(f"max prune level {level}", _concept(max_prune_level=level), _at("5MB")) for level in (18, 7)]
-
-    def charts(self, result: Result) -> dict[str, str]:
-        return {"concept-size": chart(_accuracy_panels(result), title=self.title)}
 
 
 class Noise(RandomTreeExperiment):
@@ -206,18 +206,11 @@ class EarlyLead(RandomTreeExperiment):
     def charts(self, result: Result) -> dict[str, str]:
         rows, axis = self._rows(result), Axis("lead over c45 in accuracy", unit="percent")
         level = Series("c45", rows, [0] * len(rows), style="reference")
-        panels = [
-            Panel(
-                f"noise_mode={mode}: mean and range of {len(self._CONCEPT_SEEDS)} concepts",
-                [
-                    *(comparison.lead_series(name, rows, self._leads(result, mode, name)) for name in self._RIVALS),
-                    level,
-                ],
-                _ROWS,
-                axis,
-            )
-            for mode in self._NOISE_MODES
-        ]
+        panels = []
+        for mode in self._NOISE_MODES:
+            leads = [comparison.lead_series(name, rows, self._leads(result, mode, name)) for name in self._RIVALS]
+            title = f"noise_mode={mode}: mean and range of {len(self._CONCEPT_SEEDS)} concepts"
+            panels.append(Panel(title, [*leads, level], _ROWS, axis))
         return {"early-lead": chart(panels, title=self.title)}
 
     def _rows(self, result: Result) -> list[int]:

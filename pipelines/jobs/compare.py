@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.research.races.entrants import TableEntrant
 from incdt_core.research.races.learning_curves import judge
-from incdt_core.research.races.race import Race
+from incdt_core.research.races.race import Race, TableEntrant
 from incdt_core.rows.reservoir import Reservoir
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.scoring.evaluation import unmatched_labels

@@ -4,12 +4,12 @@ A split races the leaf that it would replace. Where ADWIN sees the error rise, a
 happens at the root, trees that were shelved at earlier alarms race too. Whichever leads is the one that scores.
 """
 
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, ROSE, check_windows, watch
+from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, ROSE, watch
 from incdt_core.learners.adaptive.arena import (
     ALTERNATE,
     LEFT,
@@ -51,11 +51,10 @@ from incdt_core.learners.adaptive.linear_leaves import (
     score_terms,
 )
 from incdt_core.learners.adaptive.splitting import gains_at, split
-from incdt_core.learners.protocols import Setup
 from incdt_core.runtime.compilation import as_int64, cold_helper, hot_helper, hot_kernel
 from incdt_core.statistics.split_tests import choose_by_evidence
 from incdt_core.statistics.splits import NO_SPLIT
-from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.records.settings import Settings
 
@@ -104,18 +103,9 @@ class AdaptiveLearner(DriftLearner):
         *ADWIN_FIELDS,
     ]
 
-    @classmethod
-    def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        learner = super().restore(setup, state, state_format)
-        check_windows(learner.adapting.arena.nodes)
-        return learner
-
     def facts(self) -> dict[str, int | float | str]:
-        return {
-            **super().facts(),
-            "concepts kept": len(self._shelved()),
-            "concepts recalled": int(self.adapting.clock.recalls),
-        }
+        concepts = {"concepts kept": len(self._shelved()), "concepts recalled": self.adapting.tally("recalls")}
+        return super().facts() | concepts
 
     def _make_leaves(self, encoding: Encoding) -> LinearLeaves:
         return LinearLeaves(encoding, has_terms=self.settings.leaves == "linear")
@@ -139,11 +129,9 @@ class AdaptiveLearner(DriftLearner):
 
     def _shelved(self) -> Array:
         newest = self.adapting.arena.nodes["links"][TOP, _SHELF]
-        return (
-            np.zeros(0, np.int64)
-            if newest == NO_NODE
-            else self.adapting.below(int(newest), np.array([False, False, True]))
-        )
+        if newest == NO_NODE:
+            return np.zeros(0, np.int64)
+        return self.adapting.below(int(newest), np.array([False, False, True]))
 
     def _shelve(self) -> None:
         adapting, shelved = self.adapting, self._shelved()
@@ -269,11 +257,9 @@ def _learn(arena: Arena, layout: Layout, linear: LinearLayout, rule: _Rule, task
             leaf = scoring_node(arena, layout, arena.nodes[TOP].links[LEFT], task.scored, row)
             score_terms(arena, linear, leaf, read_terms(layout.offsets, linear, task.scored, row))
             pass_on(arena, task, row)
-        label, term_count, has_alarm = (
-            task.learnt.labels[row],
-            read_terms(layout.offsets, linear, task.learnt, row),
-            False,
-        )
+        label = task.learnt.labels[row]
+        term_count = read_terms(layout.offsets, linear, task.learnt, row)
+        has_alarm = False
         # Backwards, so that a node is done with before anything above it can free it.
         for at in range(lay_trail(arena, layout, task.learnt, row) - 1, -1, -1):
             step = arena.trail[at]

@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import Field
 
 from incdt_core.features.revision import Revision
-from incdt_core.learners.adaptive.arena import NODE_FIELDS, Cells, Fields, Layout, Task
+from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, check_windows
+from incdt_core.learners.adaptive.arena import NODE_FIELDS, TOP, Cells, Fields, Layout, Task
 from incdt_core.learners.adaptive.arena_memory import AdaptingTree, Room
 from incdt_core.learners.adaptive.leaf_models import Leaves
 from incdt_core.learners.adaptive.row_scoring import score_row
-from incdt_core.learners.adaptive.tree_export import visible_tree
 from incdt_core.learners.protocols import Learner, Scores, Setup
-from incdt_core.models.tree import LEAF, Tree
+from incdt_core.models.tree import LEAF, NO_TABLE, BayesLeaves, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import add_upward, binary_shares
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.counting import NO_SLOT
 from incdt_schemas.arrays import Array, Arrays
@@ -49,6 +50,8 @@ class DriftLearner(Learner):
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner = cls(setup)
         learner.adapting = AdaptingTree.restore(learner._room, learner._blank, setup.encoding, learner._leaves, state)
+        if ADWIN_FIELDS[0] in cls.node_fields:
+            check_windows(learner.adapting.arena.nodes)
         return learner
 
     def state(self) -> Arrays:
@@ -59,7 +62,25 @@ class DriftLearner(Learner):
         return self.adapting.memory_bytes
 
     def tree(self) -> Tree:
-        return visible_tree(self.adapting, self._setup.encoding, self._leaves)
+        arena, encoding, leaves = self.adapting.arena, self._setup.encoding, self._leaves
+        order = self.adapting.visible(self.adapting.root)
+        nodes = arena.nodes[order]
+        is_inner = (nodes["column"] != LEAF) & ~nodes["is_closed"]
+        column = np.where(is_inner, nodes["column"], LEAF)
+        tests = NodeTests.of_code_masks(column, nodes["threshold"], nodes["right_codes"], encoding.categorical)
+        share = binary_shares(np.append(1, np.maximum(nodes["rows_by_side"][is_inner], 1)))
+        counts = np.zeros((len(order), encoding.class_count), np.int64)
+        probabilities = np.zeros(counts.shape)
+        counts[~is_inner] = leaves.counts(arena, order[~is_inner])
+        probabilities[~is_inner], has_table, tables = leaves.export(arena, order[~is_inner])
+        # What an inner node has counted itself may be out of date, so it speaks for the leaves now below it.
+        add_upward(tests.parent, counts, np.ones(len(order), np.int64))
+        add_upward(tests.parent, probabilities, share)
+        counts[0] = arena.counts[TOP]
+        table_of_node = np.full(len(order), NO_TABLE, np.int32)
+        table_of_node[np.flatnonzero(~is_inner)[has_table]] = np.arange(len(tables))
+        bayes = BayesLeaves(table_of_node, leaves.cell_of_code, tables) if len(tables) else None
+        return build_tree(tests, counts, share, probabilities, bayes)
 
     def facts(self) -> dict[str, int | float | str]:
         clock = self.adapting.clock
@@ -73,9 +94,8 @@ class DriftLearner(Learner):
         return self._learn(learnt, scored)
 
     def score_row(self, row: Rows) -> Array:
-        return score_row(
-            self.adapting.arena, self._layout, self._leaves.layout, Cells(row.values, row.codes, row.labels)
-        )
+        cells = Cells(row.values, row.codes, row.labels)
+        return score_row(self.adapting.arena, self._layout, self._leaves.layout, cells)
 
     def revise(self, revision: Revision) -> None:
         old_leaves = self._leaves

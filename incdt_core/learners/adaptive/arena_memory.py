@@ -70,19 +70,10 @@ class AdaptingTree:
         nodes, counts, clock = arrays["nodes"], arrays["counts"], np.zeros(1, CLOCK)
         for name, tally in zip(TALLIES, arrays["tallies"], strict=True):
             clock[name] = tally
-        histograms, no_numbers = arrays["histograms"].astype(np.int32, copy=False), np.zeros(0, np.int32)
-        self.arena = Arena(
-            clock,
-            nodes,
-            blank,
-            counts,
-            arrays["models"],
-            histograms,
-            no_numbers,
-            no_numbers,
-            np.zeros(0, STEP),
-            np.zeros(counts.shape[1]),
-        )
+        histograms = arrays["histograms"].astype(np.int32, copy=False)
+        stacks = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        scratch = np.zeros(0, STEP), np.zeros(counts.shape[1])
+        self.arena = Arena(clock, nodes, blank, counts, arrays["models"], histograms, *stacks, *scratch)
         self._resize(*arrays["capacity"].tolist())
 
     @classmethod
@@ -133,11 +124,8 @@ class AdaptingTree:
     def grow(self, wanted_nodes: int = 0) -> None:
         """Keeps `least_free`, with `wanted_nodes` to spare if the budget allows."""
         while True:
-            nodes, slots, (least_nodes, least_slots) = (
-                len(self.arena.nodes),
-                len(self.arena.histograms),
-                self.least_free(),
-            )
+            nodes, slots = len(self.arena.nodes), len(self.arena.histograms)
+            least_nodes, least_slots = self.least_free()
             if self.tally("free_nodes") < least_nodes + wanted_nodes and nodes < self.room.most_nodes:
                 self._resize(min(2 * nodes, self.room.most_nodes), slots)
             elif self.tally("free_slots") < least_slots:
@@ -168,11 +156,9 @@ class AdaptingTree:
         nodes = self._renumbered(originals, copies)
         nodes["column"][nodes["is_closed"]] = LEAF
         nodes["is_closed"], nodes["slot"] = False, NO_SLOT
-        arena.nodes[copies], arena.counts[copies], arena.models[copies] = (
-            nodes,
-            arena.counts[originals],
-            arena.models[originals],
-        )
+        arena.nodes[copies] = nodes
+        arena.counts[copies] = arena.counts[originals]
+        arena.models[copies] = arena.models[originals]
         return int(copies[0])
 
     def packed(self) -> Arrays:
@@ -216,26 +202,13 @@ class AdaptingTree:
         arrays = {name: stored_like(state, name, shape, np.dtype(np.int64)) for name, shape in shapes.items()}
         require([array.min(initial=0) >= 0 for array in arrays.values()], "a count is negative")
         require(arrays["histograms"].max(initial=0) <= 2 * MOST_HISTOGRAM_ROWS, "a histogram is too full")
-        require(
-            within(
-                arrays["capacity"], np.array([count, max(slots, 1)]), np.array([room.most_nodes, room.most_slots]) + 1
-            ),
-            "it is over its budget",
-        )
+        least, most = np.array([[count, max(slots, 1)], [room.most_nodes, room.most_slots]])
+        require(within(arrays["capacity"], least, most + 1), "it is over its budget")
         models = stored_like(state, "models", (count, leaves.model_rows, classes), np.dtype(np.float64))
         require(np.isfinite(models), "a leaf's model is not finite")
         leaves.check(nodes, models)
-        return cls(
-            room,
-            blank,
-            {
-                **arrays,
-                "nodes": nodes,
-                "counts": arrays["counts"].astype(np.int64),
-                "models": models.copy(),
-                "histograms": arrays["histograms"].astype(np.int32),
-            },
-        )
+        counts = {"counts": arrays["counts"].astype(np.int64), "histograms": arrays["histograms"].astype(np.int32)}
+        return cls(room, blank, arrays | counts | {"nodes": nodes, "models": models.copy()})
 
     def revised(self, room: Room, revision: Revision, old_leaves: Leaves, new_leaves: Leaves) -> Self:
         """In a new encoding, whose larger nodes and histograms may mean fewer of them."""
@@ -274,9 +247,8 @@ class AdaptingTree:
             return
         # Deepest first among equals.
         deepest_first = self.below(TOP)[:0:-1]
-        prune(
-            self.arena, deepest_first[np.argsort(self.arena.nodes["visits"][deepest_first], kind="stable")], wanted_free
-        )
+        least_visited = deepest_first[np.argsort(self.arena.nodes["visits"][deepest_first], kind="stable")]
+        prune(self.arena, least_visited, wanted_free)
 
     def _by_promise(self, numbers: Array) -> Array:
         # A holder's mistakes count double, so that near equals do not keep emptying each other's histograms.
@@ -320,7 +292,5 @@ def _check_nodes(nodes: Array, encoding: Encoding) -> None:
     require([(nodes[name] >= 0).all() for name in ("rows_by_side", "visits", "mistakes")], "a count is negative")
     require(nodes["rows_until_test"] <= MOST_HISTOGRAM_ROWS, "a test is too far off")
     slots = nodes["slot"][nodes["slot"] != NO_SLOT]
-    require(
-        np.array_equal(slots, np.arange(len(slots))) and nodes["slot"][TOP] == NO_SLOT,
-        "its histograms are out of order",
-    )
+    require(np.array_equal(slots, np.arange(len(slots))), "its histograms are out of order")
+    require(nodes["slot"][TOP] == NO_SLOT, "its histograms are out of order")

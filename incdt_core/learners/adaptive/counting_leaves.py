@@ -65,11 +65,9 @@ class CountingLeaves(Leaves):
             codes, first = slice(*encoding.code_offsets[position : position + 2]), self.row_offsets[position]
             own, rows = terms[codes], first + 1 + np.arange(column.code_count)
             if is_amount(column):
-                own["value"], own["is_amount"][1:], rows[1:] = (
-                    standard_values(column, self.cell_of_code[codes]),
-                    True,
-                    rows[1],
-                )
+                own["value"] = standard_values(column, self.cell_of_code[codes])
+                own["is_amount"][1:] = True
+                rows[1:] = rows[1]
             own["totals_row"], own["row"] = first, rows
             self.row_offsets[position + 1] = first + (_AMOUNT_ROWS if is_amount(column) else 1 + len(rows))
         self.model_rows = int(self.row_offsets[-1])

@@ -60,10 +60,8 @@ class LinearLeaves(Leaves):
         columns = encoding.columns if has_terms else ()
         cell_of_code = bayes_cells(encoding, NUMERIC_CELLS)[0]
         self.cell_of_code = cell_of_code if has_terms else cell_of_code[:0]
-        terms, self.row_offsets = (
-            np.zeros(len(self.cell_of_code), TERM),
-            np.full(len(encoding.columns) + 1, _FIRST_ROWS),
-        )
+        terms = np.zeros(len(self.cell_of_code), TERM)
+        self.row_offsets = np.full(len(encoding.columns) + 1, _FIRST_ROWS)
         for position, column in enumerate(columns):
             codes, first = slice(*encoding.code_offsets[position : position + 2]), self.row_offsets[position]
             self.row_offsets[position + 1] = first + _fill_terms(terms[codes], column, cell_of_code[codes], first)

@@ -30,10 +30,8 @@ _ROWS_A_WAITED_ROW = 32
 def gains_at(arena: Arena, layout: Layout, node: Record, least_wait: int) -> tuple[ColumnGains, int]:
     """The best split of each column, and the rows in the fullest column. Sets the node's next test."""
     histogram, dropped = arena.histograms[node.slot : node.slot + 1], np.zeros((1, len(layout.categorical)), np.bool_)
-    gains, rows = (
-        column_gains(histogram, np.zeros(1, np.int64), dropped, layout.offsets, layout.categorical, ENTROPY, 1),
-        0,
-    )
+    gains = column_gains(histogram, np.zeros(1, np.int64), dropped, layout.offsets, layout.categorical, ENTROPY, 1)
+    rows = 0
     for column in range(len(layout.categorical)):
         rows = max(rows, gains.rows[0, column])
     for code in range(histogram.shape[1] if rows > MOST_HISTOGRAM_ROWS else 0):

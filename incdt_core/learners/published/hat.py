@@ -1,9 +1,9 @@
 """Bifet and Gavaldà's Hoeffding adaptive tree: where ADWIN sees the error rise, an alternate subtree starts."""
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, ROSE, check_windows, watch
+from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, ROSE, watch
 from incdt_core.learners.adaptive.arena import (
     ALTERNATE,
     Arena,
@@ -23,11 +23,9 @@ from incdt_core.learners.adaptive.arena import (
 from incdt_core.learners.adaptive.arena_learner import Confidence, RowCount
 from incdt_core.learners.adaptive.counting_leaves import BayesLayout, hand_down, score_ahead, visit
 from incdt_core.learners.adaptive.splitting import column_by_bound, gains_at, split
-from incdt_core.learners.protocols import Setup
 from incdt_core.learners.published.hoeffding_bound_learner import BoundLearner, BoundSettings
 from incdt_core.runtime.compilation import cold_helper, hot_helper, hot_kernel
 from incdt_core.statistics.splits import NO_SPLIT
-from incdt_schemas.arrays import Arrays
 
 
 class HatSettings(BoundSettings):
@@ -50,22 +48,10 @@ class HatLearner(BoundLearner):
     settings: HatSettings
     node_fields = ADWIN_FIELDS
 
-    @classmethod
-    def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        learner = super().restore(setup, state, state_format)
-        check_windows(learner.adapting.arena.nodes)
-        return learner
-
     def _run(self, task: Task) -> int:
         settings = self.settings
-        rule = _Rule(
-            self._squared_bound,
-            settings.tau,
-            settings.n_min,
-            settings.drift_delta,
-            math.log(2 / settings.swap_delta),
-            settings.swap_rows,
-        )
+        swapping = math.log(2 / settings.swap_delta), settings.swap_rows
+        rule = _Rule(self._squared_bound, settings.tau, settings.n_min, settings.drift_delta, *swapping)
         return _learn(self.adapting.arena, self._layout, self._leaves.layout, rule, task)
 
 

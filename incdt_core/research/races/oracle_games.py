@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.learners.protocols import Setup
-from incdt_core.learners.published.c45.fitting import grow_c45
-from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.learners.published.pools.pool_learners import SlidingBoxLearner
 from incdt_core.learners.published.pools.selection import evolve
 from incdt_core.learners.registry import learner_type, resolve_settings

@@ -11,12 +11,9 @@ from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.research.generators.interface import LABEL
 from incdt_core.research.generators.random_tree import RandomTree, RandomTreeSettings
-from incdt_core.research.races.entrants import EncodedEntrant
 from incdt_core.research.races.learning_curves import judge
-from incdt_core.research.races.race import Race
+from incdt_core.research.races.race import EncodedEntrant, Race
 from incdt_core.rows.labelled import Rows
-from incdt_core.runtime.compilation import kernel
-from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.values import Kind
 
@@ -61,19 +58,11 @@ def race_on_random_tree(
 def binary_rows(encoding: Encoding, batch: pa.RecordBatch) -> Rows:
     """Values stay a byte each and lie row by row, which several learners in turn read far faster than floats."""
     *columns, labels = (cells.to_numpy() for cells in batch.columns)
-    values = np.empty((batch.num_rows, len(columns)), np.uint8)
-    _transpose(np.stack(columns).view(np.uint8), values)
+    values = np.stack(columns).view(np.uint8).T.copy()
     rows = Rows(encoding, values.T, labels.astype(np.int32))
     # Fills the cached property: with one edge and no gaps, a code is the value plus one.
     vars(rows)["codes"] = values + 1
     return rows
-
-
-@kernel
-def _transpose(by_column: Array, rows: Array) -> None:
-    for row in range(len(rows)):
-        for column in range(len(by_column)):
-            rows[row, column] = by_column[column, row]
 
 
 def binary_encoding(concept: RandomTreeSettings) -> Encoding:

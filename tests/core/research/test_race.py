@@ -7,9 +7,8 @@ from incdt_core.learners.published.vfdt import VfdtLearner
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.research.generators.random_tree import RandomTree, RandomTreeSettings
 from incdt_core.research.races.caching_vfdt import CachingVfdt
-from incdt_core.research.races.entrants import EncodedEntrant, TableEntrant
 from incdt_core.research.races.learning_curves import difference, judge, measures
-from incdt_core.research.races.race import Race
+from incdt_core.research.races.race import EncodedEntrant, Race, TableEntrant
 from incdt_core.research.races.random_trees import binary_encoding, binary_rows
 from incdt_core.statistics.routing import CellTests, route
 from incdt_schemas.columns.encoding import Encoding, Label

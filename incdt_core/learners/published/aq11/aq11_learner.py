@@ -7,18 +7,19 @@ import numpy as np
 from pydantic import Field
 
 from incdt_core.features.revision import Revision
-from incdt_core.learners.protocols import Learner, Scores, Setup
+from incdt_core.learners.protocols import Setup
 from incdt_core.learners.published.aq11.memory import CLOCK, HIGH, LOW, ROW, RULE, Memory, Shapes, enclose, rows_with
 from incdt_core.learners.published.aq11.revising import rate, score_then_learn
 from incdt_core.learners.published.aq11.star import scratch_shapes
+from incdt_core.learners.published.rules_learner import RulesLearner
+from incdt_core.learners.published.state_arrays import record_arrays, stored_counts
 from incdt_core.models.conditions import Condition
 from incdt_core.models.rules import Rule
 from incdt_core.models.rules_model import RulesModel
 from incdt_core.rows.labelled import Rows
+from incdt_core.statistics.budget import too_little_memory
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
-from incdt_schemas.errors import InputError
-from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.records.settings import Settings
 
 _PRESENT_CELL = 1
@@ -30,39 +31,29 @@ class Aq11Settings(Settings):
     beam: int = Field(default=2, ge=1, le=100)
 
 
-class Aq11Learner(Learner):
+class Aq11Learner(RulesLearner):
     settings_type = Aq11Settings
-    is_slow_to_start = True
 
     def __init__(self, setup: Setup) -> None:
-        self._settings, self._budget = Aq11Settings.parse(setup.settings.learner_settings), int(setup.settings.memory)
+        super().__init__(setup)
         self._start_empty(setup.encoding)
-
-    @classmethod
-    def require_room(cls, memory: int, encoding: Encoding) -> None:
-        """What it needs depends on its settings, so the learner refuses when it is made."""
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner, classes = cls(setup), setup.encoding.class_count
-        rules, rows = (len(stored_array(state, f"{name}_label", np.int64, (None,))) for name in ("rule", "row"))
+        lengths = {kind: len(stored_array(state, f"{kind}_label", np.int64, (None,))) for kind in ("rule", "row")}
         checked = {}
         for name, blank in learner.state().items():
-            shape = (
-                blank.shape
-                if name in ("class_rows", "rows_seen")
-                else (rows if name.startswith("row_") else rules, *blank.shape[1:])
-            )
-            checked[name] = stored_array(state, name, blank.dtype.type, shape)
+            kind = name.partition("_")[0]
+            shape = (lengths[kind], *blank.shape[1:]) if kind in lengths else blank.shape
+            read = stored_counts if name in ("class_rows", "rows_seen", "rule_counts") else stored_array
+            checked[name] = read(state, name, dtype=blank.dtype.type, shape=shape)
+        require(within(np.append(checked["rule_label"], checked["row_label"]), 0, classes), "a label names no class")
         require(
-            [within(checked[name], 0, classes).all() for name in ("rule_label", "row_label")], "a label names no class"
+            np.array_equal(np.unique(checked["row_owner"]), np.arange(lengths["rule"])),
+            "its rows and rules do not match",
         )
-        require(np.array_equal(np.unique(checked["row_owner"]), np.arange(rules)), "its rows and rules do not match")
         require(checked["rule_label"][checked["row_owner"]] == checked["row_label"], "its rows and rules do not match")
-        require(
-            [within(checked[name], 0, MOST_ROWS).all() for name in ("class_rows", "rows_seen", "rule_counts")],
-            "a count is out of range",
-        )
         require(within(checked["rule_born"], 0, checked["rows_seen"] + 1), "a rule dates from a row that never came")
         learner._load(checked)
         return learner
@@ -73,12 +64,12 @@ class Aq11Learner(Learner):
         return {
             "class_rows": self._class_rows.copy(),
             "rows_seen": np.array(clock["rows_seen"]),
-            **{f"rule_{name}": memory.rules[name][rules] for name in RULE.names or ()},
+            **record_arrays("rule", memory.rules[rules]),
             "rule_counts": memory.counts[rules],
             "rule_tested": memory.tested[rules],
             "rule_bounds": memory.reach.bounds[rules],
             "rule_cells": memory.reach.cells[rules],
-            **{f"row_{name}": memory.rows[name][rows] for name in ROW.names or ()},
+            **record_arrays("row", memory.rows[rows]),
             "row_owner": np.argsort(memory.rule_order)[memory.rows["owner"][rows]],
             "row_values": memory.values[rows],
         }
@@ -92,15 +83,6 @@ class Aq11Learner(Learner):
     def facts(self) -> dict[str, int | float | str]:
         return {"rows kept": int(self._memory.clock["rows"][0])}
 
-    def learn(self, rows: Rows) -> None:
-        self._run(rows.values[:, :0], rows)
-
-    def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
-        return Scores(self._run(scored.values, learnt), np.zeros(len(learnt.labels), np.bool_))
-
-    def score_row(self, row: Rows) -> Array:
-        return self._run(row.values, row[:0])[0]
-
     def revise(self, revision: Revision) -> None:
         state, old = self.state(), self._memory.offsets
         self._start_empty(revision.new)
@@ -112,9 +94,8 @@ class Aq11Learner(Learner):
         new = self._memory.offsets
         column = np.repeat(np.arange(len(new) - 1), np.diff(new))
         code = np.arange(new[-1]) - new[column]
-        state["rule_cells"] = state["rule_cells"][
-            :, old[column] + np.where(code < np.diff(old)[column], code, RARE_CODE)
-        ]
+        old_cells = old[column] + np.where(code < np.diff(old)[column], code, RARE_CODE)
+        state["rule_cells"] = state["rule_cells"][:, old_cells]
         self._load(state)
 
     def model(self, encoding: Encoding) -> RulesModel:
@@ -153,10 +134,7 @@ class Aq11Learner(Learner):
         self._row_bytes, scratch = 8 * columns + ROW.itemsize + 8, scratch_shapes(settings.beam)
         rules = min(settings.max_rules, self._budget // 2 // self._rule_bytes - scratch)
         if rules < 2:
-            raise InputError(
-                f"--memory of {self._budget:,} bytes cannot hold two of aq11's rules on this table, which take "
-                f"{2 * (2 + scratch) * self._rule_bytes:,}. Raise --memory, or use fewer columns."
-            )
+            raise too_little_memory(self._budget, "two rules", 2 * (2 + scratch) * self._rule_bytes)
         shapes = rules + scratch
         # A rule keeps one row for each face of its box at most.
         on_faces = rules * (2 * columns + int(offsets[-1]) + 1) + 1

@@ -102,12 +102,8 @@ def enclose(memory: Memory, box: int, rows: Array) -> None:
 @kernel
 def keep_extremes(memory: Memory, rule: int) -> None:
     """Tightens a rule's box, and keeps only the newest row on each of its faces. A rule without rows goes."""
-    rows, values, categorical, offsets = (
-        rows_with(memory, rule, rule),
-        memory.values,
-        memory.categorical,
-        memory.offsets,
-    )
+    values, categorical, offsets = memory.values, memory.categorical, memory.offsets
+    rows = rows_with(memory, rule, rule)
     if not len(rows):
         memory.rules[rule].label = GONE
         return
@@ -129,13 +125,8 @@ def keep_extremes(memory: Memory, rule: int) -> None:
 @hot_kernel
 def close_gaps(memory: Memory) -> None:
     """Frees the places of the rows and rules that have gone."""
-    clock, rows, rules, row_order, rule_order = (
-        memory.clock[0],
-        memory.rows,
-        memory.rules,
-        memory.row_order,
-        memory.rule_order,
-    )
+    clock = memory.clock[0]
+    rows, rules, row_order, rule_order = memory.rows, memory.rules, memory.row_order, memory.rule_order
     kept = as_int64(0)
     for at in range(clock.rows):
         if rows[row_order[at]].owner != GONE:

@@ -83,12 +83,10 @@ def _new_rule(memory: Memory, label: int) -> int:
         close_gaps(memory)
     rule = memory.rule_order[clock.rules]
     rules[rule].label, rules[rule].born, clock.rules = label, clock.rows_seen, clock.rules + 1
-    memory.counts[rule], memory.tested[rule], memory.reach.cells[rule], memory.reach.bounds[rule] = (
-        0,
-        False,
-        True,
-        math.nan,
-    )
+    memory.counts[rule] = 0
+    memory.tested[rule] = False
+    memory.reach.cells[rule] = True
+    memory.reach.bounds[rule] = math.nan
     return rule
 
 
@@ -103,11 +101,9 @@ def _cover(memory: Memory, seed: int) -> None:
             keep_extremes(memory, standing[at])
             return
     rule, clock = _new_rule(memory, label), memory.clock[0]
-    positives, negatives, count = (
-        rows_with(memory, as_int64(GONE), label),
-        np.empty(clock.rules + clock.rows, np.int64),
-        0,
-    )
+    positives = rows_with(memory, as_int64(GONE), label)
+    negatives = np.empty(clock.rules + clock.rows, np.int64)
+    count = 0
     for at in range(len(positives)):
         if positives[at] == seed:
             positives[0], positives[at] = seed, positives[0]

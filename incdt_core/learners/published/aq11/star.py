@@ -37,10 +37,8 @@ def _copy(memory: Memory, source: int, target: int, first: int, stop: int) -> No
     tested, (bounds, cells) = memory.tested, memory.reach
     for column in range(first, stop):
         tested[target, column] = tested[source, column]
-        bounds[target, column, LOW], bounds[target, column, HIGH] = (
-            bounds[source, column, LOW],
-            bounds[source, column, HIGH],
-        )
+        for end in (LOW, HIGH):
+            bounds[target, column, end] = bounds[source, column, end]
     for cell in range(memory.offsets[first], memory.offsets[stop]):
         cells[target, cell] = cells[source, cell]
 
@@ -68,11 +66,9 @@ def _narrow(memory: Memory, source: int, target: int, column: int, box: int, pos
     """
     values, categorical, offsets = memory.values, memory.categorical, memory.offsets
     (bounds, cells), box_cells, seed = memory.reach, memory.boxes.cells[box], values[positives[0], column]
-    low, high, seed_cell = (
-        memory.boxes.bounds[box, column, LOW],
-        memory.boxes.bounds[box, column, HIGH],
-        cell_of(categorical, offsets, column, seed),
-    )
+    low = memory.boxes.bounds[box, column, LOW]
+    high = memory.boxes.bounds[box, column, HIGH]
+    seed_cell = cell_of(categorical, offsets, column, seed)
     is_below, is_above = seed < low, seed > high
     if box_cells[seed_cell] and not is_below and not is_above:
         return 0
@@ -131,12 +127,8 @@ def specialise(memory: Memory, rule: int, positives: Array, negatives: Array) ->
                     for field in range(4):
                         offers[place, field] = offers[place - 1, field]
                     place -= 1
-                offers[place, 0], offers[place, 1], offers[place, 2], offers[place, 3] = (
-                    count,
-                    conditions,
-                    source,
-                    column,
-                )
+                for field, value in enumerate((count, conditions, source, column)):
+                    offers[place, field] = value
                 offered = min(offered + (count > 0), beam)
         if not has_met or not offered:
             continue

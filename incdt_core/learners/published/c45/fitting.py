@@ -3,19 +3,32 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import Field
 
+from incdt_core.learners.limits import SizeSettings
 from incdt_core.learners.published.c45.branching import Table
 from incdt_core.learners.published.c45.grower import grow_nodes
 from incdt_core.learners.published.c45.pruning import prune
-from incdt_core.learners.published.c45.settings import C45Settings
-from incdt_core.learners.published.c45.skeleton import skeleton_of
+from incdt_core.learners.published.c45.skeleton import finish_tree, skeleton_of
 from incdt_core.learners.published.c45.splitting import rules_for
-from incdt_core.learners.published.c45.tree_export import finish_tree
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_limits import Limits, limited
 from incdt_schemas.arrays import Array, require
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
+
+
+class C45Settings(SizeSettings):
+    """With J48's defaults."""
+
+    # J48's -C. Lower prunes more; above one half the bound on a leaf's error would fall below the error itself.
+    confidence: float = Field(default=0.25, ge=1e-9, le=0.5)
+    # -M: a test needs two branches with this many rows.
+    min_rows: int = Field(default=2, ge=1, lt=2**31)
+    # Off with -U, -S and -O.
+    prune: bool = True
+    raise_subtrees: bool = True
+    collapse: bool = True
 
 
 def grow_c45(
@@ -36,7 +49,7 @@ def grow_c45(
     nodes = grow_nodes(table, rules_for(table, is_empty, len(labels), settings.min_rows))
     skeleton = skeleton_of(nodes, values, table.categorical, settings.collapse)
     if settings.prune:
-        prune(table, skeleton, settings)
+        prune(table, skeleton, settings.confidence, settings.raise_subtrees)
     return limited(finish_tree(table, skeleton, class_order), Limits.of(dict(settings)))
 
 
@@ -47,7 +60,7 @@ def _table(encoding: Encoding, values: Array, labels: Array) -> Table:
     if not (labelled := labels >= 0).all():
         values, labels = values[:, labelled], labels[labelled]
     categorical = encoding.categorical
-    branch_count = np.where(categorical, [len(column.categories) for column in encoding.columns], 2).astype(np.int64)
+    branch_count = np.where(categorical, encoding.category_counts, 2)
     if categorical.any():
         highest = np.fmax.reduce(values, axis=1, initial=-1)
         require(~categorical | (highest < branch_count), "a value names no category")

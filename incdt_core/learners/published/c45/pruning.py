@@ -15,7 +15,6 @@ from incdt_core.learners.published.c45.branching import (
     group_rows,
     weigh_classes,
 )
-from incdt_core.learners.published.c45.settings import C45Settings
 from incdt_core.learners.published.c45.skeleton import ROOT, Skeleton, below, standing_test
 from incdt_core.models.tree import LEAF
 from incdt_core.runtime.compilation import kernel
@@ -35,14 +34,14 @@ class _Pruner(NamedTuple):
     whole_rows: Array
 
 
-def prune(table: Table, skeleton: Skeleton, settings: C45Settings) -> None:
+def prune(table: Table, skeleton: Skeleton, confidence: float, raises_subtrees: bool) -> None:
     """Changes `skeleton.test_at`."""
     # J48 holds the confidence in 32 bits.
-    confidence = float(np.float32(settings.confidence))
+    confidence = float(np.float32(confidence))
     places, row_count = len(skeleton.test_at), len(table.labels)
     pruner = _Pruner(confidence, -NormalDist().inv_cdf(confidence), np.zeros(places), np.full(places, _UNKNOWN))
     rows = np.arange(row_count, dtype=np.int32)
-    _prune(table, skeleton, pruner, ROOT, rows, np.ones(row_count), settings.raise_subtrees)
+    _prune(table, skeleton, pruner, ROOT, rows, np.ones(row_count), raises_subtrees)
 
 
 @kernel

@@ -9,6 +9,7 @@ from incdt_core.learners.published.c45.branching import TOLERANCE, Table, weigh_
 from incdt_core.learners.published.c45.sorted_columns import MISSING_RANK, RANK_SHIFT, ROW_MASK
 from incdt_core.models.tree import LEAF
 from incdt_core.runtime.compilation import inlined_kernel, kernel
+from incdt_core.runtime.logarithms import n_log_n_table
 from incdt_schemas.arrays import Array
 
 _NARROWEST_GAP = 1e-5
@@ -28,15 +29,7 @@ class Rules(NamedTuple):
 def rules_for(table: Table, is_empty: Array, offered_rows: int, min_rows: int) -> Rules:
     many_valued = table.categorical & (_MANY_VALUES_A_ROW * offered_rows - table.branch_count <= TOLERANCE)
     averaged = ~many_valued | np.all(many_valued | is_empty)
-    return Rules(float(min_rows), averaged, _tabulate_x_log_x(len(table.labels) + 1))
-
-
-@kernel
-def _tabulate_x_log_x(count: int) -> Array:
-    products = np.zeros(count)
-    for whole in range(1, count):
-        products[whole] = whole * math.log(whole)
-    return products
+    return Rules(float(min_rows), averaged, n_log_n_table(len(table.labels) + 1))
 
 
 @kernel

@@ -9,22 +9,18 @@ from pydantic import Field
 
 from incdt_core.features.revision import Revision
 from incdt_core.learners.limits import SizeSettings
-from incdt_core.learners.protocols import Learner, Setup
+from incdt_core.learners.protocols import Setup
 from incdt_core.learners.published.cart.grower import NODE, ROOT, Workspace, add_rows, catch_up, listed_by, subtree
 from incdt_core.learners.published.cart.pruning import UNPRUNED, pruned_tree, validated_complexity
-from incdt_core.learners.published.kept_rows import checked_rows
+from incdt_core.learners.published.kept_rows import RowKeepingLearner, checked_rows
 from incdt_core.models.tree import LEAF, Tree, parents_of
-from incdt_core.models.tree_limits import Limits, limited
 from incdt_core.rows.labelled import Rows
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_DEPTH
 
 _STORED_FIELDS = ("column", "cut", "above_cut", "missing_goes_left", "listed_count", "examined_rows")
 # A row's label and link, its share of the tests' categories, and the scratch space of a search.
 _OTHER_BYTES_A_ROW = 120
-# Nodes are numbered in 32 bits.
-_MOST_ROWS = 2**29
 _ROWS_BETWEEN_TIDYING = 4096
 
 
@@ -37,24 +33,15 @@ class CartSettings(SizeSettings):
     complexity: float | None = Field(default=None, ge=0)
 
 
-class CartLearner(Learner):
+class CartLearner(RowKeepingLearner):
     settings_type = CartSettings
-    uses_raw_values = True
     is_slow_to_start = True
     _work: Workspace
-    _listed: Array
-    _kept: int
-    _tidy_length: int
-    # The rows of the last cross-validation, and its complexity.
-    _validated: tuple[int, float]
-    _finished: Tree | None
 
     def __init__(self, setup: Setup) -> None:
-        self._settings = settings = CartSettings.parse(setup.settings.learner_settings)
-        self._encoding, self._memory = setup.encoding, int(setup.settings.memory)
-        is_tested = settings.regrow == "significant"
-        self._least_lead = -NormalDist().inv_cdf(settings.significance) if is_tested else -math.inf
-        self._start_empty()
+        super().__init__(setup)
+        is_tested = self._settings.regrow == "significant"
+        self._least_lead = -NormalDist().inv_cdf(self._settings.significance) if is_tested else -math.inf
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
@@ -69,30 +56,19 @@ class CartLearner(Learner):
         for name in ("cut", "above_cut", "missing_goes_left"):
             nodes[name][nodes["column"] == LEAF] = 0
         return {
-            "values": work.values[:, : self._kept].copy(),
-            "labels": work.labels[: self._kept].copy(),
+            **super().state(),
             **{f"node_{name}": nodes[name].copy() for name in _STORED_FIELDS},
             "listed": listed_by(nodes, self._listed),
             "regrowths": np.array(work.usage["regrowths"][0]),
-            "is_full": np.array(self._is_full),
         }
 
     @property
     def memory_bytes(self) -> int:
-        return self._room_for(self._kept) * self._row_bytes
-
-    @property
-    def stop_reason(self) -> str | None:
-        if not self._is_full:
-            return None
-        return (
-            f"cart keeps its rows, and --memory of {self._memory:,} bytes holds {self._kept:,} of them. "
-            "The model is the tree of those rows. Raise --memory, or use --learner hoeffding."
-        )
+        return self._least_bytes(self._room_for(self._kept))
 
     def facts(self) -> dict[str, int | float | str]:
         pruning = {"errors that a leaf costs": self._complexity()} if self._settings.prune else {}
-        return {"rows kept": self._kept, "subtrees regrown": int(self._work.usage["regrowths"][0]), **pruning}
+        return {**super().facts(), "subtrees regrown": int(self._work.usage["regrowths"][0]), **pruning}
 
     def learn(self, rows: Rows) -> None:
         first = self._kept
@@ -104,26 +80,25 @@ class CartLearner(Learner):
                 self._tidy()
 
     def revise(self, revision: Revision) -> None:
-        nodes, work, self._encoding, self._finished = self._tidy(), self._work, revision.new, None
-        revision.renumber(work.values[:, : self._kept])
+        nodes = self._tidy()
+        self._encoding = revision.new
+        self._finished = None
+        revision.renumber(self._work.values[:, : self._kept])
         column_of_listed = np.repeat(nodes["column"], nodes["listed_count"])
         for column, positions in revision.category_positions.items():
             self._listed[column_of_listed == column] = positions[self._listed[column_of_listed == column]]
-        self._work = work._replace(categorical=revision.new.categorical)
+        self._work = self._work._replace(categorical=revision.new.categorical)
         if revision.old.class_count != revision.new.class_count:
             state = self.state()
             self._start_empty()
             self._is_full = bool(state["is_full"])
             self._load(state["values"], revision.class_positions[state["labels"]].astype(np.int32), state)
 
-    def tree(self) -> Tree:
-        if self._finished is None:
-            if self._settings.regrow == "always":
-                self._listed = catch_up(self._work, self._listed)
-            complexity = self._complexity() if self._settings.prune else UNPRUNED
-            tree = pruned_tree(self._work, self._listed, self._encoding, complexity)
-            self._finished = limited(tree, Limits.of(dict(self._settings)))
-        return self._finished
+    def _unlimited_tree(self) -> Tree:
+        if self._settings.regrow == "always":
+            self._listed = catch_up(self._work, self._listed)
+        complexity = self._complexity() if self._settings.prune else UNPRUNED
+        return pruned_tree(self._work, self._listed, self._encoding, complexity)
 
     def _complexity(self) -> float:
         """A cross-validation is dear, so it is repeated only when the rows have doubled."""
@@ -135,31 +110,19 @@ class CartLearner(Learner):
         return self._validated[1]
 
     def _start_empty(self) -> None:
-        encoding = self._encoding
-        node_bytes = NODE.itemsize + 8 * encoding.class_count
-        self._row_bytes = 8 * len(encoding.columns) + 2 * node_bytes + _OTHER_BYTES_A_ROW
-        self._most_rows = min(self._memory // self._row_bytes, _MOST_ROWS)
-        if self._most_rows < 2:
-            raise InputError(
-                f"--memory of {self._memory:,} bytes cannot hold two rows of this table, which take cart "
-                f"{2 * self._row_bytes:,}. Raise --memory, or use fewer columns."
-            )
-        self._work, self._listed = Workspace.blank(encoding.categorical, encoding.class_count, 0), np.zeros(0, np.int32)
-        self._kept, self._is_full, self._tidy_length, self._validated = 0, False, 0, (0, 0.0)
-        self._finished = None
+        super()._start_empty()
+        self._work = Workspace.blank(self._encoding.categorical, self._encoding.class_count, 0)
+        self._listed: Array = np.zeros(0, np.int32)
+        self._tidy_length = 0
+        # The rows of the last cross-validation, and its complexity.
+        self._validated = 0, 0.0
 
-    def _room_for(self, rows: int) -> int:
-        return min(1 << (rows - 1).bit_length(), self._most_rows)
+    def _least_bytes(self, rows: int) -> int:
+        node_bytes = NODE.itemsize + 8 * self._encoding.class_count
+        return rows * (8 * len(self._encoding.columns) + 2 * node_bytes + _OTHER_BYTES_A_ROW)
 
-    def _keep(self, values: Array, labels: Array) -> None:
-        start, stop = self._kept, min(self._kept + len(labels), self._most_rows)
-        self._is_full |= stop - start < len(labels)
-        if stop > len(self._work.labels):
-            self._work = self._work.enlarged(self._room_for(stop))
-        if stop > start:
-            self._work.values[:, start:stop] = values[:, : stop - start]
-            self._work.labels[start:stop] = labels[: stop - start]
-            self._kept, self._finished = stop, None
+    def _enlarge(self, row_room: int) -> None:
+        self._work = self._work.enlarged(row_room)
 
     def _tidy(self) -> Array:
         """Drops the categories of tests that have gone. Returns a copy of the nodes, in the order of the list."""
@@ -181,7 +144,7 @@ class CartLearner(Learner):
         nodes, self._listed = work.nodes[:count], stored_array(state, "listed", np.int32, (None,))
         for name in _STORED_FIELDS:
             nodes[name] = stored_array(state, f"node_{name}", NODE[name].type, (count,))
-        _link(nodes, self._listed, np.array([len(column.categories) for column in self._encoding.columns], np.int64))
+        _link(nodes, self._listed, self._encoding.category_counts)
         work.usage["nodes"], work.usage["listed"] = count, len(self._listed)
         work.usage["regrowths"] = stored_array(state, "regrowths", np.int64, ())
         add_rows(work, self._kept, math.inf, 0.0, self._listed)

@@ -125,13 +125,8 @@ def _grow(work: Workspace, top: int, rows: Array, listed: Array) -> Array:
         count -= 1
         number, start, stop = pending[count, 0], pending[count, 1], pending[count, 2]
         node, own, totals = nodes[number], rows[start:stop], work.counts[number]
-        node.rows, node.examined_rows, node.column, node.first_row, node.listed_count = (
-            len(own),
-            len(own),
-            LEAF,
-            NONE,
-            0,
-        )
+        node.rows = node.examined_rows = len(own)
+        node.column, node.first_row, node.listed_count = LEAF, NONE, 0
         for label in range(len(totals)):
             totals[label] = 0
         for row in own:

@@ -69,9 +69,8 @@ def _best_cut(ordered: Array, classes: Array, totals: Array, squares: int, colum
             if offered > purity + _TIE:
                 purity, missing_goes_left = offered, attempt == 1 or (present == rows and 2 * left_rows >= rows)
                 cut, above_cut = (ordered[at], ordered[at + 1]) if at + 1 < present else (math.inf, math.inf)
-    return (
-        Split(column, purity, cut, above_cut, missing_goes_left, best.categories[:0]) if purity > best.purity else best
-    )
+    found = Split(column, purity, cut, above_cut, missing_goes_left, best.categories[:0])
+    return found if purity > best.purity else best
 
 
 @kernel

@@ -6,24 +6,22 @@ import numpy as np
 
 from incdt_core.features.revision import Revision
 from incdt_core.learners.limits import SizeSettings
-from incdt_core.learners.protocols import Learner, Scores, Setup
+from incdt_core.learners.protocols import Scores, Setup
 from incdt_core.learners.published.iti.repair import add_each, add_together
-from incdt_core.learners.published.iti.tree_export import finish_tree
-from incdt_core.learners.published.iti.workspace import Workspace, clear_tree
-from incdt_core.learners.published.kept_rows import checked_rows
-from incdt_core.models.tree import Tree
-from incdt_core.models.tree_limits import Limits, limited
+from incdt_core.learners.published.iti.splitting import NO_CATEGORY
+from incdt_core.learners.published.iti.workspace import ROOT, Workspace, clear_tree
+from incdt_core.learners.published.kept_rows import RowKeepingLearner, checked_rows, thresholds_between
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import binary_shares, smoothed
 from incdt_core.models.tree_predictor import score_rows
 from incdt_core.rows.labelled import Rows
-from incdt_schemas.arrays import Array, Arrays, require
-from incdt_schemas.errors import InputError
+from incdt_core.runtime.compilation import kernel
+from incdt_schemas.arrays import Array, Arrays, stored_array
+from incdt_schemas.columns.encoding import Encoding
 
 # The room for tables, in tables of every row. The least holds a few paths; the most holds a deep tree whole.
 _LEAST_TABLES = 12
 _MOST_TABLES = 48
-_LEAST_ROW_ROOM = 64
-# Nodes are numbered in 32 bits.
-_MOST_ROWS = 2**29
 _ROWS_SCORED_AHEAD = 64
 
 
@@ -32,33 +30,18 @@ class ItiSettings(SizeSettings):
     prune: bool = True
 
 
-class ItiLearner(Learner):
+class ItiLearner(RowKeepingLearner):
     settings_type = ItiSettings
-    uses_raw_values = True
+    least_row_room = 64
     _work: Workspace
-    _finished: Tree | None
-
-    def __init__(self, setup: Setup) -> None:
-        self._settings = ItiSettings.parse(setup.settings.learner_settings)
-        self._encoding, self._memory = setup.encoding, int(setup.settings.memory)
-        self._start_empty()
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        values, labels = checked_rows(state, setup.encoding)
-        require("is_full" in state and state["is_full"].shape == (), "is_full is lost or mistyped")
         learner = cls(setup)
-        learner._keep(values, labels)
+        learner._keep(*checked_rows(state, setup.encoding))
         # With a larger budget it goes on.
-        learner._is_full |= bool(state["is_full"]) and learner._kept == learner._most_rows
+        learner._is_full |= bool(stored_array(state, "is_full", np.bool_, ())) and learner._kept == learner._most_rows
         return learner
-
-    def state(self) -> Arrays:
-        return {
-            "values": self._work.values[:, : self._kept].copy(),
-            "labels": self._work.labels[: self._kept].copy(),
-            "is_full": np.array(self._is_full),
-        }
 
     @property
     def memory_bytes(self) -> int:
@@ -66,20 +49,8 @@ class ItiLearner(Learner):
         return self._bytes(row_room, self._tables(row_room))
 
     @property
-    def stop_reason(self) -> str | None:
-        if not self._is_full:
-            return None
-        return (
-            f"iti keeps its rows, and --memory of {self._memory:,} bytes holds {self._kept:,} of them. "
-            "The model is the tree of those rows. Raise --memory, or use --learner hoeffding."
-        )
-
-    @property
     def rebuilds_tree(self) -> bool:
         return self._settings.mode == "batch"
-
-    def facts(self) -> dict[str, int | float | str]:
-        return {"rows kept": self._kept}
 
     def learn(self, rows: Rows) -> None:
         if self._settings.mode == "error-correcting":
@@ -102,7 +73,9 @@ class ItiLearner(Learner):
         return scores
 
     def revise(self, revision: Revision) -> None:
-        work, self._encoding, self._finished = self._work, revision.new, None
+        work = self._work
+        self._encoding = revision.new
+        self._finished = None
         revision.renumber(work.values[:, : self._kept])
         is_retyped = (revision.old.categorical != revision.new.categorical).any()
         if is_retyped or revision.old.class_count != revision.new.class_count:
@@ -117,14 +90,11 @@ class ItiLearner(Learner):
             is_moved = (work.nodes["column"] == column) & (cuts >= 0)
             cuts[is_moved] = positions[cuts[is_moved].astype(np.int64)]
 
-    def tree(self) -> Tree:
-        if self._finished is None:
-            if self._settings.mode == "batch":
-                clear_tree(self._work)
-            add_together(self._work, self._kept)
-            tree = finish_tree(self._work, self._encoding, self._settings.prune)
-            self._finished = limited(tree, Limits.of(dict(self._settings)))
-        return self._finished
+    def _unlimited_tree(self) -> Tree:
+        if self._settings.mode == "batch":
+            clear_tree(self._work)
+        add_together(self._work, self._kept)
+        return _finished_tree(self._work, self._encoding, self._settings.prune)
 
     def _learn_mistakes(self, rows: Rows) -> None:
         start = 0
@@ -139,31 +109,15 @@ class ItiLearner(Learner):
             start += wrong[0] + 1 if len(wrong) else len(ahead.labels)
 
     def _start_empty(self) -> None:
-        fixed = self._bytes(0, _LEAST_TABLES)
-        self._most_rows = min((self._memory - fixed) // (self._bytes(1, _LEAST_TABLES) - fixed), _MOST_ROWS)
-        if self._most_rows < 2:
-            raise InputError(
-                f"--memory of {self._memory:,} bytes cannot hold two rows of this table, which take iti "
-                f"{self._bytes(2, _LEAST_TABLES):,}. Raise --memory, or use fewer columns."
-            )
-        self._kept, self._is_full = 0, False
-        self._finished = None
+        super()._start_empty()
         row_room, encoding = self._room_for(0), self._encoding
         self._work = Workspace.blank(encoding.categorical, encoding.class_count, row_room, self._tables(row_room))
 
-    def _keep(self, values: Array, labels: Array) -> None:
-        """Stores as many of the rows as fit. The tree takes them in later."""
-        start, stop = self._kept, min(self._kept + len(labels), self._most_rows)
-        self._is_full |= stop - start < len(labels)
-        if stop > len(self._work.labels):
-            self._work = self._work.enlarged(self._room_for(stop), self._tables(self._room_for(stop)))
-        if stop > start:
-            self._work.values[:, start:stop] = values[:, : stop - start]
-            self._work.labels[start:stop] = labels[: stop - start]
-            self._kept, self._finished = stop, None
+    def _least_bytes(self, rows: int) -> int:
+        return self._bytes(rows, _LEAST_TABLES)
 
-    def _room_for(self, rows: int) -> int:
-        return min(max(1 << (rows - 1).bit_length(), _LEAST_ROW_ROOM), self._most_rows)
+    def _enlarge(self, row_room: int) -> None:
+        self._work = self._work.enlarged(row_room, self._tables(row_room))
 
     def _tables(self, row_room: int) -> int:
         fixed = self._bytes(row_room, 0)
@@ -171,3 +125,35 @@ class ItiLearner(Learner):
 
     def _bytes(self, row_room: int, tables: int) -> int:
         return Workspace.bytes_for(len(self._encoding.columns), self._encoding.class_count, row_room, tables)
+
+
+def _finished_tree(work: Workspace, encoding: Encoding, prune: bool) -> Tree:
+    order, is_inner = _breadth_first(work.nodes, prune)
+    nodes, counts = work.nodes[order], work.counts[order].astype(np.int64)
+    column = np.where(is_inner, nodes["column"], LEAF)
+    # The appended entry answers for LEAF.
+    is_category = np.append(encoding.categorical, False)[column]
+    is_listing = is_category & (nodes["cut"] != NO_CATEGORY)
+    threshold = thresholds_between(encoding, column, nodes["cut"], nodes["above_cut"])
+    # Where no row lacked the value, one that does goes with most of the rows.
+    is_right_heavier = 2 * work.nodes["rows"][np.where(is_inner, nodes["right"], ROOT)] > nodes["rows"]
+    missing_goes_right = np.where(nodes["has_missing"], ~nodes["missing_goes_left"], is_right_heavier)
+    value = np.where(is_category, nodes["cut"], threshold)
+    tests = NodeTests.of_one_value(column, value, missing_goes_right, is_category, is_listing)
+    # One added row never overturns a majority.
+    return build_tree(tests, counts, binary_shares(counts.sum(axis=1)), smoothed(tests.parent, counts, 1.0))
+
+
+@kernel
+def _breadth_first(nodes: Array, prune: bool) -> tuple[Array, Array]:
+    most = 2 * max(nodes[ROOT].rows, 1)
+    order, is_inner = np.empty(most, np.int64), np.empty(most, np.bool_)
+    order[0], count, at = ROOT, 1, 0
+    while at < count:
+        node = nodes[order[at]]
+        is_inner[at] = node.column != LEAF and not (prune and node.is_pruned)
+        if is_inner[at]:
+            order[count], order[count + 1] = node.left, node.right
+            count += 2
+        at += 1
+    return order[:count], is_inner[:count]

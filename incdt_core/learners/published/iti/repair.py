@@ -7,9 +7,9 @@ import numpy as np
 from incdt_core.learners.published.iti.restructuring import add_row, collapse, move_cut, transpose
 from incdt_core.learners.published.iti.splitting import Search, best_column, new_search
 from incdt_core.learners.published.iti.tables import make_table, merge_into_root, sorted_rows
-from incdt_core.learners.published.iti.workspace import NONE, ROOT, Workspace, index
+from incdt_core.learners.published.iti.workspace import NONE, ROOT, Workspace
 from incdt_core.models.tree import LEAF
-from incdt_core.runtime.compilation import kernel
+from incdt_core.runtime.compilation import as_int64, kernel
 from incdt_schemas.arrays import Array
 
 # Past this many rows at once, making the tables on their paths again is cheaper than inserting into them.
@@ -32,11 +32,12 @@ def add_together(work: Workspace, stop: int) -> None:
 
 @kernel
 def _add_and_repair(work: Workspace, stop: int, rows_a_repair: int, updates_tables: bool) -> None:
+    # The casts matter: numba compiles a kernel again for each integer type, and each constant, that it is called with.
     usage, search = work.usage[0], new_search(work)
     pending, sides = np.empty((len(work.nodes), 2), np.int32), np.empty((len(work.nodes), 2), np.int32)
     while usage.rows < stop:
         for row in range(usage.rows, usage.rows + rows_a_repair):
-            add_row(work, index(ROOT), row, updates_tables)
+            add_row(work, as_int64(ROOT), row, updates_tables)
         usage.rows += rows_a_repair
         _repair(work, search, pending, sides)
 
@@ -46,7 +47,7 @@ def _repair(work: Workspace, search: Search, pending: Array, sides: Array) -> No
     """Depth first, so that a table is still in the cache when its node's children pick from it."""
     pending[0, 0], pending[0, 1], count = ROOT, ROOT, 1
     while count:
-        number, parent = index(pending[count - 1, 0]), index(pending[count - 1, 1])
+        number, parent = as_int64(pending[count - 1, 0]), as_int64(pending[count - 1, 1])
         node = work.nodes[number]
         if not node.is_stale:
             # Its second visit: the children are done.

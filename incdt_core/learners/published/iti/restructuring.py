@@ -7,7 +7,6 @@ from incdt_core.learners.published.iti.workspace import (
     Workspace,
     child_for,
     free_node,
-    index,
     link,
     list_rows,
     list_subtree,
@@ -16,7 +15,7 @@ from incdt_core.learners.published.iti.workspace import (
     unlink,
 )
 from incdt_core.models.tree import LEAF
-from incdt_core.runtime.compilation import kernel
+from incdt_core.runtime.compilation import as_int64, kernel
 from incdt_schemas.arrays import Array
 
 
@@ -88,7 +87,7 @@ def transpose(work: Workspace, number: int, column: int, cut: float, missing_goe
     """
     nodes = work.nodes
     for at in range(list_subtree(work, number) - 1, -1, -1):
-        below = index(work.listed_nodes[at])
+        below = as_int64(work.listed_nodes[at])
         node = nodes[below]
         if node.column == LEAF:
             _divide_leaf(work, below, column, cut, missing_goes_left, below == number, sides)
@@ -115,7 +114,7 @@ def _divide_leaf(
     while row != NONE:
         left_rows += passes(values[row], is_category, cut, missing_goes_left)
         row = links[row, 1]
-    if left_rows in (0, index(nodes[leaf].rows)):
+    if left_rows in (0, as_int64(nodes[leaf].rows)):
         sides[leaf, 0], sides[leaf, 1] = (leaf, NONE) if left_rows else (NONE, leaf)
         return
     left, right, row = new_leaf(work), new_leaf(work), nodes[leaf].first_row

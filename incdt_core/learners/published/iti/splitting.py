@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.learners.published.iti.tables import sorted_rows
-from incdt_core.learners.published.iti.workspace import Workspace, index
+from incdt_core.learners.published.iti.workspace import Workspace
 from incdt_core.models.tree import LEAF
-from incdt_core.runtime.compilation import inlined_kernel, kernel
+from incdt_core.runtime.compilation import as_int64, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
 
 # Equal entropies can differ by the rounding of their terms. This is a millionth of a nat.
@@ -64,7 +64,7 @@ def _entropy(n_log_n: Array, left: Array, totals: Array, classes: int, left_rows
 def best_column(work: Workspace, number: int, search: Search) -> int:
     """The column whose entry in `search.offers` is the node's best test, or LEAF if no test gains anything."""
     offers, position, totals, left = search
-    rows, n_log_n, least = index(work.nodes[number].rows), work.n_log_n, work.least_entropy[number]
+    rows, n_log_n, least = as_int64(work.nodes[number].rows), work.n_log_n, work.least_entropy[number]
     classes = 0
     for label in range(len(totals)):
         if work.counts[number, label]:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from incdt_core.learners.published.iti.workspace import NONE, ROOT, Workspace, drop_tables, index, list_rows
-from incdt_core.runtime.compilation import inlined_kernel, kernel
+from incdt_core.learners.published.iti.workspace import NONE, ROOT, Workspace, drop_tables, list_rows
+from incdt_core.runtime.compilation import as_int64, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
 
 
@@ -56,7 +56,7 @@ def insert_row(work: Workspace, number: int, row: int) -> None:
         return
     for column in range(len(work.categorical)):
         order, values = sorted_rows(work, number, column), work.values[column]
-        low, high = 0, index(node.rows)
+        low, high = 0, as_int64(node.rows)
         while low < high:
             middle = (low + high) >> 1
             if _comes_after(values[order[middle]], values[row]):
@@ -75,7 +75,7 @@ def merge_into_root(work: Workspace, added: Array) -> None:
     """`added` is int64 [columns, rows]: rows that the root does not count yet, sorted by each column."""
     for column in range(len(work.categorical)):
         order, values = sorted_rows(work, ROOT, column), work.values[column]
-        old = index(work.nodes[ROOT].rows)
+        old = as_int64(work.nodes[ROOT].rows)
         for new in range(added.shape[1], 0, -1):
             row = added[column, new - 1]
             while old and _comes_after(values[order[old - 1]], values[row]):

@@ -1,19 +1,17 @@
 """ITI's rows and nodes in flat arrays, and the small operations on them."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from incdt_core.models.tree import LEAF
 from incdt_core.runtime.compilation import inlined_kernel, kernel
+from incdt_core.runtime.logarithms import n_log_n_table
 from incdt_schemas.arrays import Array
 
 NONE = -1
 ROOT = 0
-# numba compiles a kernel again for each integer type, and for each constant, that it is called with.
-index = cast(Callable[[Any], int], np.int64)
 # Entropies are whole numbers of these units, so that a sum is the same in any order.
 UNITS_A_NAT = 2**26
 
@@ -75,7 +73,7 @@ class Workspace(NamedTuple):
             counts=np.zeros((node_room, class_count), np.int32),
             least_entropy=np.zeros((node_room, columns), np.int64),
             tables=np.zeros(table_count * columns * row_room, np.int32),
-            n_log_n=_n_log_n(row_room),
+            n_log_n=np.rint(n_log_n_table(row_room + 1) * UNITS_A_NAT).astype(np.int64),
             usage=np.zeros(1, _USAGE),
             listed_nodes=np.zeros(node_room, np.int32),
             listed_rows=np.zeros(row_room, np.int32),
@@ -102,14 +100,6 @@ class Workspace(NamedTuple):
     def bytes_for(columns: int, class_count: int, row_room: int, table_count: int) -> int:
         node_bytes = NODE.itemsize + 4 + 4 * class_count + 8 * columns
         return row_room * (25 + 8 * columns + 4 * columns * table_count) + (2 * row_room + _SPARE_NODES) * node_bytes
-
-
-@kernel
-def _n_log_n(most: int) -> Array:
-    table = np.zeros(most + 1, np.int64)
-    for count in range(2, most + 1):
-        table[count] = round(count * math.log(count) * UNITS_A_NAT)
-    return table
 
 
 @kernel

@@ -9,13 +9,16 @@ import numpy as np
 
 from incdt_core.features.bin_edges import readable_thresholds
 from incdt_core.learners.published.olin.layers import OUTSIDE, Ground, is_significant, offer
-from incdt_core.models.tree import LEAF, parents_of
+from incdt_core.learners.published.state_arrays import stored_records
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree, parents_of
 from incdt_core.models.tree_builder import add_upward
 from incdt_core.runtime.compilation import kernel
-from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
+from incdt_core.runtime.logarithms import n_log_n_table
+from incdt_schemas.arrays import Array, Arrays, require, within
 from incdt_schemas.columns.encoding import Encoding
 
 NO_COLUMN = -1
+_n_log_n = functools.lru_cache(maxsize=32)(n_log_n_table)
 # In breadth-first order. A node's siblings rise by `value`, and the one for missing values, NaN, is the last.
 NODE = np.dtype(
     [
@@ -73,7 +76,7 @@ class Fitting:
 
     def __init__(self, nodes: Array, sample: Sample) -> None:
         self.nodes, self._sample = nodes.copy(), sample
-        self._n_log_n = _n_log_n(len(sample.labels).bit_length())
+        self._n_log_n = _n_log_n(1 << len(sample.labels).bit_length())
         self._order = functools.cache(lambda column: np.argsort(sample.values[column]))
         self._route()
 
@@ -160,16 +163,9 @@ class Fitting:
         return fitting
 
 
-@functools.lru_cache(maxsize=32)
-def _n_log_n(bits: int) -> Array:
-    return np.array([count * math.log(count) if count else 0.0 for count in range(1 << bits)])
-
-
 def stored_nodes(state: Arrays, encoding: Encoding) -> Array:
     """Raises ValueError unless kernels can trust them."""
-    nodes = np.zeros(len(stored_array(state, "node_value", np.float64, (None,))), NODE)
-    for name in NODE.names or ():
-        nodes[name] = stored_array(state, f"node_{name}", NODE[name].type, nodes.shape)
+    nodes = stored_records(state, "node", NODE)
     arity, is_leaf = nodes["child_count"], nodes["column"] == LEAF
     require(np.where(is_leaf, arity == 0, within(arity, 2, len(nodes))), "a node has too few or too many children")
     require(arity.sum() == len(nodes) - 1, "its nodes do not form a tree")
@@ -178,9 +174,55 @@ def stored_nodes(state: Arrays, encoding: Encoding) -> Array:
     require(nodes["layer"][1:] == nodes["layer"][parent] + 1, "a node is in the wrong layer")
     require([within(nodes[name], LEAF, len(encoding.columns)) for name in ("column", "runner_up")], "a column is wrong")
     require(within(nodes["default_branch"], 0, np.maximum(arity, 1)), "a branch is out of range")
-    value, known = nodes["value"][1:], np.array([len(column.categories) for column in encoding.columns], np.int64)
-    is_named = ~encoding.categorical[nodes["column"][parent]] | within(value, 0, known[nodes["column"][parent]])
+    value, tested = nodes["value"][1:], nodes["column"][parent]
+    is_named = ~encoding.categorical[tested] | within(value, 0, encoding.category_counts[tested])
     require(is_named | np.isnan(value), "a test names no category")
     is_rising = (value[:-1] < value[1:]) | (np.isnan(value[1:]) & ~np.isnan(value[:-1]))
     require(is_rising | (parent[:-1] != parent[1:]), "a node's branches are out of order")
     return nodes
+
+
+class _Part(NamedTuple):
+    """A node of the tree: one of the network's, or those of its children that a numeric test has yet to tell apart."""
+
+    node: int
+    children: range
+
+
+def finish_tree(nodes: Array, counts: Array, probabilities: Array, encoding: Encoding, class_rows: Array) -> Tree:
+    """A tree's numeric tests have two branches, and so must nest to give several intervals."""
+    first_child, values = (1 + np.cumsum(nodes["child_count"]) - nodes["child_count"]).tolist(), nodes["value"].tolist()
+
+    def whole(node: int) -> _Part:
+        return _Part(node, range(first_child[node], first_child[node] + nodes["child_count"][node]))
+
+    parts, tests, listed = [whole(0)], [], []
+    for number, (node, children) in enumerate(parts):
+        column, default = int(nodes["column"][node]), first_child[node] + int(nodes["default_branch"][node])
+        if column == LEAF:
+            tests.append((LEAF, 0.0, 0, 0, 0))
+            continue
+        has_missing = math.isnan(values[children[-1]])
+        taking_missing = children[-1] if has_missing else default
+        if encoding.categorical[column]:
+            tests.append((column, 0.0, children.index(taking_missing), children.index(default), len(children)))
+            listed += [(number, values[child], at) for at, child in enumerate(children[: len(children) - has_missing])]
+            parts += map(whole, children)
+            continue
+        middle = len(children) - 1 if has_missing else len(children) // 2
+        tests.append((column, values[children[middle - 1]], int(taking_missing >= children[middle]), 0, 2))
+        parts += [
+            whole(side[0]) if len(side) == 1 else _Part(node, side) for side in (children[:middle], children[middle:])
+        ]
+    columns, thresholds, missing, unseen, arity = map(np.array, zip(*tests, strict=True))
+    listing, category, branch = np.array(listed, np.int64).reshape(-1, 3).T
+    node_tests = NodeTests(columns, thresholds, missing, unseen, listing, category, branch, arity)
+    part_counts, scores = counts[[part.node for part in parts]], probabilities[[part.node for part in parts]]
+    for number, part in enumerate(parts):
+        if part != whole(part.node):
+            part_counts[number] = counts[part.children].sum(axis=0)
+            scores[number] = np.average(probabilities[part.children], 0, counts[part.children].sum(axis=1) + 1e-9)
+    rows, parent = part_counts.sum(axis=1), node_tests.parent
+    share = np.where(rows[parent] > 0, rows / np.maximum(rows[parent], 1), 1 / np.maximum(arity[parent], 1))
+    part_counts[0], share[0] = class_rows, 1.0
+    return build_tree(node_tests, part_counts, share, scores)

@@ -15,15 +15,22 @@ from pydantic import Field, model_validator
 from incdt_core.features.revision import Revision
 from incdt_core.learners.protocols import Learner, Scores, Setup
 from incdt_core.learners.published.kept_rows import checked_rows
-from incdt_core.learners.published.olin.network import NODE, Fitting, Sample, lone_root, stops_of, stored_nodes
-from incdt_core.learners.published.olin.tree_export import finish_tree
+from incdt_core.learners.published.olin.network import (
+    NODE,
+    Fitting,
+    Sample,
+    finish_tree,
+    lone_root,
+    stops_of,
+    stored_nodes,
+)
+from incdt_core.learners.published.state_arrays import record_arrays, stored_counts
 from incdt_core.models.tree import LEAF, Tree, parents_of
 from incdt_core.models.tree_builder import smoothed
 from incdt_core.rows.labelled import Rows
+from incdt_core.statistics.budget import too_little_memory
 from incdt_core.statistics.split_tests import log_gamma_tail
-from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.errors import InputError
-from incdt_schemas.limits import MOST_ROWS
+from incdt_schemas.arrays import Array, Arrays, require
 from incdt_schemas.records.settings import Settings
 
 _STEP_GROWTH, _STEP_SHRINKAGE = 1.5, 0.25
@@ -64,18 +71,14 @@ class OlinLearner(Learner):
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner, classes, nodes = cls(setup), setup.encoding.class_count, stored_nodes(state, setup.encoding)
-        learner._values, learner._labels = (array.copy() for array in checked_rows(state, setup.encoding))
-        learner._class_rows = stored_array(state, "class_rows", np.int64, (classes,))
-        tallies = stored_array(state, "tallies", np.int64, (len(_TALLIES),))
-        counts = stored_array(state, "counts", np.int64, (len(nodes), classes))
-        require(
-            [within(each, 0, MOST_ROWS).all() for each in (tallies, counts, learner._class_rows)], "a count is wrong"
-        )
+        learner._values, learner._labels = checked_rows(state, setup.encoding)
+        learner._class_rows = stored_counts(state, "class_rows", (classes,))
+        tallies = stored_counts(state, "tallies", (len(_TALLIES),))
         for name, tally in zip(_TALLIES, tallies.tolist(), strict=True):
             setattr(learner, f"_{name}", tally)
         is_whole = learner._window + learner._waiting == len(learner._labels) and learner._waiting < learner._step
         require(is_whole, "its window has the wrong length")
-        learner._adopt(nodes, counts)
+        learner._adopt(nodes, stored_counts(state, "counts", (len(nodes), classes)))
         return learner
 
     def state(self) -> Arrays:
@@ -85,7 +88,7 @@ class OlinLearner(Learner):
             "class_rows": self._class_rows.copy(),
             "counts": self._counts.copy(),
             "tallies": np.array([getattr(self, f"_{name}") for name in _TALLIES], np.int64),
-            **{f"node_{name}": self._nodes[name].copy() for name in NODE.names or ()},
+            **record_arrays("node", self._nodes),
         }
 
     @property
@@ -134,10 +137,7 @@ class OlinLearner(Learner):
         # A row's values, its place in each column's order, and two nodes.
         self._row_bytes = 16 * len(encoding.columns) + 4 + 2 * (NODE.itemsize + 16 * encoding.class_count)
         if (rows := memory // self._row_bytes) < 4:
-            raise InputError(
-                f"--memory of {memory:,} bytes cannot hold a window of four rows of this table, which takes "
-                f"{4 * self._row_bytes:,}. Raise --memory, or use fewer columns."
-            )
+            raise too_little_memory(memory, "a window of four rows", 4 * self._row_bytes)
         self._most_step = min(settings.max_step, rows // 2)
         self._least_step = min(settings.min_step, self._most_step)
         self._most_window = min(settings.max_window, rows - self._most_step)
@@ -198,9 +198,8 @@ class OlinLearner(Learner):
         if bits <= 1e-9:
             # The network was no better than the commonest class, so its error says nothing.
             return self._window_to_detect(2, class_count, math.log2(class_count), _FIRST_ERROR)
-        return math.ceil(
-            _critical_gain((arity - 1) * (class_count - 1), self._settings.significance) / math.log(2) / bits
-        )
+        gain = _critical_gain((arity - 1) * (class_count - 1), self._settings.significance)
+        return math.ceil(gain / math.log(2) / bits)
 
 
 class IolinLearner(OlinLearner):

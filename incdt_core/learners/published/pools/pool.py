@@ -1,11 +1,12 @@
 """A pool's arrays: its trees, its window of recent rows, and how each tree does on them."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.learners.published.pools.nodes import MISSING, NODE, STEP, leaf_of
-from incdt_core.models.tree import LEAF
+from incdt_core.learners.published.pools.nodes import LARGEST, MISSING, NODE, STEP, leaf_of
+from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
+from incdt_core.models.tree_builder import binary_shares
 from incdt_core.runtime.compilation import hot_helper, hot_kernel
 from incdt_schemas.arrays import Array
 
@@ -28,28 +29,6 @@ class Pool(NamedTuple):
     class_count: int
     aims: bool
     merges: bool
-
-    @classmethod
-    def blank(
-        cls, shape: "Shape", categorical: Array, class_count: int, seed: int, *, aims: bool, merges: bool
-    ) -> Self:
-        trees = np.zeros((shape.trees, shape.nodes), NODE)
-        trees["column"][:, 0], trees["end"][:, 0] = LEAF, 1
-        return cls(
-            trees=trees,
-            health=np.zeros(shape.trees),
-            values=np.full((len(categorical), shape.window), MISSING),
-            labels=np.zeros(shape.window, np.int32),
-            is_hit=np.zeros((shape.trees, shape.window), np.bool_),
-            hits=np.zeros(shape.trees, np.int64),
-            counters=np.zeros(2, np.int64),
-            random=np.array([seed], np.uint64),
-            categorical=categorical.copy(),
-            path=np.zeros(shape.nodes, STEP),
-            class_count=class_count,
-            aims=aims,
-            merges=merges,
-        )
 
 
 class Shape(NamedTuple):
@@ -111,3 +90,26 @@ def fill_probabilities(counts: Array, own_class: int, probabilities: Array) -> N
         total += probabilities[label]
     for label in range(len(counts)):
         probabilities[label] /= total
+
+
+def finish_tree(pool: Pool) -> Tree:
+    """The best tree, as it is stored. Counts are those of the window."""
+    nodes = pool.trees[pool.counters[BEST]]
+    at_leaves = np.zeros((len(nodes), pool.class_count), np.int64)
+    count_leaves(pool, at_leaves)
+    columns, ends, order = nodes["column"].tolist(), nodes["end"].tolist(), [0]
+    for node in order:
+        if columns[node] != LEAF:
+            order += [node + 1, ends[node + 1]]
+    nodes = nodes[order]
+    before = np.cumsum(np.vstack([np.zeros_like(at_leaves[:1]), at_leaves]), axis=0)
+    counts = before[nodes["end"]] - before[order]
+    inner, value, is_category = nodes["column"] != LEAF, nodes["value"], nodes["is_category"]
+    rows = counts.sum(axis=1)
+    probabilities = (counts + 1 / pool.class_count) / (rows[:, np.newaxis] + 1)
+    for leaf in np.flatnonzero(~inner):
+        fill_probabilities(counts[leaf], int(value[leaf]), probabilities[leaf])
+    is_present = value != MISSING
+    cut = np.where(value == LARGEST, np.inf, value)
+    tests = NodeTests.of_one_value(nodes["column"], cut, is_present, is_category, is_category & is_present)
+    return build_tree(tests, counts, binary_shares(rows), probabilities)

@@ -10,16 +10,15 @@ from pydantic import Field
 from incdt_core.features.revision import Revision
 from incdt_core.learners.protocols import Learner, Scores, Setup
 from incdt_core.learners.published.kept_rows import DEFAULT_WINDOW, Window
-from incdt_core.learners.published.pools.nodes import MISSING, ordered
-from incdt_core.learners.published.pools.pool import Pool, Shape
+from incdt_core.learners.published.pools.nodes import MISSING, NODE, STEP, ordered
+from incdt_core.learners.published.pools.pool import Pool, Shape, finish_tree
 from incdt_core.learners.published.pools.selection import Rules, learn_rows
 from incdt_core.learners.published.pools.state import load_pool, pool_arrays
-from incdt_core.learners.published.pools.tree_export import finish_tree
 from incdt_core.models.tree import LEAF, Tree
 from incdt_core.rows.labelled import Rows
+from incdt_core.statistics.budget import too_little_memory
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Encoding
-from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import Settings
 
 _LEAST_WINDOW = 2
@@ -57,17 +56,27 @@ class PoolLearner(Learner):
     def rules(settings: Any) -> Rules: ...
 
     def __init__(self, setup: Setup) -> None:
-        settings, encoding = self.settings_type.parse(setup.settings.learner_settings), setup.encoding
-        self._rules, self._columns = self.rules(settings), len(encoding.columns)
-        self._shape = _affordable_shape(settings, self._columns, int(setup.settings.memory))
-        self.pool = Pool.blank(
-            self._shape,
-            encoding.categorical,
-            encoding.class_count,
-            setup.settings.seed,
+        settings = self.settings_type.parse(setup.settings.learner_settings)
+        columns = len(setup.encoding.columns)
+        self._rules = self.rules(settings)
+        shape = self._shape = _affordable_shape(settings, columns, int(setup.settings.memory))
+        self.pool = Pool(
+            trees=np.zeros((shape.trees, shape.nodes), NODE),
+            health=np.zeros(shape.trees),
+            values=np.full((columns, shape.window), MISSING),
+            labels=np.zeros(shape.window, np.int32),
+            is_hit=np.zeros((shape.trees, shape.window), np.bool_),
+            hits=np.zeros(shape.trees, np.int64),
+            counters=np.zeros(2, np.int64),
+            random=np.array([setup.settings.seed], np.uint64),
+            categorical=setup.encoding.categorical.copy(),
+            path=np.zeros(shape.nodes, STEP),
+            class_count=setup.encoding.class_count,
             aims=settings.aim_mutations,
             merges=settings.merge_trees,
         )
+        self.pool.trees["column"][:, 0] = LEAF
+        self.pool.trees["end"][:, 0] = 1
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
@@ -80,7 +89,7 @@ class PoolLearner(Learner):
 
     @property
     def memory_bytes(self) -> int:
-        return self._shape.bytes_for(self._columns)
+        return self._shape.bytes_for(len(self.pool.values))
 
     def facts(self) -> dict[str, int | float | str]:
         trees, nodes, window = self._shape
@@ -143,9 +152,7 @@ def _affordable_shape(settings: PoolSettings, columns: int, memory: int) -> Shap
     few = min(settings.max_leaves, _LEAVES_BEFORE_WINDOW)
     window = bisect.bisect(range(1, settings.window + 1), memory, key=lambda rows: shape(few, rows).bytes_for(columns))
     if window < _LEAST_WINDOW:
-        raise InputError(
-            f"--memory of {memory:,} bytes cannot hold a pool of {settings.pool_size} trees for this table, which "
-            f"takes at least {shape(few, _LEAST_WINDOW).bytes_for(columns):,}. Raise --memory, or lower pool_size."
-        )
+        needed = shape(few, _LEAST_WINDOW).bytes_for(columns)
+        raise too_little_memory(memory, f"a pool of {settings.pool_size} trees", needed, "lower pool_size")
     sizes = range(1, settings.max_leaves + 1)
     return shape(bisect.bisect(sizes, memory, key=lambda leaves: shape(leaves, window).bytes_for(columns)), window)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from incdt_core.learners.published.kept_rows import checked_rows, checked_rows_seen
+from incdt_core.learners.published.kept_rows import checked_rows
 from incdt_core.learners.published.pools.nodes import LARGEST, MISSING, ordered
 from incdt_core.learners.published.pools.pool import BEST, ROWS_SEEN, Pool, judge
+from incdt_core.learners.published.state_arrays import stored_counts
 from incdt_core.models.tree import LEAF
-from incdt_schemas.arrays import Array, Arrays, require, within
+from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
 from incdt_schemas.columns.encoding import Encoding
 
 
@@ -30,23 +31,18 @@ def pool_arrays(pool: Pool) -> Arrays:
 def load_pool(pool: Pool, state: Arrays, encoding: Encoding) -> None:
     """Fills a blank pool. Raises ValueError for arrays that the kernels cannot trust."""
     values, labels = checked_rows(state, encoding)
-    rows_seen, node_count = checked_rows_seen(state), np.size(state.get("node_column", ()))
+    rows_seen = stored_counts(state, "rows_seen", ())
     require(len(labels) == min(rows_seen, len(pool.labels)), "its window has the wrong length")
-    layout = {
-        "node_column": (np.int32, (node_count,)),
-        "node_value": (np.float64, (node_count,)),
-        "health": (np.float64, pool.health.shape),
-        "best": (np.int64, ()),
-        "random": (np.uint64, (1,)),
-    }
-    for name, form in layout.items():
-        require(name in state and (state[name].dtype, state[name].shape) == form, f"{name} is lost or mistyped")
-    require(within(state["best"], 0, len(pool.trees)), "the best tree is not in the pool")
-    require(within(state["health"], 0, np.inf), "a tree's health is out of range")
-    _check_nodes(state["node_column"], state["node_value"], encoding)
-    _load_trees(pool, state["node_column"], state["node_value"])
+    column = stored_array(state, "node_column", np.int32, (None,))
+    value = stored_array(state, "node_value", np.float64, column.shape)
+    _check_nodes(column, value, encoding)
+    _load_trees(pool, column, value)
     pool.values[:, : len(labels)], pool.labels[: len(labels)] = ordered(values), labels
-    pool.counters[:], pool.health[:], pool.random[:] = (rows_seen, state["best"]), state["health"], state["random"]
+    pool.counters[:] = rows_seen, stored_array(state, "best", np.int64, ())
+    pool.health[:] = stored_array(state, "health", np.float64, pool.health.shape)
+    pool.random[:] = stored_array(state, "random", np.uint64, (1,))
+    require(0 <= pool.counters[BEST] < len(pool.trees), "the best tree is not in the pool")
+    require(within(pool.health, 0, np.inf), "a tree's health is out of range")
     for member in range(len(pool.trees)):
         judge(pool, member)
 
@@ -54,7 +50,7 @@ def load_pool(pool: Pool, state: Arrays, encoding: Encoding) -> None:
 def _check_nodes(column: Array, value: Array, encoding: Encoding) -> None:
     require(within(column, LEAF, len(encoding.columns)), "a test names no column")
     # LEAF is -1, so a leaf finds the last entry.
-    names = np.array([*(len(each.categories) for each in encoding.columns), encoding.class_count])[column]
+    names = np.append(encoding.category_counts, encoding.class_count)[column]
     is_position = within(value, 0, names) & (value == np.floor(value))
     is_category = np.append(encoding.categorical, False)[column]
     is_valid_test = np.where(is_category, is_position | (value == MISSING), np.abs(value) <= LARGEST)

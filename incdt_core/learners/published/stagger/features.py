@@ -58,12 +58,8 @@ class Description(NamedTuple):
 @hot_kernel
 def correlation(counts: Array, number: int) -> tuple[float, bool]:
     """Between a feature and the second class, and whether it is significant."""
-    neither, missed, false, both = (
-        counts[number, 0, 0],
-        counts[number, 0, 1],
-        counts[number, 1, 0],
-        counts[number, 1, 1],
-    )
+    neither, missed = counts[number, 0, 0], counts[number, 0, 1]
+    false, both = counts[number, 1, 0], counts[number, 1, 1]
     margins = (neither + missed) * (false + both) * (neither + false) * (missed + both)
     phi = (both * neither - false * missed) / math.sqrt(margins) if margins > 0 else 0.0
     return phi, (neither + missed + false + both) * phi**2 > _LEAST_EVIDENCE

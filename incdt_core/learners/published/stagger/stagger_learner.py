@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from incdt_core.features.revision import Revision
-from incdt_core.learners.protocols import Learner, Scores, Setup
+from incdt_core.learners.protocols import Setup
+from incdt_core.learners.published.rules_learner import RulesLearner
 from incdt_core.learners.published.stagger.features import (
     AT_MOST,
     CLOCK,
@@ -24,15 +25,16 @@ from incdt_core.learners.published.stagger.features import (
     likelihood_ratio,
     score_then_learn,
 )
+from incdt_core.learners.published.state_arrays import record_arrays, stored_counts, stored_records
 from incdt_core.models.conditions import Condition
 from incdt_core.models.rules import Rule
 from incdt_core.models.rules_model import RulesModel
 from incdt_core.rows.labelled import Rows
-from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
+from incdt_core.statistics.budget import too_little_memory
+from incdt_schemas.arrays import Array, Arrays, require, within
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, Encoding
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, listing, quoted
-from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.records.settings import Settings
 
 _BYTES_A_FEATURE = FEATURE.itemsize + 32
@@ -45,50 +47,32 @@ class StaggerSettings(Settings):
     max_features: int = Field(default=32, ge=0, le=10_000)
 
 
-class StaggerLearner(Learner):
+class StaggerLearner(RulesLearner):
     settings_type = StaggerSettings
-    is_slow_to_start = True
 
     def __init__(self, setup: Setup) -> None:
-        self._settings, self._memory = (
-            StaggerSettings.parse(setup.settings.learner_settings),
-            int(setup.settings.memory),
-        )
+        super().__init__(setup)
         self._class_rows = np.zeros(setup.encoding.class_count, np.int64)
         features = np.zeros(self._settings.max_features, FEATURE)
         histogram = np.zeros((setup.encoding.code_offsets[-1], 2))
         self._adopt(setup.encoding, features, np.zeros((len(features) + 1, 2, 2)), histogram, np.zeros(1, CLOCK))
 
     @classmethod
-    def require_room(cls, memory: int, encoding: Encoding) -> None:
-        """What it needs depends on its settings, so the learner refuses when it is made."""
-
-    @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner, encoding = cls(setup), setup.encoding
-        features = np.zeros(len(stored_array(state, "feature_status", np.int64, (None,))), FEATURE)
-        for name in FEATURE.names or ():
-            features[name] = stored_array(state, f"feature_{name}", features[name].dtype.type, features[name].shape)
+        features = stored_records(state, "feature", FEATURE)
         _check_features(features, encoding)
-        counts = stored_array(state, "counts", np.float64, (len(features) + 1, 2, 2))
-        histogram = stored_array(state, "histogram", np.float64, (encoding.code_offsets[-1], 2))
-        clock = stored_array(state, "clock", np.int64, (len(CLOCK.names or ()),))
-        learner._class_rows = stored_array(state, "class_rows", np.int64, (encoding.class_count,))
-        counted = counts, histogram, clock, learner._class_rows
-        require([within(array, 0, MOST_ROWS).all() for array in counted], "a count is out of range")
+        counts = stored_counts(state, "counts", (len(features) + 1, 2, 2), np.float64)
+        histogram = stored_counts(state, "histogram", (encoding.code_offsets[-1], 2), np.float64)
+        clock = stored_counts(state, "clock", (len(CLOCK.names or ()),))
+        learner._class_rows = stored_counts(state, "class_rows", (encoding.class_count,))
         learner._adopt(encoding, features, counts, histogram, clock.view(CLOCK))
         return learner
 
     def state(self) -> Arrays:
         features, counts, histogram, clock, *_ = self._description
-        arrays = {f"feature_{name}": features[name] for name in FEATURE.names or ()}
-        arrays |= {
-            "counts": counts,
-            "histogram": histogram,
-            "clock": clock.view(np.int64),
-            "class_rows": self._class_rows,
-        }
-        return {name: array.copy() for name, array in arrays.items()}
+        own = {"counts": counts, "histogram": histogram, "clock": clock.view(np.int64), "class_rows": self._class_rows}
+        return record_arrays("feature", features) | {name: array.copy() for name, array in own.items()}
 
     @property
     def memory_bytes(self) -> int:
@@ -98,15 +82,6 @@ class StaggerLearner(Learner):
     def facts(self) -> dict[str, int | float | str]:
         clock = self._description.clock[0]
         return {"features proposed": int(clock["proposed"]), "features retracted": int(clock["retracted"])}
-
-    def learn(self, rows: Rows) -> None:
-        self._run(rows.values[:, :0], rows)
-
-    def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
-        return Scores(self._run(scored.values, learnt), np.zeros(len(learnt.labels), np.bool_))
-
-    def score_row(self, row: Rows) -> Array:
-        return self._run(row.values, row[:0])[0]
 
     def revise(self, revision: Revision) -> None:
         _require_two_classes(revision.new)
@@ -164,11 +139,8 @@ class StaggerLearner(Learner):
         new["column"], new["test"], new["values"][:, 0] = added.T
         counts = np.concatenate([counts[:-1], np.zeros((len(added), 2, 2)), counts[-1:]])
         self._description = Description(whole, counts, histogram, clock, encoding.code_offsets, encoding.edges_by_code)
-        if self.memory_bytes > self._memory:
-            raise InputError(
-                f"--memory of {self._memory:,} bytes cannot hold stagger's features of this table, which take "
-                f"{self.memory_bytes:,}. Raise --memory, or use fewer columns."
-            )
+        if self.memory_bytes > self._budget:
+            raise too_little_memory(self._budget, "the features", self.memory_bytes)
 
 
 def _require_two_classes(encoding: Encoding) -> None:
@@ -210,5 +182,5 @@ def _check_features(features: Array, encoding: Encoding) -> None:
     parts, values = features[features["parts"][is_used]], features["values"][is_used]
     require((parts["status"] == SIMPLE) & ~np.isnan(values), "a part is not a simple feature")
     require(within(features["column"][status == SIMPLE], 0, len(encoding.columns)), "a feature names no column")
-    known = np.array([len(column.categories) for column in encoding.columns], np.int64)
-    require((parts["test"] != EQUALS) | within(values, 0, known[parts["column"]]), "a feature names no category")
+    is_named = within(values, 0, encoding.category_counts[parts["column"]])
+    require((parts["test"] != EQUALS) | is_named, "a feature names no category")

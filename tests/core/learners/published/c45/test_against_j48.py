@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.c45.fitting import C45Settings
 from support.j48 import branches, learn_arff, printed_branches, run_j48
 from support.shared_data import shared_file
 

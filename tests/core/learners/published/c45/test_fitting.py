@@ -2,8 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from incdt_core.learners.published.c45.fitting import grow_c45
-from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.models.tree import Tree
 from incdt_core.runtime import threads
 from incdt_schemas.columns.encoding import Column, Encoding, Label

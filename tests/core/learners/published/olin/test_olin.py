@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from incdt_core.learners.published.olin.layers import Ground, offer
-from incdt_core.learners.published.olin.network import _n_log_n
 from incdt_core.learners.registry import resolve_settings
+from incdt_core.runtime.logarithms import n_log_n_table
 from incdt_schemas import InputError
 from support.learning import facts_of, hits_ahead, learnt, online_for
 from support.tables import generated
@@ -18,7 +18,7 @@ def significant_gain(branches, labels):
 
 
 def offered(cells, labels, nodes, is_category):
-    ground = Ground(labels.astype(np.int32), nodes, 3, 3, _n_log_n(12), np.log(0.001))
+    ground = Ground(labels.astype(np.int32), nodes, 3, 3, n_log_n_table(4096), np.log(0.001))
     return offer(cells, np.argsort(cells), np.bool_(is_category), ground)
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from incdt_core.learners.published.c45.fitting import grow_c45
-from incdt_core.learners.published.c45.settings import C45Settings
+from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.research.generators import make_generator
 from incdt_core.training.in_order import schedule

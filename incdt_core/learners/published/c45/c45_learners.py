@@ -1,4 +1,4 @@
-"""The baseline of Piël's article (section 3): C4.5, learnt afresh from a window of the latest rows."""
+"""Two baselines: the thesis's C4.5 on a uniform sample, and that of Piël's article (section 3) on the latest rows."""
 
 import dataclasses
 from typing import Literal, Self
@@ -7,18 +7,30 @@ import numpy as np
 
 from incdt_core.features.revision import Revision
 from incdt_core.learners.protocols import Learner, Scores, Setup
-from incdt_core.learners.published.c45.fitting import grow_c45
-from incdt_core.learners.published.c45.settings import C45Settings
-from incdt_core.learners.published.kept_rows import DEFAULT_WINDOW, Window, checked_rows, checked_rows_seen
+from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
+from incdt_core.learners.published.kept_rows import DEFAULT_WINDOW, Window, checked_rows
+from incdt_core.learners.published.state_arrays import stored_counts
+from incdt_core.learners.sample_learner import SampleLearner
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_predictor import score_rows
 from incdt_core.rows.labelled import Rows
+from incdt_core.statistics.budget import too_little_memory
 from incdt_schemas.arrays import Array, Arrays, require
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
-from incdt_schemas.errors import InputError
 
 _COUNTER_BYTES = 8
+
+
+class C45Learner(SampleLearner):
+    settings_type = C45Settings
+
+    def fit(self, rows: Rows, class_order: list[int]) -> None:
+        settings = C45Settings.parse(self.setup.settings.learner_settings)
+        self._tree = grow_c45(rows.encoding, rows.values, rows.labels, settings, class_order)
+
+    def tree(self) -> Tree:
+        return self._tree
 
 
 class WindowC45Settings(C45Settings):
@@ -34,16 +46,15 @@ class WindowC45Learner(Learner):
     uses_raw_values = True
 
     def __init__(self, setup: Setup) -> None:
-        self._settings, self._encoding = WindowC45Settings.parse(setup.settings.learner_settings), setup.encoding
-        self._is_boxed, memory = self._settings.mode == "boxed", int(setup.settings.memory)
+        self._settings = WindowC45Settings.parse(setup.settings.learner_settings)
+        self._encoding = setup.encoding
+        self._is_boxed = self._settings.mode == "boxed"
+        memory = int(setup.settings.memory)
         self._row_bytes = 8 * len(self._encoding.columns) + 4
         bytes_a_row = self._row_bytes * (1 + self._is_boxed)
         self._window = min(self._settings.window, (memory - _COUNTER_BYTES) // bytes_a_row)
         if self._window < 2:
-            raise InputError(
-                f"--memory of {memory:,} bytes cannot hold a window of two rows of this table, which takes "
-                f"{2 * bytes_a_row + _COUNTER_BYTES:,}. Raise --memory, or use fewer columns."
-            )
+            raise too_little_memory(memory, "a window of two rows", 2 * bytes_a_row + _COUNTER_BYTES)
         # Oldest first. The rows that the tree is learnt from are the first of them.
         self._values, self._labels = np.zeros((len(self._encoding.columns), 0)), np.zeros(0, np.int32)
         self._rows_seen = 0
@@ -52,9 +63,9 @@ class WindowC45Learner(Learner):
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner = cls(setup)
-        values, labels = checked_rows(state, setup.encoding)
-        learner._values, learner._labels, learner._rows_seen = values.copy(), labels.copy(), checked_rows_seen(state)
-        require(len(labels) == learner._rows_seen - learner._box().start, "its window has the wrong length")
+        learner._values, learner._labels = checked_rows(state, setup.encoding)
+        learner._rows_seen = int(stored_counts(state, "rows_seen", ()))
+        require(len(learner._labels) == learner._rows_seen - learner._box().start, "its window has the wrong length")
         return learner
 
     def state(self) -> Arrays:
