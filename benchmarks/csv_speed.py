@@ -20,7 +20,7 @@ from incdt_core.runtime.steps import MOST_READING_THREADS
 from incdt_core.runtime.threads import thread_count
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import find_inputs
-from incdt_schemas.sources.text.staging import stage
+from incdt_schemas.sources.text.conversion import convert
 
 # The generator, its settings, and the rows of about 250 MB.
 TABLES = {
@@ -54,7 +54,7 @@ def reading(path: Path) -> tuple[float, int]:
 def converting(path: Path, threads: int) -> tuple[float, int]:
     with tempfile.TemporaryDirectory(dir=path.parents[1]) as scratch:
         (file,), started = find_inputs([str(path)]).files, time.perf_counter()
-        stage(file, f"{scratch}/copy.parquet", Expected(), threads)
+        convert(file, f"{scratch}/copy.parquet", Expected(), threads)
         return time.perf_counter() - started, own_peak_bytes()
 
 

@@ -1,7 +1,7 @@
 """Opens the input of a job. Text files are converted on the job's workers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pydantic import TypeAdapter
@@ -15,67 +15,42 @@ from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import Inputs
 from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table import Table
-from incdt_schemas.sources.text.columns import Choice
-from incdt_schemas.sources.text.conversion import Conversion, conclude, with_kinds_of_parquet
+from incdt_schemas.sources.text.conversion import Conversion, Converted, convert, reconcile, with_kinds_of_parquet
+from incdt_schemas.sources.text.evidence import ColumnType
 from incdt_schemas.sources.text.source import TEXT_FORMATS
-from incdt_schemas.sources.text.staging import Staged, restage, stage
 from incdt_schemas.storage import files
 
 _CONVERSION = TypeAdapter(Conversion)
+_FILE = "conversion.json"
 
 
 @dataclass
-class ConvertTextStep(Step[int, Staged]):
+class ConvertTextStep(Step[int, Converted]):
     text_files: list[Part]
     folder: str
     expected: Expected
+    # For a second pass: the files whose columns turned out to need other types, by position.
+    retyped: dict[int, dict[str, ColumnType]] = field(default_factory=dict)
 
     def target(self, number: int) -> str:
         return files.join(self.folder, f"{number}.parquet")
-
-    def threads_for(self, number: int) -> int:
-        """Files are converted side by side, so each gets the share of the cores that it has of the bytes."""
-        share = self.text_files[number].size / max(self._total_bytes, 1)
-        return min(max(math.ceil(share * thread_count()), 1), MOST_READING_THREADS)
 
     @cached_property
     def _total_bytes(self) -> int:
         return sum(file.size for file in self.text_files)
 
     def tasks(self) -> list[int]:
-        return list(range(len(self.text_files)))
+        return list(self.retyped or range(len(self.text_files)))
 
-    def run(self, task: int) -> Staged:
-        return stage(self.text_files[task], self.target(task), self.expected, self.threads_for(task))
+    def run(self, task: int) -> Converted:
+        # Files are converted side by side, so each gets the share of the cores that it has of the bytes.
+        share = self.text_files[task].size / max(self._total_bytes, 1)
+        threads = min(max(math.ceil(share * thread_count()), 1), MOST_READING_THREADS)
+        return convert(self.text_files[task], self.target(task), self.expected, threads, self.retyped.get(task))
 
-    def finish(self, results: list[Staged]) -> None:
-        files.write(files.join(self.folder, "conversion.json"), _CONVERSION.dump_json(conclude(results, self.expected)))
-
-    def conversion(self) -> Conversion:
-        return _CONVERSION.validate_json(files.read(files.join(self.folder, "conversion.json")))
-
-
-@dataclass
-class ConvertAgainStep(Step[tuple[int, dict[str, Choice]], None]):
-    """For files whose columns turned out to need other types."""
-
-    first: ConvertTextStep
-
-    def tasks(self) -> list[tuple[int, dict[str, Choice]]]:
-        return list(self.first.conversion().unfinished.items())
-
-    def run(self, task: tuple[int, dict[str, Choice]]) -> None:
-        number, choices = task
-        restage(
-            self.first.text_files[number],
-            self.first.target(number),
-            self.first.expected,
-            choices,
-            self.first.threads_for(number),
-        )
-
-    def finish(self, results: list[None]) -> None:
-        pass
+    def finish(self, results: list[Converted]) -> None:
+        if not self.retyped:
+            files.write(files.join(self.folder, _FILE), _CONVERSION.dump_json(reconcile(results, self.expected)))
 
 
 def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected) -> Table:
@@ -87,11 +62,11 @@ def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected)
     say(f"converting: {counted(len(text_files), 'text file')}")
     step = ConvertTextStep(text_files, files.join(scratch, "converted"), with_kinds_of_parquet(expected, inputs.files))
     runner.run_step(step)
-    conversion = step.conversion()
+    conversion = _CONVERSION.validate_json(files.read(files.join(step.folder, _FILE)))
     for line in conversion.lines:
         say(line)
-    if conversion.unfinished:
-        runner.run_step(ConvertAgainStep(step))
+    if conversion.retyped:
+        runner.run_step(replace(step, retyped=conversion.retyped))
     targets = {file: step.target(number) for number, file in enumerate(text_files)}
     parts = [file._replace(parquet_path=targets.get(file, file.parquet_path)) for file in inputs.files]
     return Table.open(parts, expected, conversion.faults)

@@ -1,8 +1,12 @@
 """The ways in which a column of text cells can be read, and the values that each gives."""
 
+import bisect
+import contextlib
+import datetime
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,6 +80,12 @@ IMPLIED = {
     Spelling.DAY_FIRST: frozenset({Spelling.DAY_FIRST_TIME}),
     Spelling.MONTH_FIRST: frozenset({Spelling.MONTH_FIRST_TIME}),
 }
+# For cells that come with a type.
+_SPELLING_OF_TYPE = {
+    TYPES[each]: each
+    for each in (Spelling.BOOLEAN, Spelling.INTEGER, Spelling.POINT, Spelling.ISO_DATE, Spelling.ISO_TIME)
+}
+_NARROWER = {pa.float64(): pa.int64(), pa.timestamp("us"): pa.date32()}
 # Python tests one cell sooner than Arrow can compile a pattern, which counts where files are many.
 _SHAPES = {
     Spelling.CLOCK: re.compile(dates.CLOCK_PATTERN),
@@ -84,8 +94,19 @@ _SHAPES = {
 }
 
 
+def typed_or_text(values: Sequence[Any], as_text: Callable[[Any], str | None]) -> pa.Array:
+    """Cells of JSON or of a workbook, in their own type. Only a column that mixes types becomes text."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {int, float} or types in ({bool}, {datetime.datetime}):
+        with contextlib.suppress(OverflowError, pa.ArrowInvalid):
+            return pa.array(values)
+    return pa.array([each if each is None or isinstance(each, str) else as_text(each) for each in values], pa.string())
+
+
 def present(cells: pa.Array, also_missing: Sequence[str] = ()) -> pa.Array:
     """Trimmed, and null where a column of numbers, booleans or dates has no value."""
+    if cells.type in _SPELLING_OF_TYPE:
+        return _present_typed(cells, also_missing)
     is_long = len(cells) >= _CELLS_WORTH_A_LOOK and isinstance(cells, pa.StringArray)
     if is_long and not also_missing and numbers.are_bare(cells):
         return cells
@@ -95,10 +116,33 @@ def present(cells: pa.Array, also_missing: Sequence[str] = ()) -> pa.Array:
     return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
 
+def _present_typed(cells: pa.Array, also_missing: Sequence[str]) -> pa.Array:
+    """Whole floats are integers and midnights are dates, since JSON and workbooks do not tell them apart."""
+    is_missing = pc.is_null(cells, nan_is_null=True)
+    if also_missing:
+        is_missing = pc.or_(is_missing, pc.is_in(cells.cast(pa.string()), pa.array(also_missing)))
+    cells = pc.if_else(is_missing, None, cells)
+    narrowed = cells.cast(_NARROWER.get(cells.type, cells.type), safe=False)
+    return narrowed if narrowed.cast(cells.type, safe=False).equals(cells) else cells
+
+
+def first_misfit(cells: pa.Array, all_fit: Callable[[pa.Array], bool]) -> int:
+    """The position of the first cell that does not fit together with those before it. There must be one."""
+    if not all_fit(cells[:1]):
+        return 0
+    return bisect.bisect(range(len(cells) - 1), False, key=lambda last: not all_fit(cells[: last + 1]))
+
+
 def parse(cells: pa.Array, spelling: Spelling, *, takes_codes: bool = False) -> pa.Array | None:
     """Cells that `present` gave, or None if one does not fit. `takes_codes` makes `007` a number."""
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), TYPES[spelling])
+    if own := _SPELLING_OF_TYPE.get(cells.type):
+        if spelling is own or spelling in IMPLIED.get(own, ()):
+            return cells.cast(TYPES[spelling], safe=False)
+        # Among words, 0 and 1 may stand for no and yes.
+        is_flag = spelling is Spelling.YES_OR_NO and own in (Spelling.BOOLEAN, Spelling.INTEGER)
+        return parse(cells.cast(pa.string()), spelling) if is_flag else None
     first = cells[0] if cells[0].is_valid else cells.drop_null()[0]
     if spelling in _SHAPES and not _SHAPES[spelling].match(first.as_py()[:200].lower()):
         return None

@@ -16,7 +16,7 @@ from pydantic import PrivateAttr
 from incdt_schemas.columns.values import decoded_if_text, is_bytes, plain, plain_type
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.limits import MOST_BATCH_BYTES, check_columns
-from incdt_schemas.sources.source import Layout, Listing, Part, Selection, TableSource
+from incdt_schemas.sources.source import Layout, Part, Selection, TableSource
 from incdt_schemas.sources.table import Table, TableFile, encoded
 
 _GROUP_ROWS = 50_000
@@ -154,9 +154,6 @@ class Frame(TableSource):
             field.name: field.with_type(plain_type(field.type)).with_nullable(True) for field in rows.schema
         }
 
-    def parts(self, listing: Listing | None = None) -> list[Part]:
-        return [Part("X", 0, 0.0, "frame")]
-
     def part_id(self, part: Part) -> str:
         """No ledger keeps it, since no later run can be given the same frame as a file."""
         return part.format
@@ -188,7 +185,7 @@ class FrameTable(Table):
     @classmethod
     def of(cls, rows: pa.Table) -> Self:
         frame = Frame(rows)
-        (part,) = frame.parts()
+        part = Part("X", 0, 0.0, "frame")
         layout = frame.layout(part)
         file = TableFile(**part._asdict(), row_groups=layout.row_groups, stored_names={})
         table = cls(files=(file,), encoded_schema=encoded(layout.schema), partition_keys=(), conflicts={})

@@ -8,12 +8,12 @@ from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.sources.lakes.source import lake_parts, partition_values
 from incdt_schemas.sources.parquet import PARQUET
 from incdt_schemas.sources.partitions import parse_where
-from incdt_schemas.sources.registry import parts_in
-from incdt_schemas.sources.source import Listing, Part
+from incdt_schemas.sources.registry import format_of
+from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table_formats import refuse_table_format, refuse_table_format_above
 from incdt_schemas.sources.text import c45_names
+from incdt_schemas.sources.text.source import sniffed_format
 from incdt_schemas.storage import files
-from incdt_schemas.storage.file_system import FileInfo
 
 _GLOB = re.compile(r"[*?\[]")
 
@@ -44,7 +44,7 @@ def _expand(name: str) -> Inputs:
     try:
         # A .names file stands for its rows.
         if file := files.info(c45_names.rows_path(path) if files.exists(path) else path):
-            return Inputs(lake_parts(path, [file]) or parts_in(Listing(path, [file], is_named=True)), [])
+            return Inputs(lake_parts(path, [file]) or [Part(*file, format_of(file) or sniffed_format(file.path))], [])
         root, candidates = path, files.list_files(path)
         if live := lake_parts(path, candidates):
             return Inputs(live, [])
@@ -54,7 +54,7 @@ def _expand(name: str) -> Inputs:
         visible = [file for file in candidates if not is_hidden(files.relative(file.path, root))]
         # The rows of a .test file are held out, so they are read only where they are named.
         held_out = {file for file in visible if root == path and c45_names.is_held_out(file.path)}
-        parts = parts_in(left := Listing(root, [file for file in visible if file not in held_out]))
+        parts = [Part(*file, found) for file in visible if file not in held_out and (found := format_of(file))]
     except PermissionError as error:
         raise InputError(f"{error.filename} may not be read. Check its permissions.") from error
     if not visible:
@@ -67,17 +67,13 @@ def _expand(name: str) -> Inputs:
     # The same goes for a workbook, which is more often a description of the columns.
     data = [part for part in parts if not part.path.lower().endswith((".json", ".xlsx", ".xlsm"))]
     data = data or [part for part in parts if not part.path.lower().endswith(".json")] or parts
-    others = [file.path for file in [*left.files, *held_out]] + [part.path for part in set(parts).difference(data)]
+    others = {file.path for file in visible} - {part.path for part in data}
     return Inputs(data, [path for path in sorted(others) if not c45_names.is_header(path)])
 
 
 def is_hidden(relative_path: str) -> bool:
     """Writers keep markers and unfinished files under names that start with `.` or `_`, and Excel a lock under `~$`."""
     return any(name.startswith((".", "_", "~$")) and "=" not in name for name in relative_path.split("/"))
-
-
-def format_of(file: FileInfo) -> str | None:
-    return next((part.format for part in parts_in(Listing(file.path, [file]))), None)
 
 
 def _selected(data_files: list[Part], where: str) -> list[Part]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from incdt_schemas.columns.extensions import register_those_of
 from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_BATCH_BYTES, check_columns
-from incdt_schemas.sources.source import Layout, Listing, Part, Selection, TableSource
+from incdt_schemas.sources.source import Layout, Part, Selection, TableSource
 from incdt_schemas.storage import files
 from incdt_schemas.storage.file_system import FileInfo
 
@@ -28,9 +28,6 @@ _HARMLESS_DICTIONARY_BYTES = 2_000
 
 
 class ParquetFiles(TableSource):
-    def parts(self, listing: Listing) -> list[Part]:
-        return listing.take(format_of)
-
     def part_id(self, part: Part) -> str:
         return files.checksum(part.path)
 

@@ -1,25 +1,25 @@
-"""The source of each format. A new kind of table is one module, and one line here."""
+"""The format of a file, and the source that reads each format."""
 
+from incdt_schemas.sources import parquet
 from incdt_schemas.sources.lakes.source import DELTA, ICEBERG, LakeFiles
-from incdt_schemas.sources.parquet import PARQUET, ParquetFiles
-from incdt_schemas.sources.source import Listing, Part, TableSource
-from incdt_schemas.sources.text.source import TEXT_FORMATS, TextFiles
+from incdt_schemas.sources.source import Part, TableSource
+from incdt_schemas.sources.text import source as text
+from incdt_schemas.storage.file_system import FileInfo
 
-# In the order in which they take files. Parquet comes last, since it opens any file that is left.
 _SOURCES: dict[str, TableSource] = {
-    **dict.fromkeys(TEXT_FORMATS, TextFiles()),
+    **dict.fromkeys(text.TEXT_FORMATS, text.TextFiles()),
     **dict.fromkeys([DELTA, ICEBERG], LakeFiles()),
-    PARQUET: ParquetFiles(),
+    parquet.PARQUET: parquet.ParquetFiles(),
 }
+
+
+def format_of(file: FileInfo) -> str | None:
+    """Parquet comes last, since it opens any file that is left."""
+    return text.format_of(file) or parquet.format_of(file)
 
 
 def source_of(part: Part) -> TableSource:
     return _SOURCES[part.format]
-
-
-def parts_in(listing: Listing) -> list[Part]:
-    """What stays in the listing is in no known format."""
-    return [part for source in dict.fromkeys(_SOURCES.values()) for part in source.parts(listing)]
 
 
 def part_id(part: Part) -> str:

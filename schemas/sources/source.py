@@ -1,12 +1,9 @@
-"""What every kind of table can do: list its parts, name each by a stable id, and read one as Arrow batches."""
+"""What every kind of table can do: name a part by a stable id, and read it as Arrow batches."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
-
-from incdt_schemas.storage.file_system import FileInfo
 
 
 class Part(NamedTuple):
@@ -41,24 +38,7 @@ class Selection(NamedTuple):
     columns: Collection[str]
 
 
-@dataclass
-class Listing:
-    """The files at a path that a user named. Each source in turn takes those that are its own."""
-
-    root: str
-    files: list[FileInfo]
-    # Whether the path is itself the one file.
-    is_named: bool = False
-
-    def take(self, format_of: Callable[[FileInfo], str | None]) -> list[Part]:
-        formats = [(file, format_of(file)) for file in self.files]
-        self.files = [file for file, found in formats if not found]
-        return [Part(*file, found) for file, found in formats if found]
-
-
 class TableSource(Protocol):
-    def parts(self, listing: Listing) -> list[Part]: ...
-
     def part_id(self, part: Part) -> str:
         """What the ledger holds. It stays the same when a part is moved, and changes when its rows do."""
 

@@ -126,7 +126,7 @@ class Delimited(_Files):
             return
         self.last_input = contents, expected
         (self.folder / "0.csv").write_bytes(contents["0.csv"])
-        list(DelimitedFile(str(self.folder / "0.csv"), expected.settings, lambda row: None).batches())
+        list(DelimitedFile(str(self.folder / "0.csv"), expected.settings, is_lenient=True).records())
         _fit_as_a_stream_does(chance, pa.table({"cells": [row[0] for row in rows]}))
 
 

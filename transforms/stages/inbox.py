@@ -15,9 +15,9 @@ from apache_beam.utils.timestamp import Timestamp
 
 from incdt_core.training.streams.inbox_learner import InboxLearner
 from incdt_core.training.streams.job import StreamJob
-from incdt_core.training.streams.sources.file_records import MESSAGE
 from incdt_core.training.streams.sources.inbox import wait_for_room, write_to_inbox
 from incdt_core.training.streams.start_checks import begin
+from incdt_schemas.sources.text.json_lines import MESSAGE
 from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import InBatches, Keyed
 from incdt_transforms.stages.metrics import count_added

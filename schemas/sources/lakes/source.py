@@ -15,7 +15,7 @@ from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.sources import parquet
 from incdt_schemas.sources.lakes.interface import DataFile, Lake
 from incdt_schemas.sources.partitions import Partition, partition_of
-from incdt_schemas.sources.source import Layout, Listing, Part, Selection, TableSource
+from incdt_schemas.sources.source import Layout, Part, Selection, TableSource
 from incdt_schemas.storage.file_system import FileInfo
 
 DELTA, ICEBERG = "delta", "iceberg"
@@ -83,10 +83,6 @@ def _entry(part: Part) -> tuple[Lake, DataFile]:
 
 
 class LakeFiles(TableSource):
-    def parts(self, listing: Listing) -> list[Part]:
-        """None: a table is known by its log, which a listing leaves out. See `lake_parts`."""
-        return []
-
     def part_id(self, part: Part) -> str:
         """By name, since two appends of the same bytes are both rows of the table."""
         lake = Pin.of(part).lake

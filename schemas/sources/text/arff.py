@@ -14,10 +14,8 @@ from incdt_schemas.sources.text.declared_columns import (
     LineError,
     Lines,
     add_column,
-    check_decoded,
     declared_values,
     excerpt,
-    fault_at,
     open_lines,
     read_rows,
 )
@@ -45,10 +43,7 @@ _DATE_CODES = {
 def read_batches(path: str, encoding: str | None = None) -> Iterator[pa.RecordBatch]:
     """Numbers as float64, dates as timestamps in UTC, and nominal and string columns as strings."""
     with open_lines(path, encoding) as lines:
-        try:
-            columns = _read_header(lines)
-        except LineError as fault:
-            raise fault_at(path, max(lines.count, 1), fault) from None
+        columns = _read_header(lines)
         split = functools.partial(_split_row, omitted=[_omitted(column) for column in columns])
         yield from read_rows(lines, columns, _as_csv, split)
 
@@ -131,7 +126,6 @@ def _column(line: str, tokens: list[str]) -> DeclaredColumn:
 
 def _strptime_format(pattern: str) -> str:
     """From a pattern of Java's SimpleDateFormat."""
-    check_decoded([pattern])
     used = set()
 
     def translate(part: re.Match[str]) -> str:

@@ -15,7 +15,6 @@ from incdt_schemas.sources.text.declared_columns import (
     add_column,
     declared_values,
     excerpt,
-    fault_at,
     open_lines,
     read_rows,
 )
@@ -82,55 +81,49 @@ def _text(written: str) -> str:
     return re.sub(r"\\(.)", r"\1", text) if "\\" in text else text
 
 
-def _entries(lines: Lines) -> Iterator[tuple[int, str | None, list[str]]]:
-    """Each entry's first line, its name if it has one, and its list. A line break ends it, unless after , or :"""
-    first_line, name = 0, None
+def _entries(lines: Lines) -> Iterator[tuple[str | None, list[str]]]:
+    """Each entry's name if it has one, and its list. A line break ends it, unless after , or :"""
+    name = None
     values: list[str] = []
-    for line in lines:
-        for written, ending in _NAME.findall(line):
-            text = _text(written)
-            if not text and ending not in (",", ":", "."):
-                continue
-            first_line = first_line or lines.count
-            if ending == ":" and (name is not None or values):
-                raise fault_at(lines.path, lines.count, "A colon is out of place. End the entry before it with a dot.")
-            if not text and ending != ".":
-                raise fault_at(lines.path, lines.count, f"A name is missing before a {excerpt(ending)}. Add it.")
-            if ending == ":":
-                name = text
-                continue
-            if text:
-                values.append(text)
-            if ending != ",":
-                if name is not None or values:
-                    yield first_line, name, values
-                first_line, name, values = 0, None, []
+    for written, ending in (found for line in lines for found in _NAME.findall(line)):
+        text = _text(written)
+        if not text and ending not in (",", ":", "."):
+            continue
+        if ending == ":" and (name is not None or values):
+            raise LineError("A colon is out of place. End the entry before it with a dot.")
+        if not text and ending != ".":
+            raise LineError(f"A name is missing before a {excerpt(ending)}. Add it.")
+        if ending == ":":
+            name = text
+            continue
+        if text:
+            values.append(text)
+        if ending != "," and (name is not None or values):
+            yield name, values
+            name = None
+            values = []
     if name is not None or values:
-        yield first_line, name, values
+        yield name, values
 
 
 def _read_names(lines: Lines) -> list[DeclaredColumn]:
     classes: tuple[str, ...] = ()
     columns: dict[str, DeclaredColumn] = {}
-    for line, name, values in _entries(lines):
-        try:
-            if not classes and name is not None:
-                raise LineError("The classes must come first, as in: yes, no.")
-            if not classes:
-                classes = declared_values(values)
-            elif name is None:
-                raise LineError(f"Expected a name and a colon before {excerpt(values[0])}, as in: age: continuous.")
-            else:
-                add_column(columns, _column(name, values))
-        except LineError as fault:
-            raise fault_at(lines.path, line, fault) from None
+    for name, values in _entries(lines):
+        if not classes and name is not None:
+            raise LineError("The classes must come first, as in: yes, no.")
+        if not classes:
+            classes = declared_values(values)
+        elif name is None:
+            raise LineError(f"Expected a name and a colon before {excerpt(values[0])}, as in: age: continuous.")
+        else:
+            add_column(columns, _column(name, values))
     if not columns:
-        fault_text = "No column is declared. List the classes, then each column, as in: age: continuous."
-        raise fault_at(lines.path, max(lines.count, 1), fault_text)
+        raise LineError("No column is declared. List the classes, then each column, as in: age: continuous.")
     # Later versions of the format name the column that holds the class, in place of a list of classes.
     if len(classes) == 1 and classes[0] in columns:
         if columns[classes[0]].is_ignored:
-            raise fault_at(lines.path, lines.count, f"The class {excerpt(classes[0])} is ignored. List its values.")
+            raise LineError(f"The class {excerpt(classes[0])} is ignored. List its values.")
         return list(columns.values())
     name = CLASS_COLUMN
     while name in columns:

@@ -1,46 +1,36 @@
 """What ARFF and C4.5 files share: a header declares each column, and rows of text follow."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import io
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from incdt_schemas.columns.declared import declaring
 from incdt_schemas.columns.numbers import cast_if_all_fit
+from incdt_schemas.columns.spellings import first_misfit
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.limits import check_columns
-from incdt_schemas.sources.text.lines import STRAY_BYTE, TextFile
-from incdt_schemas.storage import files
+from incdt_schemas.sources.text.lines import TextFile
 
 MISSING_MARK = "?"
 
-_BLOCK_CHARACTERS = 1 << 22
 _MOST_CELLS_A_BATCH = 1 << 21
 
 Cells = list[str | None]
 
 
 class LineError(Exception):
-    """A fault whose reader will add the path and the line."""
-
-
-def fault_at(path: str, line: int, fault: object) -> InputError:
-    return InputError(f"{path}, line {line}: {fault}")
+    """A fault in the line that was read last. `open_lines` adds the path and the line's number."""
 
 
 def excerpt(text: str) -> str:
     return quoted(text if len(text) <= 60 else f"{text[:60]}...")
-
-
-def check_decoded(cells: Iterable[str | None]) -> None:
-    """Bytes that are not UTF-8 are let through in comments alone."""
-    if STRAY_BYTE.search("".join(filter(None, cells))):
-        raise LineError("The text is not UTF-8. Save the file as UTF-8.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +59,9 @@ class DeclaredColumn:
             return texts if set(self.values).issuperset(texts.unique().drop_null().to_pylist()) else None
         return cast_if_all_fit(texts, self.type)
 
+    def fits(self, texts: pa.Array) -> bool:
+        return self.convert(texts) is not None
+
     def complaint(self, text: str) -> str:
         start = f"{excerpt(text)} in column {quoted(self.name)}"
         if self.values is not None:
@@ -78,7 +71,6 @@ class DeclaredColumn:
 
 
 def declared_values(values: Sequence[str]) -> tuple[str, ...]:
-    check_decoded(values)
     seen = set()
     for value in values:
         if value in seen:
@@ -88,41 +80,37 @@ def declared_values(values: Sequence[str]) -> tuple[str, ...]:
 
 
 def add_column(columns: dict[str, DeclaredColumn], column: DeclaredColumn) -> None:
-    check_decoded([column.name])
     check_columns(len(columns) + 1, "the header")
     if columns.setdefault(column.name, column) is not column:
         raise LineError(f"Two columns are named {excerpt(column.name)}. Rename one.")
 
 
 class Lines:
-    """A text file's lines, counted, one at a time or in blocks. Each ends in a line feed."""
+    """A text file's lines, counted: first one at a time for the header, and then in blocks."""
 
-    def __init__(self, path: str, blocks: Iterator[bytes]) -> None:
-        self.path = path
+    def __init__(self, blocks: Iterator[str]) -> None:
         self.count = 0
-        self._blocks = (block.decode(errors="surrogateescape") for block in blocks)
-        self._text, self._position = "", 0
+        self._blocks = blocks
+        self._block = io.StringIO()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(lambda: self.block(0), "")
+        for block in self._blocks:
+            self._block = io.StringIO(block)
+            for line in self._block:
+                self.count += 1
+                yield line
 
-    def block(self, characters: int) -> str:
-        """At least one line, unless the file has ended, and no line after the one that passes `characters`."""
-        if self._position == len(self._text):
-            self._text, self._position = next(self._blocks, ""), 0
-        start = self._position
-        self._position = self._text.find("\n", start + characters) + 1 or len(self._text)
-        block = self._text[start : self._position]
-        self.count += block.count("\n")
-        return block
+    def remaining_blocks(self) -> Iterator[str]:
+        return itertools.chain([self._block.read()], self._blocks)
 
 
 @contextlib.contextmanager
-def open_lines(path: str, encoding: str | None = None) -> Iterator[Lines]:
-    if not files.exists(path):
-        raise InputError(f"There is no file {path}. Check the path.")
-    with contextlib.closing(TextFile(path, encoding, is_lenient=True).blocks()) as blocks:
-        yield Lines(path, blocks)
+def open_lines(path: str, encoding: str | None) -> Iterator[Lines]:
+    lines = Lines(map(bytes.decode, TextFile(path, encoding).blocks()))
+    try:
+        yield lines
+    except LineError as fault:
+        raise InputError(f"{path}, line {max(lines.count, 1)}: {fault}") from None
 
 
 def read_rows(
@@ -137,19 +125,14 @@ def read_rows(
     line through `split`, which gives None for a line with no row. Only that slow path reports faults.
     """
     schema = pa.schema([column.field for column in columns if not column.is_ignored])
-    is_empty = True
-    while True:
-        first_line = lines.count + 1
-        if not (block := lines.block(_BLOCK_CHARACTERS)):
-            break
+    yield pa.RecordBatch.from_pylist([], schema=schema)
+    for block in lines.remaining_blocks():
         plain = as_csv(block)
-        arrays = _read_csv(*plain, columns) if plain else None
-        for found in [arrays] if arrays else _read_lines(lines.path, first_line, block, columns, split):
-            if len(found[0]):
-                is_empty = False
-                yield pa.RecordBatch.from_arrays(found, schema=schema)
-    if is_empty:
-        yield pa.RecordBatch.from_pylist([], schema=schema)
+        if plain and (arrays := _read_csv(*plain, columns)):
+            lines.count += block.count("\n")
+            yield pa.record_batch(arrays, schema=schema)
+        else:
+            yield from (pa.record_batch(each, schema=schema) for each in _read_lines(lines, block, columns, split))
 
 
 def _read_csv(text: str, quote: str, columns: Sequence[DeclaredColumn]) -> list[pa.Array] | None:
@@ -169,7 +152,7 @@ def _read_csv(text: str, quote: str, columns: Sequence[DeclaredColumn]) -> list[
                 quoted_strings_can_be_null=False,
             ),
         )
-    except (pa.ArrowInvalid, UnicodeEncodeError):
+    except pa.ArrowInvalid:
         return None
     arrays = []
     for column, chunks in zip(kept, table.columns, strict=True):
@@ -185,44 +168,35 @@ def _read_csv(text: str, quote: str, columns: Sequence[DeclaredColumn]) -> list[
 
 
 def _read_lines(
-    path: str, first_line: int, block: str, columns: Sequence[DeclaredColumn], split: Callable[[str], Cells | None]
+    lines: Lines, block: str, columns: Sequence[DeclaredColumn], split: Callable[[str], Cells | None]
 ) -> Iterator[list[pa.Array]]:
-    rows: list[Cells] = []
-    numbers: list[int] = []
-    for number, line in enumerate(block.split("\n"), first_line):
-        try:
-            if (cells := split(line)) is None:
-                continue
-            if not line.isascii():
-                check_decoded(cells)
-            if len(cells) != len(columns):
-                raise LineError(
-                    f"Expected {len(columns)} values, separated by commas, but found {len(cells)}. "
-                    f"Give every column a value, or {MISSING_MARK} where it is missing."
-                )
-        except LineError as fault:
-            raise fault_at(path, number, fault) from None
-        rows.append(cells)
-        numbers.append(number)
+    rows: dict[int, Cells] = {}
+    for line in block.split("\n")[:-1]:
+        lines.count += 1
+        if (cells := split(line)) is None:
+            continue
+        if len(cells) != len(columns):
+            raise LineError(
+                f"Expected {len(columns)} values, separated by commas, but found {len(cells)}. "
+                f"Give every column a value, or {MISSING_MARK} where it is missing."
+            )
+        rows[lines.count] = cells
         # Sparse rows can stand for far more cells than their text suggests.
         if len(rows) * len(columns) >= _MOST_CELLS_A_BATCH:
-            yield _convert(path, numbers, rows, columns)
-            rows, numbers = [], []
+            yield _convert(lines, rows, columns)
+            rows = {}
     if rows:
-        yield _convert(path, numbers, rows, columns)
+        yield _convert(lines, rows, columns)
 
 
-def _convert(path: str, numbers: list[int], rows: list[Cells], columns: Sequence[DeclaredColumn]) -> list[pa.Array]:
+def _convert(lines: Lines, rows_by_line: dict[int, Cells], columns: Sequence[DeclaredColumn]) -> list[pa.Array]:
     arrays = []
-    for column, cells in zip(columns, np.array(rows, dtype=object).T, strict=True):
+    for column, cells in zip(columns, zip(*rows_by_line.values(), strict=True), strict=True):
         if column.is_ignored:
             continue
-        texts = pa.array(cells, pa.string())
-        if (array := column.convert(texts)) is None:
-            good, bad = 0, len(texts)
-            while bad - good > 1:
-                middle = (good + bad) // 2
-                good, bad = (good, middle) if column.convert(texts[good:middle]) is None else (middle, bad)
-            raise fault_at(path, numbers[good], column.complaint(cells[good]))
+        if (array := column.convert(texts := pa.array(cells, pa.string()))) is None:
+            at = first_misfit(texts, column.fits)
+            lines.count = list(rows_by_line)[at]
+            raise LineError(column.complaint(cells[at]))
         arrays.append(array)
     return arrays

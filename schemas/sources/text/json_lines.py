@@ -1,5 +1,7 @@
-"""JSON objects, one a line or a message, as a table. An absent key is a missing cell."""
+"""JSON objects as a table, whether they are lines, messages or one array. An absent key is a missing cell."""
 
+import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -11,13 +13,20 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.spellings import typed_or_text
 from incdt_schemas.errors import InputError
-from incdt_schemas.limits import MOST_COLUMNS, check_columns
+from incdt_schemas.limits import MOST_COLUMNS, MOST_LINE_BYTES, check_columns
 from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.text.lines import TextFile
 
+# A column of whole JSON messages. A stream reads a Parquet file that has it as those messages.
+MESSAGE = "_incdt_message"
+
 # Comments and a code fence.
 _NOT_A_RECORD = re.compile(rb"\s*(//|#|```)")
+_ARRAY_START = re.compile(rb"(\s*+(//|#|```).*+)*+\s*\[(?=\s*([{\]]|\Z))")
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder()
 # Arrow's parser recurses, and would overflow the stack.
 _MOST_BRACKETS = 500
 _MOST_CELLS = 4_000_000
@@ -32,50 +41,86 @@ class Parsed(NamedTuple):
     faults: dict[int, str]
 
 
-class JsonLinesFile:
-    """A file of which every line must be a row."""
+class JsonFile:
+    """JSON lines, or one array of objects."""
 
-    def __init__(self, path: str, settings: ReadSettings) -> None:
-        self.path = path
-        self._text = TextFile(path, settings.encoding, is_json=True)
+    def __init__(self, path: str, settings: ReadSettings, *, is_lenient: bool = False) -> None:
+        self._path = path
+        self._text = TextFile(path, settings.encoding, is_lenient=is_lenient)
+        self._is_array = False
 
     def facts(self) -> list[str]:
-        return self._text.facts()
+        return [*self._text.facts(), "a JSON array" if self._is_array else "JSON lines"]
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """Each has the keys that its own records have."""
+    def records(self) -> Iterator[pa.Table]:
+        """For a stream: each line unparsed, blank ones included, so that they can be numbered."""
+        yield pa.table({MESSAGE: pa.array([], pa.binary())})
+        yield from (pa.table({MESSAGE: lines}) for lines in self._lines())
+
+    def batches(self, threads: int = 1) -> Iterator[pa.RecordBatch]:
+        """Each has the keys that its own records have. Every line must be a record."""
         lines_before = 0
         keys: set[str] = set()
-        for block in self._text.blocks():
-            parts = list(_affordable_parts(_lines(block)))
+        for block in self._lines():
+            parts = list(_affordable_parts(block))
             # Counted first, since giving out very many columns takes long.
             for lines in parts if len(parts) > 1 else ():
                 keys.update(parse(lines).table.schema.names)
-                check_columns(len(keys), self.path)
+                check_columns(len(keys), self._path)
             for lines in parts:
                 table = self._table(lines, lines_before)
                 keys.update(table.schema.names)
-                check_columns(len(keys), self.path)
+                check_columns(len(keys), self._path)
                 yield from table.combine_chunks().to_batches()
                 lines_before += len(lines)
         if not keys:
-            raise InputError(f"{self.path} is empty: no record has a key. Write it again, or leave it out.")
+            raise InputError(f"{self._path} is empty: no record has a key. Write it again, or leave it out.")
 
     def _table(self, lines: pa.Array, lines_before: int) -> pa.Table:
         parsed = parse(lines)
         for position, fault in parsed.faults.items():
             if not _NOT_A_RECORD.match(lines[position].as_py()):
-                is_array = self._text.json_array and self._text.json_array.is_found
                 raise InputError(
-                    f"{'Record' if is_array else 'Line'} {lines_before + position + 1:,} of {self.path} cannot be "
-                    f"read: {fault}. Write one whole object a line, or one array of objects."
+                    f"{'Record' if self._is_array else 'Line'} {lines_before + position + 1:,} of {self._path} "
+                    f"cannot be read: {fault}. Write one whole object a line, or one array of objects."
                 )
         return parsed.table
 
+    def _lines(self) -> Iterator[pa.Array]:
+        return (pa.array(block.split(b"\n")[:-1], pa.binary()) for block in self._text.blocks(self._array_as_lines))
 
-def read_lines(text: TextFile) -> Iterator[pa.Array]:
-    """A file's lines as bytes, blank ones included, so that they can be numbered."""
-    return map(_lines, text.blocks())
+    def _array_as_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """A record at a time, however long the array's one line is. Chunks that start no array pass as they are."""
+        first = next(chunks, b"")
+        if not (start := _ARRAY_START.match(first)):
+            yield from itertools.chain([first], chunks)
+            return
+        self._is_array = True
+        rest = ""
+        count = 0
+        for text in codecs.iterdecode(itertools.chain([first[start.end() :]], chunks), "utf-8", "surrogateescape"):
+            records, rest = _whole_records(rest + text)
+            count += len(records)
+            yield "".join(records).encode(errors="surrogateescape")
+            if len(rest) > MOST_LINE_BYTES:
+                break
+        if rest.strip().rstrip("`").rstrip() != "]":
+            raise InputError(
+                f"{self._path} is a JSON array that is cut off or damaged after record {count:,}. Write it again."
+            )
+
+
+def _whole_records(text: str) -> tuple[list[str], str]:
+    """The records at the start of the text, each on one line, and the rest of the text."""
+    records = []
+    position = 0
+    while True:
+        start = _BETWEEN_RECORDS.match(text, position).end()  # type: ignore[union-attr]
+        try:
+            _, position = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            return records, text[start:]
+        records.append(text[start:position].replace("\n", " ").replace("\r", " ") + "\n")
 
 
 def _affordable_parts(lines: pa.Array) -> Iterator[pa.Array]:
@@ -93,10 +138,6 @@ def _affordable_parts(lines: pa.Array) -> Iterator[pa.Array]:
     yield lines
 
 
-def _lines(block: bytes) -> pa.Array:
-    return pa.array(block.split(b"\n")[:-1], pa.binary())
-
-
 def parse(records: pa.Array) -> Parsed:
     """`records` holds bytes. Null, which is what Kafka's tombstones hold, counts as blank."""
     records = records.fill_null(b"")
@@ -112,7 +153,7 @@ def parse(records: pa.Array) -> Parsed:
                 faults[position] = str(error)
     positions = np.array(list(objects), np.int64)
     table = _parse_together(records.take(positions)) if len(objects) < len(records) else None
-    return Parsed(_as_text(list(objects.values())) if table is None else table, positions, faults)
+    return Parsed(_table_of(list(objects.values())) if table is None else table, positions, faults)
 
 
 def _parse_together(records: pa.Array) -> pa.Table | None:
@@ -169,18 +210,13 @@ def _parse_one(record: bytes, keys: set[str]) -> dict[str, Any]:
     return parsed
 
 
-def _as_text(objects: list[dict[str, Any]]) -> pa.Table:
+def _table_of(objects: list[dict[str, Any]]) -> pa.Table:
     columns = {}
     for name in dict.fromkeys(key for parsed in objects for key in parsed):
         values = [parsed.get(name) for parsed in objects]
-        try:
-            if len(set(map(type, values)) - {type(None)}) > 1 or any(isinstance(v, list | dict) for v in values):
-                raise TypeError
-            columns[name] = pa.array(values)
-        except (TypeError, OverflowError):
-            cells = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
-            nested = sum(isinstance(value, list | dict) for value in values)
-            # As bytes, a column of lists or objects is left out, as it is when Arrow reads it.
-            columns[name] = pa.array(cells, pa.binary() if 2 * nested > len(cells) - cells.count(None) else pa.string())
+        cells = typed_or_text(values, json.dumps)
+        nested = sum(isinstance(value, list | dict) for value in values)
+        # As bytes, a column of lists or objects is left out, as it is when Arrow reads it.
+        columns[name] = cells.cast(pa.binary()) if 2 * nested > len(cells) - cells.null_count else cells
     # A table without columns cannot say how many rows it has, unless it once had some.
     return pa.table(columns) if columns else pa.table([pa.nulls(len(objects))], names=["_"]).select([])

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from incdt_schemas.columns.spellings import Spelling
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.text.columns import TextColumn
-from incdt_schemas.sources.text.settling import FileEvidence, settle
+from incdt_schemas.sources.text.evidence import TextColumn
+from incdt_schemas.sources.text.inference import FileEvidence, infer_types
 
 
 class ReadRows(NamedTuple):
@@ -24,17 +24,17 @@ def read_text(cells: Mapping[str, pa.Array], expected: Expected) -> ReadRows:
     columns = {name: TextColumn(name, expected) for name in cells}
     parsed = {name: column.observe(cells[name]) for name, column in columns.items()}
     evidence = FileEvidence("the stream", columns={name: column.evidence for name, column in columns.items()})
-    (settlement,) = settle([evidence], expected)
-    is_comma = expected.settings.decimal == "comma" or "decimal commas" in settlement.facts
+    (inferred,) = infer_types([evidence], expected)
+    is_comma = expected.settings.decimal == "comma" or "decimal commas" in inferred.facts
     read, ambiguities = {}, []
-    for name, choice in settlement.choices.items():
+    for name, choice in inferred.types.items():
         values = parsed[name].get(choice.spelling)
         read[name] = columns[name].values(cells[name], choice) if values is None else values
-        if name in settlement.faults and columns[name].evidence.fitting[0] is not Spelling.TEXT:
-            ambiguities.append(settlement.faults[name])
+        if name in inferred.faults and columns[name].evidence.fitting[0] is not Spelling.TEXT:
+            ambiguities.append(inferred.faults[name])
         elif choice.spelling is Spelling.TEXT and is_comma and expected.kinds.get(name) is Kind.NUMBER:
             read[name] = _with_points(read[name])
-    return ReadRows(read, ambiguities, settlement.described())
+    return ReadRows(read, ambiguities, inferred.described())
 
 
 def _with_points(cells: pa.Array) -> pa.Array:

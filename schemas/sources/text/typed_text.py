@@ -6,15 +6,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.columns.selection import left_out
-from incdt_schemas.columns.spellings import TYPES, Spelling, parse, present
+from incdt_schemas.columns.spellings import TYPES, Spelling, first_misfit, parse, present
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.record import Record
 from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.text.columns import TextColumn
-from incdt_schemas.sources.text.settling import FileEvidence, settle
+from incdt_schemas.sources.text.evidence import TextColumn
+from incdt_schemas.sources.text.inference import FileEvidence, infer_types
 
 LEAST_CELLS = 30
 _BYTES_OF_FREE_TEXT = 500
@@ -48,11 +48,9 @@ class TextReading(Record):
         cells = present(cells, self.also_missing)
         if (values := parse(cells, self.spelling, takes_codes=True)) is not None:
             return values
-        while len(cells) > 1:
-            half = len(cells) // 2
-            cells = cells[:half] if parse(cells[:half], self.spelling, takes_codes=True) is None else cells[half:]
+        at = first_misfit(cells, lambda some: parse(some, self.spelling, takes_codes=True) is not None)
         raise InputError(
-            f"Column {quoted(self.name)} starts with {self._noun} as text, but has {quoted(cells[0].as_py()[:60])}. "
+            f"Column {quoted(self.name)} starts with {self._noun} as text, but has {quoted(cells[at].as_py()[:60])}. "
             "If that means a missing value, name it in --set missing=A,B. If all are names, pass it in --categorical."
         )
 
@@ -94,9 +92,9 @@ class TextJudge:
 
     def readings(self) -> dict[str, TextReading]:
         evidence = FileEvidence("", columns={name: self._columns[name].evidence for name in self.open_columns})
-        (settlement,) = settle([evidence], self._expected)
+        (inferred,) = infer_types([evidence], self._expected)
         found = {}
-        for name, (spelling, *_) in settlement.choices.items():
+        for name, (spelling, *_) in inferred.types.items():
             if spelling is Spelling.INTEGER:
                 is_amount = name in self._spell_missing and len(self._widths[name]) > 1
                 spelling = Spelling.POINT if is_amount else Spelling.TEXT

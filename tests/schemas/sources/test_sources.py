@@ -11,11 +11,12 @@ import xxhash
 
 from incdt_schemas.sources import registry
 from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.frames import Frame
+from incdt_schemas.sources.frames import FrameTable
 from incdt_schemas.sources.inputs import find_inputs
+from incdt_schemas.sources.parquet import ParquetFiles
 from incdt_schemas.sources.source import Part, Selection
 from incdt_schemas.sources.table import Table
-from incdt_schemas.sources.text.staging import stage
+from incdt_schemas.sources.text.conversion import convert
 
 ROWS = pa.table({"number": range(1000), "name": [f"n{row % 7}" for row in range(1000)]})
 
@@ -29,13 +30,13 @@ def parquet_part(folder):
 def text_part(folder):
     pyarrow.csv.write_csv(ROWS, folder / "t.csv")
     (part,) = find_inputs([str(folder)]).files
-    stage(part, str(folder / "_copy"), Expected())
+    convert(part, str(folder / "_copy"), Expected())
     return registry.source_of(part), part._replace(parquet_path=str(folder / "_copy"))
 
 
 def frame_part(_):
-    source = Frame(ROWS)
-    return source, source.parts()[0]
+    table = FrameTable.of(ROWS)
+    return table.source(table.files[0]), table.files[0].part
 
 
 @pytest.mark.parametrize("make", [parquet_part, text_part, frame_part])
@@ -62,29 +63,24 @@ def test_the_id_of_a_file_is_the_checksum_of_its_own_bytes_wherever_it_lies(tmp_
         assert registry.part_id(part) == registry.part_id(moved) == xxhash.xxh3_128_hexdigest(file.read())
 
 
-class LoggedTable(registry.ParquetFiles):
-    """A folder whose log names the files that are live, and their ids."""
+class LoggedTable(ParquetFiles):
+    """A folder whose log gives the ids of its files."""
 
     def _log(self, folder):
         with open(f"{folder}/log") as log:
             return json.load(log)
-
-    def parts(self, listing):
-        found, listing.files = listing.files, []
-        return [Part(*file, "logged") for file in found if file.path.rpartition("/")[2] in self._log(listing.root)]
 
     def part_id(self, part):
         folder, _, name = part.path.rpartition("/")
         return self._log(folder)[name]
 
 
-def test_a_new_source_decides_the_parts_of_a_table_and_their_ids(tmp_path, monkeypatch):
+def test_a_new_source_reads_its_parts_and_gives_their_ids(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_SOURCES", {"logged": LoggedTable(), **registry._SOURCES})
-    pq.write_table(ROWS, tmp_path / "dead.parquet")
     pq.write_table(ROWS[:10], tmp_path / "live.parquet")
     (tmp_path / "log").write_text('{"live.parquet": "commit 7"}')
-    found = find_inputs([str(tmp_path)])
+    part = Part(str(tmp_path / "live.parquet"), 1, 0.0, "logged")
     # A table reaches the workers as JSON.
-    table = Table.model_validate_json(Table.open(found.files).model_dump_json())
+    table = Table.model_validate_json(Table.open([part]).model_dump_json())
     assert pa.Table.from_batches(batch for _, batch in table.read(table.tasks(1)[0], ROWS.column_names)) == ROWS[:10]
-    assert (table.part_id(0), found.passed_over) == ("commit 7", [])
+    assert table.part_id(0) == "commit 7"

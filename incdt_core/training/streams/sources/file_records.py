@@ -4,7 +4,7 @@ import bisect
 import collections
 import itertools
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -12,39 +12,34 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet as pq
 
 from incdt_core.store.stream_units import FileRows
 from incdt_core.training.streams.job import Notes, StreamJob
 from incdt_core.training.streams.sources.interface import Records, UnreadableError, named_sources
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.values import to_text
 from incdt_schemas.errors import InputError, quoted
-from incdt_schemas.records.settings import ReadSettings
-from incdt_schemas.sources import inputs, parquet
+from incdt_schemas.sources import parquet, registry
 from incdt_schemas.sources.column_names import aligned
 from incdt_schemas.sources.parquet import PARQUET
 from incdt_schemas.sources.partitions import partition_of
-from incdt_schemas.sources.text import delimited, json_lines
-from incdt_schemas.sources.text.lines import TextFile
+from incdt_schemas.sources.text.conversion import open_reader, write_copy
+from incdt_schemas.sources.text.header import BAD_ROW
+from incdt_schemas.sources.text.json_lines import MESSAGE
 from incdt_schemas.sources.text.source import CSV, JSON_LINES
 from incdt_schemas.storage import files
 from incdt_schemas.storage.file_system import AccessRefusedError, FileInfo
 
 Result = TypeVar("Result")
 
-# A column of whole JSON messages. A Parquet file that has it is read as those messages.
-MESSAGE = "_incdt_message"
 # In a file's metadata: its rows were dictionaries, in which an absent key is a missing value.
 FROM_DICTIONARIES = b"incdt.dictionaries"
-# In staged CSV: the text of a row that has the wrong number of cells.
-_BAD_ROW = "_incdt_bad_row"
 _BATCH_ROWS = 16_384
 _MOST_UNIT_CELLS = 2_000_000
 
 
 def format_of(file: FileInfo) -> str | None:
-    found = inputs.format_of(file)
+    found = registry.format_of(file)
     return found if found in (PARQUET, CSV, JSON_LINES) else None
 
 
@@ -155,10 +150,9 @@ class FileReader:
             if not file or (file[1:] != (entry.size, entry.modified) and files.checksum(file.path) != entry.checksum):
                 raise UnreadableError("The file was removed or replaced before these rows had been learnt.")
             if (file_format := format_of(file)) != PARQUET:
-                facts: list[str] = []
-                read = _messages if file_format == JSON_LINES else _csv_rows
-                _write(read(file.path, self._job.settings, facts), path)
-                detected = "; ".join(facts)
+                reader = open_reader(file.path, file_format, self._job.settings, is_lenient=True)
+                write_copy(reader.records(), path, durable=True, use_dictionary=False)
+                detected = "; ".join(reader.facts())
                 self._notes.once(f"detected in {rows.name}: {detected}", topic=detected)
             else:
                 path = file.path
@@ -174,14 +168,14 @@ class FileReader:
         names = opened.schema.names
         if columns is not None:
             columns = {own for own, name in zip(names, aligned(names, columns), strict=True) if name in columns}
-        wanted = [name for name in names if columns is None or name in columns or name in (MESSAGE, _BAD_ROW)]
+        wanted = [name for name in names if columns is None or name in columns or name in (MESSAGE, BAD_ROW)]
         table = opened.take(range(rows.start, rows.stop), wanted or names[:1])
         sources = named_sources([rows.name], [len(table)])
         # Counted from 1, and a CSV file's header is its first row.
-        positions = np.arange(rows.start, rows.stop) + 1 + (_BAD_ROW in names)
+        positions = np.arange(rows.start, rows.stop) + 1 + (BAD_ROW in names)
         if MESSAGE in names:
             return Records.of_json(table[MESSAGE].combine_chunks(), sources, positions)
-        if _BAD_ROW in names:
+        if BAD_ROW in names:
             return _csv_records(table, sources, positions, names[:-1])
         places, header = np.arange(len(table)), None if FROM_DICTIONARIES in (opened.schema.metadata or {}) else names
         return Records(table, places, sources, positions, partial(_row, table), size=table.nbytes, header=header)
@@ -198,64 +192,17 @@ def _row(table: pa.Table, place: int) -> dict[str, Any]:
 
 
 def _csv_records(staged: pa.Table, sources: pa.Array, positions: Array, header: list[str]) -> Records:
-    bad_rows, cells = staged[_BAD_ROW], staged.drop_columns([_BAD_ROW])
-    miscounted = pc.indices_nonzero(bad_rows.is_valid()).to_pylist()
-    faults = dict.fromkeys(miscounted, f"it does not have the header's {len(header)} cells")
-    for name, column in zip(cells.schema.names, cells.columns, strict=True):
-        try:
-            column.cast(pa.string())
-        except pa.ArrowInvalid:
-            for place, cell in enumerate(column.to_pylist()):
-                if cell and cell.decode(errors="ignore").encode() != cell:
-                    faults[place] = f"column {quoted(name)} is not text in UTF-8"
+    bad_rows = staged[BAD_ROW]
+    miscounted = f"it does not have the header's {len(header)} cells"
+    faults = {
+        place: "it is not text in UTF-8" if "\ufffd" in bad_rows[place].as_py() else miscounted
+        for place in pc.indices_nonzero(bad_rows.is_valid()).to_pylist()
+    }
+    cells = pa.table({name: to_text(staged[name]) for name in staged.schema.names}).drop_columns([BAD_ROW])
     places = np.setdiff1d(np.arange(len(staged)), list(faults))
-    table = (cells.take(places) if faults else cells).cast(
-        pa.schema((name, pa.string()) for name in cells.schema.names)
-    )
+    table = cells.take(places) if faults else cells
 
     def content(place: int) -> Any:
-        shown = {name: cell and cell.decode(errors="backslashreplace") for name, cell in _row(cells, place).items()}
-        return bad_rows[place].as_py() or shown
+        return bad_rows[place].as_py() or _row(cells, place)
 
     return Records(table, places, sources, positions, content, faults, staged.nbytes, is_text=True, header=header)
-
-
-def _messages(path: str, settings: ReadSettings, facts: list[str]) -> Iterator[pa.Table]:
-    """Adds what was detected to `facts`, after the last table."""
-    text = TextFile(path, settings.encoding, is_lenient=True, is_json=True)
-    yield pa.table({MESSAGE: pa.array([], pa.binary())})
-    yield from (pa.table({MESSAGE: lines}) for lines in json_lines.read_lines(text))
-    facts += text.facts()
-
-
-def _csv_rows(path: str, settings: ReadSettings, facts: list[str]) -> Iterator[pa.Table]:
-    """Cells as bytes. A bad row keeps its place, so that a row's position never depends on the rows after it."""
-    bad_rows: collections.deque[pyarrow.csv.InvalidRow] = collections.deque()
-    # The header is row 1.
-    number = 2
-    file = delimited.DelimitedFile(path, settings, bad_rows.append)
-    batches = file.batches()
-    header = next(batches)
-    for batch in itertools.chain([header], batches, [header]):
-        text_by_place: dict[int, str] = {}
-        while bad_rows and bad_rows[0].number <= number + len(batch) + len(text_by_place):
-            row = bad_rows.popleft()
-            text_by_place[row.number - number] = row.text
-        table, count = pa.Table.from_batches([batch]), len(batch) + len(text_by_place)
-        texts = pa.nulls(count, pa.string())
-        if text_by_place:
-            is_bad = np.isin(np.arange(count), list(text_by_place))
-            table = table.take(pa.array(np.cumsum(~is_bad) - 1, mask=is_bad))
-            texts = pa.array([text_by_place.get(place) for place in range(count)], pa.string())
-        number += count
-        yield table.append_column(_BAD_ROW, texts)
-    facts += file.facts()
-
-
-def _write(tables: Iterator[pa.Table], path: str) -> None:
-    first = next(tables)
-    options = {"compression": "lz4", "write_statistics": False, "use_dictionary": False}
-    with files.writing(path, durable=True) as sink, pq.ParquetWriter(sink, first.schema, **options) as writer:
-        for table in itertools.chain([first], tables):
-            if table.num_rows:
-                writer.write_table(table)

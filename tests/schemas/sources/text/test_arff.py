@@ -7,7 +7,7 @@ import pytest
 from scipy.io import arff as scipy_arff
 
 from incdt_schemas.errors import InputError
-from incdt_schemas.sources.text import arff, declared_columns
+from incdt_schemas.sources.text import arff, lines
 from support.shared_data import shared_file
 
 HEADER = (
@@ -77,7 +77,7 @@ def test_dates(tmp_path):
     "line", ["x,no,s", "1,maybe,s", "1,no", "1,no,s,t", "1,,s", "1,no,'s", "{3 1}", "{1 no, 0 1}", "1,no,s,{2}"]
 )
 def test_a_bad_row_is_found_in_a_later_block(tmp_path, line, monkeypatch):
-    monkeypatch.setattr(declared_columns, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 100)
     with pytest.raises(InputError, match=r"rows\.arff, line 107: "):
         read(tmp_path, HEADER + "1,no,s\n\n" * 50 + line + "\n1,no,s\n")
 

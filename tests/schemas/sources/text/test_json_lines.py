@@ -6,6 +6,7 @@ import pytest
 
 from incdt_schemas.columns.conforming import fit, fit_type, likeliest_kind
 from incdt_schemas.columns.values import Kind
+from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.text import json_lines, lines
 
 GOOD = [b'{"a": 1, "b": "2026-01-01"}', b' {"a": 2.5}\r', b'{"b": "\\u00e9",\n "c": true}', b"{}", b'{"a": null}']
@@ -34,11 +35,8 @@ def test_a_column_of_mixed_types_becomes_text():
 def test_lines_are_whole_across_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 7)
     (tmp_path / "a").write_bytes(b"\xef\xbb\xbfone long line\n\ntwo\r\nlast")
-    found = [
-        line
-        for block in json_lines.read_lines(lines.TextFile(str(tmp_path / "a"), is_lenient=True))
-        for line in block.to_pylist()
-    ]
+    records = json_lines.JsonFile(str(tmp_path / "a"), ReadSettings(), is_lenient=True).records()
+    found = pa.concat_tables(records).column(0).to_pylist()
     assert found == [b"one long line", b"", b"two", b"last"]
 
 

@@ -4,6 +4,7 @@ import csv
 import datetime
 import gzip
 import io
+import random
 import threading
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.text import lines
 from incdt_schemas.sources.text.delimited import DelimitedFile
+from incdt_schemas.sources.text.dialect import Dialect
 from support.reading import read
 from support.tables import write
 
@@ -30,6 +32,11 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+def stream_records(path, settings):
+    table = pa.concat_tables(DelimitedFile(str(path), settings, is_lenient=True).records())
+    return [list(row.values()) for row in table.to_pylist()]
 
 
 def column(*cells, delimiter="\t"):
@@ -217,10 +224,9 @@ def test_quoted_line_breaks_and_row_numbers_hold_across_blocks(saved, monkeypatc
     rows = [[f"k{row}", "é,\n" * (row % 5) + 'a "b"', "\n" * (row % 3) + "c"] for row in range(30)]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([["a", "b", "c"], *rows, ["short"], *rows])
-    path, settings, set_aside = str(saved(text.getvalue())), ReadSettings(delimiter=",", header_line=1), []
-    table = pa.Table.from_batches(DelimitedFile(path, settings, set_aside.append).batches())
-    assert [[cell.decode() for cell in row.values()] for row in table.to_pylist()] == rows + rows
-    assert [(row.number, row.text) for row in set_aside] == [(32, "short")]
+    path, settings = str(saved(text.getvalue())), ReadSettings(delimiter=",", header_line=1)
+    whole = [[*row, None] for row in rows]
+    assert stream_records(path, settings) == [*whole, [None, None, None, "short"], *whole]
     with pytest.raises(InputError, match="Row 32 of"):
         list(DelimitedFile(path, settings).batches())
 
@@ -240,10 +246,35 @@ def test_no_thread_of_arrow_reads_the_file(saved, monkeypatch):
 
 
 def test_a_bad_row_that_is_not_utf_8_is_set_aside_alone(saved):
-    path, bad_rows = saved("a,b\né,é\né,é\n".encode() + b"\x97\n\x97,2\n"), []
-    batches = DelimitedFile(str(path), ReadSettings(), bad_rows.append).batches()
-    assert pa.Table.from_batches(batches)["a"].to_pylist() == ["é".encode(), "é".encode(), b"\x97"]
-    assert [row.number for row in bad_rows] == [4]
+    path = saved("a,b\né,é\n\n# note\né,é\n".encode() + b'\x97\n\x97,2\n3,4\n5,"6')
+    found = stream_records(path, ReadSettings())
+    assert [row[-1] for row in found] == [None, None, "\ufffd", "\ufffd,2", None, '5,"6\n']
+    assert [row[:-1] for row in found if not row[-1]] == [["é", "é"], ["é", "é"], ["3", "4"]]
+
+
+@pytest.mark.parametrize("has_backslashes", [False, True])
+def test_a_block_ends_where_pythons_reader_ends_a_row(has_backslashes):
+    chance = random.Random(0)
+    pieces = ['"', '"', ",", "\n", "a", *(['\\"', "\\\\"] if has_backslashes else ["\\"])]
+    for _ in range(2000):
+        text = "".join(chance.choices(pieces, k=chance.randrange(14))) + "\n"
+        written = text.splitlines(keepends=True)
+        reader = csv.reader([*written, "end\n"], escapechar="\\" if has_backslashes else None)
+        whole = max([0, *(reader.line_num for _ in reader if reader.line_num <= len(written))])
+        # Python alone takes a backslash after a closing quote for text.
+        if not (has_backslashes and '"\\' in text):
+            found = Dialect(",", has_backslashes, False).whole_rows(text.encode())
+            assert found == ("".join(written[:whole]).encode(), "".join(written[whole:]).encode())
+
+
+def test_typed_json_cells_are_not_read_by_the_rules_for_text(saved):
+    content = (
+        '// export\n{"x": 1.234, "n": 7.0, "gap": -999}\n{"x": 2, "n": NaN, "gap": 5, "mixed": 1}\n{"mixed": "a"}\n'
+    )
+    found = read(saved(content, "t.jsonl"), decimal="comma", missing="-999").table
+    assert found == pa.table(
+        {"x": [1.234, 2, None], "n": [7, None, None], "gap": [None, 5, None], "mixed": [None, "1", "a"]}
+    )
 
 
 def test_a_key_that_no_record_has_is_missing_for_a_model(saved):
@@ -260,7 +291,7 @@ def test_a_key_that_no_record_has_is_missing_for_a_model(saved):
         ("t.csv", 'a,b\n1,"x\n2,y\n', "never closed"),
         ("t.csv", "a,b\né,1\né,1\n".encode() + b"\xe9,2\n", "Line 4 of .* --set encoding="),
         ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
-        ("t.arff", b'@attribute d date "yyyy\x81"\n@data\n', "line 1: The text is not UTF-8"),
+        ("t.arff", b'@attribute d date "yyyy\x81"\n@data\n', "Line 1 of .* is not text in"),
         ("t.arff", '@attribute d date "ZX"\n@data\n1\n', "line 1: The X in the date format"),
         ("t.csv", b"PK\x03\x04", "Excel workbook"),
         ("t.json", '[\n{"a": 1},\n{"a"', "cut off or damaged after record 1"),

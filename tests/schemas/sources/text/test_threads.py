@@ -12,8 +12,8 @@ from incdt_schemas.columns.spellings import MISSING_VALUES, PADDING
 from incdt_schemas.errors import InputError
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.source import Part
-from incdt_schemas.sources.text import lines, staging
-from incdt_schemas.sources.text.threads import worked_ahead
+from incdt_schemas.sources.text import conversion, lines
+from incdt_schemas.sources.text.threads import map_ahead
 
 NOTES = ["a", "b", "", "NA", '"x,y"', '"two\nlines"', '"1,2,3\n4,5,6\n7,8,9\n"', '"say ""é"""']
 ODD_LINES = [b"", b"# comment", b"count,amount,note", b"1,2", b"1,2,3,4", b"1,2,\xff", b"x,2,a", b'1,2,"open']
@@ -22,7 +22,7 @@ ODD_LINES = [b"", b"# comment", b"count,amount,note", b"1,2", b"1,2,3,4", b"1,2,
 def converted(path, threads):
     target = str(path.with_suffix(".parquet"))
     try:
-        staged = staging.stage(Part(str(path), 1, 0, "csv"), target, Expected(), threads)
+        staged = conversion.convert(Part(str(path), 1, 0, "csv"), target, Expected(), threads)
     except InputError as error:
         return str(error)
     return staged, pq.read_table(target).to_pydict()
@@ -32,7 +32,7 @@ def converted(path, threads):
 def test_threads_change_nothing(seed, tmp_path, monkeypatch):
     chance = random.Random(seed)
     monkeypatch.setattr(lines, "BLOCK_BYTES", chance.choice([150, 700]))
-    monkeypatch.setattr(staging, "_LEAST_BATCH_ROWS", 50)
+    monkeypatch.setattr(conversion, "_LEAST_BATCH_ROWS", 50)
     rows = [f"{chance.randrange(99)},{chance.random():.3},{chance.choice(NOTES)}".encode() for _ in range(300)]
     for odd in chance.choices(ODD_LINES, k=seed % 4):
         rows.insert(chance.randrange(100, 300), odd)
@@ -44,9 +44,9 @@ def test_threads_change_nothing(seed, tmp_path, monkeypatch):
 
 def test_only_a_few_items_are_taken_ahead():
     items = iter(range(1000))
-    results = worked_ahead(str, items, 3)
+    results = map_ahead(str, items, 3)
     assert next(results) == "0"
-    assert next(items) == 7
+    assert next(items) == 6
 
 
 def test_bare_cells_have_no_padding_and_no_word_for_missing():

@@ -18,6 +18,7 @@ from incdt_schemas.columns.spellings import (
     RIVALS,
     TYPES,
     Spelling,
+    first_misfit,
     parse,
     present,
 )
@@ -33,7 +34,7 @@ class Cell(NamedTuple):
     text: str
 
 
-class Choice(NamedTuple):
+class ColumnType(NamedTuple):
     spelling: Spelling
     # For text: whether `NA` is missing.
     drops_na: bool = False
@@ -99,11 +100,11 @@ class TextColumn:
             if is_open and (row := pc.index(pc.not_equal(parsed[spelling], parsed[rival]), True).as_py()) >= 0:
                 evidence.contested[spelling] = Cell(self._rows + row + 1, trimmed[row].as_py())
         if Spelling.YES_OR_NO in parsed:
-            evidence.words.update(trimmed.unique().drop_null().to_pylist())
+            evidence.words.update(trimmed.unique().drop_null().cast(pa.string()).to_pylist())
         if evidence.fitting[0] in (Spelling.YES_OR_NO, Spelling.TEXT):
             self._find_stray(trimmed, before)
             self._observe_text(cells)
-        elif trimmed.null_count > cells.null_count:
+        elif trimmed.null_count > cells.null_count and cells.type == pa.string():
             evidence.has_na |= bool(pc.equal(cells, "NA").true_count)
         self._rows, self._values = self._rows + len(cells), self._values + len(cells) - trimmed.null_count
         return parsed
@@ -114,7 +115,7 @@ class TextColumn:
 
     def _observe_text(self, cells: pa.Array) -> None:
         evidence = self.evidence
-        if not (evidence.has_na and evidence.na_may_be_value):
+        if cells.type == pa.string() and not (evidence.has_na and evidence.na_may_be_value):
             distinct = pc.ascii_trim_whitespace(cells.unique())
             evidence.has_na |= bool(pc.equal(distinct, "NA").true_count)
             if not evidence.na_may_be_value:
@@ -132,28 +133,23 @@ class TextColumn:
         def fit(part: pa.Array, takes_codes: bool = self._takes_codes) -> bool:
             return any(parse(part, spelling, takes_codes=takes_codes) is not None for spelling in spellings)
 
-        good, bad = 0, 1
-        while bad < len(cells) and fit(cells[:bad]):
-            good, bad = bad, 4 * bad
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (middle, bad) if fit(cells[:middle]) else (good, middle)
-        good = min(good, len(cells) - 1)
-        self.evidence.stray = Cell(self._rows + good + 1, (cells[good].as_py() or "")[:60])
+        good = first_misfit(cells, fit)
+        self.evidence.stray = Cell(self._rows + good + 1, str(cells[good].as_py())[:60])
         following = cells[good + 1 :].drop_null()[:_JUDGED_CELLS]
         fitting = self._values + good - cells[:good].null_count
         # A leading zero is no stray: it shows a column of codes.
         if not fit(cells[good : good + 1], takes_codes=True):
             self.evidence.is_stray_rare = fitting >= _JUDGED_CELLS or (fitting + len(following) >= 9 and fit(following))
 
-    def values(self, cells: pa.Array, choice: Choice) -> pa.Array | None:
+    def values(self, cells: pa.Array, chosen: ColumnType) -> pa.Array | None:
         """None only if the file has changed since it was observed."""
-        if choice.spelling is not Spelling.TEXT:
-            return parse(present(cells, self._also_missing or ()), choice.spelling, takes_codes=True)
+        if chosen.spelling is not Spelling.TEXT:
+            return parse(present(cells, self._also_missing or ()), chosen.spelling, takes_codes=True)
+        cells = as_text(cells)
         encoded = cells.dictionary_encode()
         names = _tidy(encoded.dictionary)
         missing = {"", *(MISSING_TEXT if self._also_missing is None else self._also_missing)}
-        missing |= {"NA"} if choice.drops_na else set()
+        missing |= {"NA"} if chosen.drops_na else set()
         names = pc.if_else(pc.is_in(names, pa.array(missing - self._categories, pa.string())), None, names)
         if self._categories:
             is_known = pc.is_in(encoded.dictionary, pa.array(self._categories, pa.string()))
@@ -162,9 +158,15 @@ class TextColumn:
         return cells if self._blank is None else pc.if_else(encoded.is_valid(), cells, self._blank)
 
 
+def as_text(cells: pa.Array) -> pa.Array:
+    """For typed cells in a column that holds text elsewhere."""
+    text = cells.cast(pa.string())
+    return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "") if pa.types.is_timestamp(cells.type) else text
+
+
 def _loses_spelling(cells: pa.Array, values: pa.Array, spelling: Spelling) -> bool:
     """As names, `1.10` is not `1.1` and `1e3` is not `1000`. But pandas writes 7 as `7.0` on a day with a gap."""
-    if spelling not in (Spelling.POINT, Spelling.COMMA, Spelling.CLOCK):
+    if spelling not in (Spelling.POINT, Spelling.COMMA, Spelling.CLOCK) or cells.type != pa.string():
         return False
     written = pc.replace_substring(cells, ",", ".") if spelling is Spelling.COMMA else cells
     return bool(pc.not_equal(pc.replace_substring_regex(written, r"\.0+$", ""), to_text(values)).true_count)

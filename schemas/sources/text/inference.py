@@ -1,4 +1,4 @@
-"""Chooses each column's spelling from the evidence of all of a table's text files, and says where it cannot."""
+"""Infers each column's type from the evidence of all of a table's text files, and says where it is ambiguous."""
 
 import collections
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from incdt_schemas.errors import listing, quoted
 from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.column_names import aligned
 from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.text.columns import Choice, Evidence
+from incdt_schemas.sources.text.evidence import ColumnType, Evidence
 
 # By spelling: the setting that chooses it.
 _CONVENTIONS = {
@@ -37,10 +37,10 @@ class FileEvidence:
 
 
 @dataclass
-class Settlement:
+class Inferred:
     """For one file."""
 
-    choices: dict[str, Choice] = field(default_factory=dict)
+    types: dict[str, ColumnType] = field(default_factory=dict)
     # Why a column cannot be used. That matters only if a job needs the column.
     faults: dict[str, str] = field(default_factory=dict)
     facts: dict[str, list[str]] = field(default_factory=lambda: collections.defaultdict(list))
@@ -50,8 +50,8 @@ class Settlement:
         return [f"{fact} in {listing(names, 3)}" for fact, names in self.facts.items()]
 
 
-def settle(found: Sequence[FileEvidence], expected: Expected) -> list[Settlement]:
-    settlements = [Settlement() for _ in found]
+def infer_types(found: Sequence[FileEvidence], expected: Expected) -> list[Inferred]:
+    results = [Inferred() for _ in found]
     places: dict[str, list[tuple[int, str]]] = {}
     for position, file in enumerate(found):
         for name, common_name in zip(file.columns, aligned(list(file.columns), places), strict=True):
@@ -64,14 +64,14 @@ def settle(found: Sequence[FileEvidence], expected: Expected) -> list[Settlement
         is_nested = any(each.is_nested for each in evidence)
         fittings = _fitting(evidence, expected.kinds.get(column[0][1]), column[0][1] in expected.exact)
         for (position, name), fitting in zip(column, fittings, strict=True):
-            file, settlement = found[position], settlements[position]
-            spelling = _choose(name, fitting, file, settlement, expected, [shown[position], shown_by_any])
-            choice = settlement.choices[name] = Choice(spelling, spelling is Spelling.TEXT and drops_na, is_nested)
-            if choice.drops_na and file.columns[name].has_na:
-                settlement.facts["NA as missing"].append(name)
+            file, inferred = found[position], results[position]
+            spelling = _choose(name, fitting, file, inferred, expected, [shown[position], shown_by_any])
+            chosen = inferred.types[name] = ColumnType(spelling, spelling is Spelling.TEXT and drops_na, is_nested)
+            if chosen.drops_na and file.columns[name].has_na:
+                inferred.facts["NA as missing"].append(name)
             if spelling is Spelling.TEXT:
-                _note_stray(name, file, settlement, expected)
-    return settlements
+                _note_stray(name, file, inferred, expected)
+    return results
 
 
 def _conventions_shown(file: FileEvidence) -> set[tuple[str, str]]:
@@ -106,7 +106,7 @@ def _choose(
     name: str,
     fitting: list[Spelling],
     file: FileEvidence,
-    settlement: Settlement,
+    inferred: Inferred,
     expected: Expected,
     shown: list[set[tuple[str, str]]],
 ) -> Spelling:
@@ -120,10 +120,10 @@ def _choose(
             return spelling
         decided = _convention(setting, expected.given, shown, expected.remembered)
         if decided is None and setting == "decimal" and not file.has_semicolons and "," not in cell.text:
-            settlement.facts["the point taken as decimal"].append(name)
+            inferred.facts["the point taken as decimal"].append(name)
         elif decided is None:
             if name not in expected.named:
-                settlement.faults[name] = (
+                inferred.faults[name] = (
                     f"{quoted(cell.text)} in column {quoted(name)}, row {cell.row:,} of the data in {file.path}, "
                     f"is ambiguous: it {_DOUBTS[setting]}."
                 )
@@ -131,7 +131,7 @@ def _choose(
         elif decided != _CONVENTIONS[spelling][1]:
             spelling = RIVALS[spelling]
     if fact := _FACTS.get(_CONVENTIONS[spelling][1]):
-        settlement.facts[fact].append(name)
+        inferred.facts[fact].append(name)
     return spelling
 
 
@@ -146,15 +146,15 @@ def _convention(
     return getattr(remembered, setting)
 
 
-def _note_stray(name: str, file: FileEvidence, settlement: Settlement, expected: Expected) -> None:
+def _note_stray(name: str, file: FileEvidence, inferred: Inferred, expected: Expected) -> None:
     evidence, kind = file.columns[name], expected.kinds.get(name, Kind.EMPTY)
-    if evidence.stray is None or name in settlement.faults:
+    if evidence.stray is None or name in inferred.faults:
         return
     cell = f"{quoted(evidence.stray.text)} in row {evidence.stray.row:,} of the data in {file.path}"
     remedy = "Correct the cell or, if it means a missing value, name it in --set missing=A,B"
     if kind.family is Kind.TIMESTAMP and evidence.stray.text.replace(".", "").isdecimal():
         remedy = "If these are a spreadsheet's serial numbers, format them as dates and save the file again"
     if kind not in (Kind.EMPTY, Kind.CATEGORY) and name not in expected.named:
-        settlement.faults[name] = f"Column {quoted(name)} must hold {kind}s, but it has {cell}. {remedy}."
+        inferred.faults[name] = f"Column {quoted(name)} must hold {kind}s, but it has {cell}. {remedy}."
     elif evidence.is_stray_rare and name not in expected.named:
-        settlement.warnings[name] = f"looks like numbers or dates, but is read as text since it has {cell}. {remedy}"
+        inferred.warnings[name] = f"looks like numbers or dates, but is read as text since it has {cell}. {remedy}"
