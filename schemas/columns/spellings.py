@@ -97,6 +97,8 @@ _SHAPES = {
 def typed_or_text(values: Sequence[Any], as_text: Callable[[Any], str | None]) -> pa.Array:
     """Cells of JSON or of a workbook, in their own type. Only a column that mixes types becomes text."""
     types = set(map(type, values)) - {type(None)}
+    if {float, str} <= types and all(each in MISSING_VALUES for each in values if isinstance(each, str)):
+        return typed_or_text([None if isinstance(each, str) else each for each in values], as_text)
     if types <= {int, float} or types in ({bool}, {datetime.datetime}):
         with contextlib.suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values)

@@ -6,10 +6,14 @@ import re
 import zipfile
 
 import openpyxl
+import pyarrow as pa
 import pytest
 
 from incdt_schemas import InputError
+from incdt_schemas.records.settings import ReadSettings
 from incdt_schemas.sources.text import lines
+from incdt_schemas.sources.text.conversion import open_reader
+from incdt_schemas.sources.text.header import BAD_ROW
 from support.reading import read
 
 RECORDS = [{"a": 1, "b": 'é ], {"x"'}, {"a": 2.5, "b": None}, {"a": None, "b": "z"}]
@@ -43,6 +47,24 @@ def test_a_workbook_is_read_below_its_title_in_its_own_types(tmp_path):
     assert read(path, sheet="other").table.to_pydict() == {"k": ["a, b", "c, d"]}
     with pytest.raises(InputError, match='Did you mean "other"'):
         read(path, sheet="Other")
+
+
+def test_a_column_of_a_sheet_has_one_type_across_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("incdt_schemas.sources.text.workbook._BATCH_CELLS", 8)
+    day = datetime.datetime(2024, 1, 2)
+    rows = [["x", "seen", "note", "ok"], *[[1, day, day, True]] * 2, [2.5, day.replace(hour=6), "late", "no"]]
+    assert read(workbook(tmp_path / "t.xlsx", data=rows)).table.to_pydict() == {
+        "x": [1, 1, 2.5],
+        "seen": [day, day, day.replace(hour=6)],
+        "note": ["2024-01-02", "2024-01-02", "late"],
+        "ok": ["true", "true", "no"],
+    }
+
+
+def test_a_stream_gets_a_sheet_as_text(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", data=[["Title"], ["x", "name"], [1.5, "a"], [2, None]])
+    records = pa.concat_tables(open_reader(str(path), "csv", ReadSettings(), is_lenient=True).records())
+    assert records.to_pydict() == {"x": ["1.5", "2"], "name": ["a", None], BAD_ROW: [None, None]}
 
 
 @pytest.mark.parametrize("stated", ["A1", "A1:B2"])

@@ -267,6 +267,11 @@ def test_a_block_ends_where_pythons_reader_ends_a_row(has_backslashes):
             assert found == ("".join(written[:whole]).encode(), "".join(written[whole:]).encode())
 
 
+def test_a_word_for_missing_leaves_json_numbers_typed(saved):
+    found = read(saved('{"x": 1.234}\n{"x": "n/a"}\n{"x": 2}\n', "t.jsonl"), decimal="comma")
+    assert found.table["x"].to_pylist() == [1.234, None, 2]
+
+
 def test_typed_json_cells_are_not_read_by_the_rules_for_text(saved):
     content = (
         '// export\n{"x": 1.234, "n": 7.0, "gap": -999}\n{"x": 2, "n": NaN, "gap": 5, "mixed": 1}\n{"mixed": "a"}\n'
