@@ -42,7 +42,8 @@ class BaseExplainer(abc.ABC):
     """Explains the probability of one class, or with None that of each row's predicted class."""
 
     def __init__(self, model: Model, explained_class: int | None) -> None:
-        self.model, self._explained_class = model, explained_class
+        self.model = model
+        self._explained_class = explained_class
 
     @abc.abstractmethod
     def explain(self, values: Array, probabilities: Array, classes: Array) -> Explanation:
@@ -141,7 +142,8 @@ class EnsembleExplainer(BaseExplainer):
 
     def __init__(self, model: EnsembleModel, explained_class: int | None) -> None:
         super().__init__(model, explained_class)
-        paths, outputs = Paths.of(model.trees), len(model.baseline)
+        paths = Paths.of(model.trees)
+        outputs = len(model.baseline)
         self._paths = paths._replace(column=np.searchsorted(model.used_columns, paths.column))
         self._means = model.baseline + np.bincount(
             model.trees.output, model.trees.tree_means(model.trees.value), outputs
@@ -155,9 +157,12 @@ class EnsembleExplainer(BaseExplainer):
 
     def explain(self, values: Array, probabilities: Array, classes: Array) -> Explanation:
         """With two classes the margin is the explained class's log odds against the other."""
-        codes, contributions, baseline = self.model.codes_of(values), np.zeros(values.shape), self._means[classes]
+        codes = self.model.codes_of(values)
+        contributions = np.zeros(values.shape)
+        baseline = self._means[classes]
         for output in np.unique(classes).tolist():
-            (rows,), signs = (classes == output).nonzero(), np.eye(len(self._means))[output]
+            (rows,) = (classes == output).nonzero()
+            signs = np.eye(len(self._means))[output]
             if len(self._means) == 2:
                 signs, baseline[rows] = 2 * signs - 1, self._means[output] - self._means[1 - output]
             contributions[:, rows] = self._shapley_values(codes[:, rows], signs)
@@ -182,12 +187,14 @@ class RulesExplainer(BaseExplainer):
         step = probabilities[np.arange(len(classes)), classes] - baseline
         if model.is_weighted:
             chosen, is_met, logs = self._by_weight(values)
-            total, slope = logs.sum(axis=0), np.where(classes, 1, -1) * baseline * (1 - baseline)
+            total = logs.sum(axis=0)
+            slope = np.where(classes, 1, -1) * baseline * (1 - baseline)
             contributions = logs * np.divide(step, total, out=slope, where=np.abs(total) > _LEAST_LOG_ODDS)
         else:
             chosen, share = model.nearest(values)
             parts = np.array([*map(self._parts, model.rules), np.zeros(len(values))])
-            is_met, contributions = share == 1, parts[chosen].T * step
+            is_met = share == 1
+            contributions = parts[chosen].T * step
             # A rule without conditions is what all rows start from.
             baseline = baseline + step * ~parts[chosen].any(axis=1)
         lead = "not: " if model.is_weighted else "nearest to: "
@@ -203,8 +210,12 @@ class RulesExplainer(BaseExplainer):
 
     def _by_weight(self, values: Array) -> tuple[Array, Array, Array]:
         """The rule that moves each row's odds most, whether the row meets it, and the log odds by column."""
-        model, rows, logs = self.model, values.shape[1], np.zeros(values.shape)
-        chosen, is_met, strongest = np.zeros(rows, np.int64), np.zeros(rows, np.bool_), np.full(rows, -1.0)
+        model = self.model
+        rows = values.shape[1]
+        logs = np.zeros(values.shape)
+        chosen = np.zeros(rows, np.int64)
+        is_met = np.zeros(rows, np.bool_)
+        strongest = np.full(rows, -1.0)
         for number, rule in enumerate(model.rules):
             weights = model.log_weights(rule, values)
             logs += np.outer(self._parts(rule), weights)

@@ -63,7 +63,8 @@ class EnsembleDependence:
     """Friedman's weighted walk, in which a test of another column sends the row down both branches."""
 
     def __init__(self, model: EnsembleModel) -> None:
-        self._model, self._paths = model, Paths.of(model.trees)
+        self._model = model
+        self._paths = Paths.of(model.trees)
         self._leaf = np.arange(len(self._paths.value)).repeat(np.diff(self._paths.first))
         self._reach = np.exp(np.bincount(self._leaf, np.log(self._paths.share), len(self._paths.value)))
         self._thresholds = model.trees.thresholds(model.encoding)
@@ -75,7 +76,8 @@ class EnsembleDependence:
         rows[place := np.searchsorted(model.used_columns, position)] = values
         (entries,) = (paths.column == position).nonzero()
         leaves, passing, shares = self._leaf[entries], paths.passing_codes[entries], paths.share[entries]
-        outputs, weights = paths.output[leaves], paths.value[leaves] * self._reach[leaves]
+        outputs = paths.output[leaves]
+        weights = paths.value[leaves] * self._reach[leaves]
         shifts = [
             np.bincount(outputs, weights * ((passing[:, code >> 3] >> (code & 7) & 1) / shares - 1), len(model.usual))
             for code in model.codes_of(rows)[place].tolist()

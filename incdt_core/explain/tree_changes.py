@@ -20,7 +20,8 @@ class TreeChanges:
 
     @classmethod
     def between(cls, earlier: TreeModel, model: TreeModel) -> Self:
-        twin, partings = np.full(model.tree.node_count, NO_TWIN), []
+        twin = np.full(model.tree.node_count, NO_TWIN)
+        partings = []
         twin[0] = 0
         # A parent stands before its children, so each twin is known in time.
         for node in range(model.tree.node_count):

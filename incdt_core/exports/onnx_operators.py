@@ -213,9 +213,12 @@ def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
     if len(trees.leaf) * _BYTES_A_SPLIT > _MOST_TABLE_BYTES:
         raise refusal("its trees would pass the format's limit of 2 GB")
     # Each distinct test of a category becomes an input of its own, which is 1 where the row goes right.
-    inputs, input_of_split, count = [], np.zeros(len(trees.leaf), np.int64), 0
+    inputs = []
+    input_of_split = np.zeros(len(trees.leaf), np.int64)
+    count = 0
     for position, value in zip(model.used_columns, values, strict=True):
-        column, (splits,) = encoding.columns[position], (trees.column == position).nonzero()
+        column = encoding.columns[position]
+        (splits,) = (trees.column == position).nonzero()
         if not column.is_categorical:
             inputs.append(graph.as_column(value))
             input_of_split[splits], count = count, count + 1
@@ -230,7 +233,8 @@ def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
         splits, leaves = map(np.array, nodes_of(tree.leaf.tolist()))
         parents = first_leaf - number + splits[splits >= 0]
         targets = np.where(splits < 0, first_leaf + leaves, first_leaf - number + splits)
-        children[parents], is_leaf[parents] = targets[1:].reshape(-1, 2), (splits[1:] < 0).reshape(-1, 2)
+        children[parents] = targets[1:].reshape(-1, 2)
+        is_leaf[parents] = (splits[1:] < 0).reshape(-1, 2)
     graph.ml_version = 5
     return graph.add(
         "TreeEnsemble",
@@ -255,7 +259,8 @@ def _rules_scores(graph: Graph, model: RulesModel, values: list[str]) -> str:
     add, shape = graph.add, graph.add("Shape", values[0])
     if not model.rules:
         return add("Gather", model.prior[np.newaxis], add("Expand", 0, shape))
-    value_of, counts = dict(zip(model.used_columns.tolist(), values, strict=False)), []
+    value_of = dict(zip(model.used_columns.tolist(), values, strict=False))
+    counts = []
     for rule in model.rules:
         tests = [_passes(graph, model.encoding.columns[at], one, value_of[at]) for at, one in rule.conditions]
         terms = [graph.cast(test, TensorProto.DOUBLE) for test in tests] or [add("Expand", 1.0, shape)]

@@ -57,7 +57,8 @@ class ColumnSql:
 
     def __init__(self, encoding: Encoding, position: int, dialect: Ansi) -> None:
         column = self._column = encoding.columns[position]
-        self._dialect, self._lookup = dialect, f"g{position}"
+        self._dialect = dialect
+        self._lookup = f"g{position}"
         self._cell = f"{ROWS}.{dialect.identifier(column.name)}"
 
     def meets(self, condition: Condition) -> str:

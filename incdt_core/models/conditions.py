@@ -69,7 +69,8 @@ class Condition:
 
 def shorter_side(column: Column, condition: Condition) -> Condition:
     """The same known values, by the shorter list. Not for a column whose values may have outnumbered its codes."""
-    others, named = len(column.categories) - len(condition.categories), len(condition.categories)
+    others = len(column.categories) - len(condition.categories)
+    named = len(condition.categories)
     if column.groups or len(column.categories) >= MOST_OWN_CODES or not 0 < others < named + condition.is_complement:
         return condition
     categories = frozenset(range(len(column.categories))) - condition.categories

@@ -101,7 +101,8 @@ class Ensemble(NamedTuple):
         return (self.right_codes[:, 0] >> MISSING_CODE) & 1
 
     def depth(self) -> int:
-        depths, first_splits = np.zeros((self.tree_count, MOST_LEAVES), np.int64), self.first_leaves[:-1]
+        depths = np.zeros((self.tree_count, MOST_LEAVES), np.int64)
+        first_splits = self.first_leaves[:-1]
         for split in range(self.leaf_count.max(initial=1) - 1):
             (trees,) = (self.leaf_count > split + 1).nonzero()
             leaves = self.leaf[first_splits[trees] - trees + split]

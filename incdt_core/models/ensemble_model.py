@@ -156,7 +156,8 @@ class EnsembleModel(Model):
         return self.outputs(self.margins(self.codes_of(values)))
 
     def leaves(self, values: Array) -> Array:
-        codes, leaves = self.codes_of(values), np.zeros((self.trees.tree_count, values.shape[1]), np.int64)
+        codes = self.codes_of(values)
+        leaves = np.zeros((self.trees.tree_count, values.shape[1]), np.int64)
         for of_rows, tree in zip(leaves, self.trees.each(), strict=True):
             goes_right = np.unpackbits(tree.right_codes, axis=1, bitorder="little").astype(np.bool_)
             for split, column in enumerate(np.searchsorted(self.used_columns, tree.column)):

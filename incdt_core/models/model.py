@@ -142,7 +142,8 @@ class Model(abc.ABC):
 
     def onnx_inputs(self, rows: Any) -> dict[str, Array]:
         """What the model's ONNX graph takes for these rows, which are a pandas, Polars or Arrow table."""
-        table, inputs = frame_to_arrow(rows), {}
+        table = frame_to_arrow(rows)
+        inputs = {}
         for column in self.graph_columns:
             cells = column.conformed(cells_of(table, column.name))
             column.check_type(cells.type)

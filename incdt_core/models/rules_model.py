@@ -56,7 +56,8 @@ class RulesModel(Model):
 
     @classmethod
     def from_arrays(cls, encoding: Encoding, arrays: Arrays) -> Self:
-        rules, classes = rules_from(arrays, encoding), (encoding.class_count,)
+        rules = rules_from(arrays, encoding)
+        classes = (encoding.class_count,)
         prior = stored_array(arrays, "prior", np.float64, classes)
         class_rows = stored_array(arrays, "class_rows", np.int64, classes)
         is_weighted = bool(stored_array(arrays, "is_weighted", np.bool_, ()))
@@ -132,7 +133,8 @@ class RulesModel(Model):
     @property
     def information_gained(self) -> Array:
         """In proportion to the columns' parts in all rules. Rules overlap, so the largest part sets the scale."""
-        summed, largest = np.zeros(len(self.encoding.columns)), 0.0
+        summed = np.zeros(len(self.encoding.columns))
+        largest = 0.0
         for rule in self.rules:
             # A rule's counts may date from a time when a class was commoner than it is in the prior.
             met = rule.probabilities * min(rule.coverage, (self.prior / rule.probabilities).min())

@@ -239,9 +239,11 @@ def _check_shape(tree: Tree, encoding: Encoding) -> None:
     require(np.where(tree.is_leaf, tree.child_count == 0, tree.child_count >= 2), "a node has too few children")
     require(tree.child_count.sum(dtype=np.int64) == nodes - 1, "its nodes do not form a tree")
     require(tree.is_leaf | (tree.first_child > np.arange(nodes)), "its nodes do not form a tree")
-    deepest, depth = nodes - 1, 0
+    deepest = nodes - 1
+    depth = 0
     while deepest and depth <= MOST_DEPTH:
-        deepest, depth = tree.parent[deepest], depth + 1
+        deepest = tree.parent[deepest]
+        depth = depth + 1
     require(depth <= MOST_DEPTH, f"its tree is deeper than the limit of {MOST_DEPTH:,} levels")
     require(tree.counts >= 0, "a count is negative")
     require((tree.share >= 0) & (tree.share <= 1 + 1e-9), "a share is out of range")

@@ -112,7 +112,8 @@ def outline(tree: Tree, encoding: Encoding, positive: str, most_nodes: int | Non
 
 def _opened_nodes(tree: Tree, most_nodes: int) -> set[int]:
     opened: set[int] = set()
-    shown, frontier = 1, [(-1.0, 0)]
+    shown = 1
+    frontier = [(-1.0, 0)]
     while frontier:
         _, node = heapq.heappop(frontier)
         if not tree.is_leaf[node] and (node == 0 or shown + tree.child_count[node] <= most_nodes):

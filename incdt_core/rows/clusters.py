@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import hash_limit, value_hashes
+from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding, Label
 from incdt_schemas.records.notices import Notice, warning
@@ -111,7 +112,7 @@ class ClusterSample:
         agreement = np.average((same_class - share[is_copied]) / (1 - share[is_copied]), weights=weights[is_copied])
         if matches < _LEAST_MATCHES_OVER_CHANCE * chance or agreement < _LEAST_AGREEMENT:
             return 1.0
-        effect = round(math.exp(np.average(np.log(sizes), weights=weights)), 3)
+        effect = round(math.exp(np.average(stable_log(sizes), weights=weights)), 3)
         return effect if effect >= LEAST_NOTABLE_EFFECT else 1.0
 
     def _has_repeats(self, rows: int) -> bool:

@@ -55,7 +55,9 @@ class RandomTreeExperiment(Experiment):
     def streams(self) -> list[Stream]: ...
 
     def run(self, request: Request) -> Result:
-        streams, rows, done = self.streams(), request.scaled(self.rows, _LEAST_ROWS), 0
+        streams = self.streams()
+        rows = request.scaled(self.rows, _LEAST_ROWS)
+        done = 0
         seed = _SAMPLE_SEED if request.seed is None else request.seed
 
         def advance(more: int) -> None:
@@ -159,7 +161,8 @@ class Noise(RandomTreeExperiment):
         return [Stream(f"noise {noise}%", _concept(noise=noise / 100), _at("5MB")) for noise in range(0, 31, 5)]
 
     def charts(self, result: Result) -> dict[str, str]:
-        streams, axis = result["streams"], Axis("noise", unit="percent")
+        streams = result["streams"]
+        axis = Axis("noise", unit="percent")
         noise = [stream["concept"]["noise"] for stream in streams]
         accuracy = [Series(name, noise, [one["curves"][name][-1]["accuracy"] for one in streams]) for name in LEARNERS]
         leads = [
@@ -204,7 +207,8 @@ class EarlyLead(RandomTreeExperiment):
         return lines
 
     def charts(self, result: Result) -> dict[str, str]:
-        rows, axis = self._rows(result), Axis("lead over c45 in accuracy", unit="percent")
+        rows = self._rows(result)
+        axis = Axis("lead over c45 in accuracy", unit="percent")
         level = Series("c45", rows, [0] * len(rows), style="reference")
         panels = []
         for mode in self._NOISE_MODES:

@@ -10,7 +10,7 @@ from pydantic import Field
 from incdt_core.features.revision import Revision
 from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, check_windows
 from incdt_core.learners.adaptive.arena import NODE_FIELDS, TOP, Cells, Fields, Layout, Task
-from incdt_core.learners.adaptive.arena_memory import AdaptingTree, Room
+from incdt_core.learners.adaptive.arena_memory import AdaptingTree, ArenaBudget
 from incdt_core.learners.adaptive.leaf_models import Leaves
 from incdt_core.learners.adaptive.row_scoring import score_row
 from incdt_core.learners.protocols import Learner, Scores, Setup
@@ -44,7 +44,7 @@ class DriftLearner(Learner):
     def __init__(self, setup: Setup) -> None:
         self.settings = self.settings_type.parse(setup.settings.learner_settings)
         self._set_up(setup)
-        self.adapting = AdaptingTree.seedling(self._room, self._blank, setup.encoding, self._leaves)
+        self.adapting = AdaptingTree.one_leaf(self._room, self._blank, setup.encoding, self._leaves)
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
@@ -109,8 +109,10 @@ class DriftLearner(Learner):
         encoding, leaves = setup.encoding, self._make_leaves(setup.encoding)
         blank = self._blank_node(leaves)
         # First, since it may refuse.
-        self._room = Room.of(self._tree_bytes(setup), encoding, blank, leaves)
-        self._setup, self._leaves, self._blank = setup, leaves, blank
+        self._room = ArenaBudget.of(self._tree_bytes(setup), encoding, blank, leaves)
+        self._setup = setup
+        self._leaves = leaves
+        self._blank = blank
         self._layout = Layout(encoding.code_offsets, encoding.categorical, encoding.edges_by_code)
 
     def _blank_node(self, leaves: Leaves) -> Array:
@@ -119,11 +121,14 @@ class DriftLearner(Learner):
         return blank
 
     def _learn(self, learnt: Rows, scored: Rows | None) -> Scores:
-        cells, row_count, adapting = Cells.of(learnt), len(learnt.labels), self.adapting
+        cells = Cells.of(learnt)
+        row_count = len(learnt.labels)
+        adapting = self.adapting
         is_ahead = scored is not None and scored is not learnt
         ahead = Cells.of(scored) if scored is not None and is_ahead else cells
         probabilities = np.empty((0 if scored is None else row_count, learnt.encoding.class_count))
-        scores, position = Scores(probabilities, np.zeros(row_count, np.bool_)), 0
+        scores = Scores(probabilities, np.zeros(row_count, np.bool_))
+        position = 0
         while position < row_count:
             rows_seen = adapting.tally("rows")
             if rows_seen >= adapting.tally("next_review"):

@@ -37,7 +37,7 @@ _REVIEW_ROWS_A_NODE = 4
 
 
 @dataclass(frozen=True)
-class Room:
+class ArenaBudget:
     """What the budget pays for. The formula decides what is learnt, so it is part of the stored format."""
 
     node_bytes: int
@@ -64,10 +64,12 @@ class Room:
 class AdaptingTree:
     """A tree with its alternates and shelved trees. The arrays grow at moments that depend on the rows alone."""
 
-    def __init__(self, room: Room, blank: Array, arrays: Arrays) -> None:
+    def __init__(self, room: ArenaBudget, blank: Array, arrays: Arrays) -> None:
         """`arrays` are those of `packed`."""
         self.room = room
-        nodes, counts, clock = arrays["nodes"], arrays["counts"], np.zeros(1, CLOCK)
+        nodes = arrays["nodes"]
+        counts = arrays["counts"]
+        clock = np.zeros(1, CLOCK)
         for name, tally in zip(TALLIES, arrays["tallies"], strict=True):
             clock[name] = tally
         histograms = arrays["histograms"].astype(np.int32, copy=False)
@@ -77,7 +79,7 @@ class AdaptingTree:
         self._resize(*arrays["capacity"].tolist())
 
     @classmethod
-    def seedling(cls, room: Room, blank: Array, encoding: Encoding, leaves: Leaves) -> Self:
+    def one_leaf(cls, room: ArenaBudget, blank: Array, encoding: Encoding, leaves: Leaves) -> Self:
         nodes = blank.repeat(2)
         nodes["links"][TOP, LEFT] = 1
         arrays = {
@@ -184,7 +186,7 @@ class AdaptingTree:
         return {**arrays, **fields, "histograms": narrowed(arrays["histograms"])}
 
     @classmethod
-    def restore(cls, room: Room, blank: Array, encoding: Encoding, leaves: Leaves, state: Arrays) -> Self:
+    def restore(cls, room: ArenaBudget, blank: Array, encoding: Encoding, leaves: Leaves, state: Arrays) -> Self:
         """Raises ValueError unless every index is in range, because the kernels trust them."""
         count, classes = state.get("node_column", np.zeros(0)).size, encoding.class_count
         nodes = blank.repeat(count)
@@ -207,10 +209,10 @@ class AdaptingTree:
         models = stored_like(state, "models", (count, leaves.model_rows, classes), np.dtype(np.float64))
         require(np.isfinite(models), "a leaf's model is not finite")
         leaves.check(nodes, models)
-        counts = {"counts": arrays["counts"].astype(np.int64), "histograms": arrays["histograms"].astype(np.int32)}
-        return cls(room, blank, arrays | counts | {"nodes": nodes, "models": models.copy()})
+        arrays |= {"counts": arrays["counts"].astype(np.int64), "histograms": arrays["histograms"].astype(np.int32)}
+        return cls(room, blank, arrays | {"nodes": nodes, "models": models.copy()})
 
-    def revised(self, room: Room, revision: Revision, old_leaves: Leaves, new_leaves: Leaves) -> Self:
+    def revised(self, room: ArenaBudget, revision: Revision, old_leaves: Leaves, new_leaves: Leaves) -> Self:
         """In a new encoding, whose larger nodes and histograms may mean fewer of them."""
         self._prune(len(self.arena.nodes) - room.most_nodes)
         holders = self._by_promise(self.below(TOP))
@@ -257,7 +259,8 @@ class AdaptingTree:
 
     def _deal_slots(self, inner_nodes_count: bool) -> None:
         nodes, learning = self.arena.nodes, self.below(self.root)
-        slots, is_leaf = nodes["slot"], nodes["column"][learning] == LEAF
+        slots = nodes["slot"]
+        is_leaf = nodes["column"][learning] == LEAF
         ranked = self._by_promise(learning[is_leaf | inner_nodes_count | (slots[learning] != NO_SLOT)])
         kept, others = np.split(ranked, [len(self.arena.histograms)])
         takers, givers = kept[slots[kept] == NO_SLOT], others[slots[others] != NO_SLOT]
@@ -280,7 +283,9 @@ def _padded(array: Array, length: int) -> Array:
 
 
 def _check_nodes(nodes: Array, encoding: Encoding) -> None:
-    links, is_inner, fault = nodes["links"], nodes["column"] != LEAF, "its nodes do not form a tree"
+    links = nodes["links"]
+    is_inner = nodes["column"] != LEAF
+    fault = "its nodes do not form a tree"
     require(len(nodes) >= 2 and links[TOP, LEFT] == 1 and links[TOP, ALTERNATE] == NO_NODE, fault)
     # Breadth first, every node but TOP is named once and in order, by a node before it.
     require(np.array_equal(links[links != NO_NODE], np.arange(1, len(nodes))), fault)

@@ -28,6 +28,7 @@ class RowKeepingLearner(Learner):
     least_row_room: ClassVar[int] = 0
     _settings: Any
     _work: Any
+    _finished: Tree | None
 
     @abc.abstractmethod
     def _least_bytes(self, rows: int) -> int: ...
@@ -76,7 +77,7 @@ class RowKeepingLearner(Learner):
             raise too_little_memory(self._memory, "two rows", self._least_bytes(2))
         self._kept = 0
         self._is_full = False
-        self._finished: Tree | None = None
+        self._finished = None
 
     def _room_for(self, rows: int) -> int:
         return min(max(1 << (rows - 1).bit_length(), self.least_row_room), self._most_rows)

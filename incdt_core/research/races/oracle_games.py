@@ -42,7 +42,9 @@ class Game:
         label = Label.of(LABEL, table[LABEL].type, map(str, range(settings.classes)))
         self.encoding = Encoding(label=label, columns=(Column(name="x", kind=Kind.NUMBER, source_kind=Kind.NUMBER),))
         rows = Rows(self.encoding, self.encoding.values(table), np.array(label.positions(table[LABEL])))
-        self.seed, self.opening, self.scored = seed, rows[:opening_rows], rows[opening_rows:]
+        self.seed = seed
+        self.opening = rows[:opening_rows]
+        self.scored = rows[opening_rows:]
 
     def setup(self, settings: Mapping[str, Any]) -> Setup:
         return Setup(self.encoding, resolve_settings({"label": LABEL, "seed": self.seed, **settings}))

@@ -27,7 +27,10 @@ class SharedBatch:
     """Labelled rows that every entrant gets. What is worked out from them is worked out once."""
 
     def __init__(self, batch: pa.RecordBatch, seed: int, first_row: int, rows: Rows | None) -> None:
-        self.batch, self.rows, self._seed, self._first_row = batch, rows, seed, first_row
+        self.batch = batch
+        self.rows = rows
+        self._seed = seed
+        self._first_row = first_row
 
     @cached_property
     def hashes(self) -> Array:
@@ -38,7 +41,8 @@ class Entrant(abc.ABC):
     """A learner as a race drives it."""
 
     def __init__(self, name: str, settings: TrainSettings) -> None:
-        self.name, self.settings = name, settings
+        self.name = name
+        self.settings = settings
 
     @abc.abstractmethod
     def learn(self, shared: SharedBatch) -> None: ...
@@ -68,7 +72,8 @@ class EncodedEntrant(Entrant):
     def __init__(self, name: str, setup: Setup, chosen: type[Learner] | None = None) -> None:
         super().__init__(name, setup.settings)
         chosen = chosen or learner_type(setup.settings.learner)
-        self._setup, self._learner = setup, chosen(setup)
+        self._setup = setup
+        self._learner = chosen(setup)
         self._reservoir = Reservoir(chosen.reservoir_size(setup.settings, len(setup.encoding.columns)))
 
     def learn(self, shared: SharedBatch) -> None:
@@ -102,8 +107,10 @@ class Race:
     def __init__(
         self, entrants: Sequence[Entrant], first_checkpoint: int, encode: Callable[[pa.RecordBatch], Rows] | None = None
     ) -> None:
-        self.entrants, self.rows = entrants, 0
-        self._encode, self._next_checkpoint = encode, first_checkpoint
+        self.entrants = entrants
+        self.rows = 0
+        self._encode = encode
+        self._next_checkpoint = first_checkpoint
         self._checkpoints: list[Checkpoint] = []
         self._rows_by_class: collections.Counter[str] = collections.Counter()
         self._seconds = dict.fromkeys((entrant.name for entrant in entrants), 0.0)

@@ -39,7 +39,8 @@ def race_on_random_tree(
     on_progress: Callable[[int], None] = lambda rows: None,
 ) -> dict[str, Any]:
     """What `judge` gives. The test rows are those of the stream that lie far beyond any that is learnt."""
-    generator, encoding = RandomTree(seed, concept), binary_encoding(concept)
+    generator = RandomTree(seed, concept)
+    encoding = binary_encoding(concept)
     entrants = [
         EncodedEntrant(name, Setup(encoding, resolve_settings({"label": LABEL, "seed": seed, **settings})), variant)
         for name, settings, variant in contenders

@@ -39,9 +39,11 @@ def _sizes(stored: ModelVersion) -> dict[str, int]:
 def _measures(subject: BaseSubject) -> Iterator[dict[str, Any]]:
     if not (subject.findings and subject.findings.earlier):
         return
-    earlier, own = subject.findings.earlier.measures | ranking_measures(subject.earlier_ranking), measures(subject)
+    earlier = subject.findings.earlier.measures | ranking_measures(subject.earlier_ranking)
+    own = measures(subject)
     for key in _MEASURES:
-        before, after = earlier.get(key), own.get(key)
+        before = earlier.get(key)
+        after = own.get(key)
         if before is not None and after is not None:
             change = 0 if measure_text(before) == measure_text(after) else after - before
             gain = -change if key in _LOSSES else change

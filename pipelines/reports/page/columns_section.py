@@ -25,10 +25,13 @@ def columns_view(subject: BaseSubject, usual: float, effects_of: Callable[[int, 
 
     def bars(name: str) -> list[dict[str, Any]]:
         # Amounts have no natural zero, so all columns share the range of their effects.
-        foot, top = min(scores) - (max(scores) - min(scores)) / 10, max(scores)
+        foot = min(scores) - (max(scores) - min(scores)) / 10
+        top = max(scores)
         if not subject.is_amount:
-            foot, top = 0, max([min(2 * usual, 1), *(score for _, score in effects[name])])
-        column, least = model.encoding.columns[position[name]], _LEAST_MOVE * (usual - foot)
+            foot = 0
+            top = max([min(2 * usual, 1), *(score for _, score in effects[name])])
+        column = model.encoding.columns[position[name]]
+        least = _LEAST_MOVE * (usual - foot)
         return [
             {
                 "name": plain_words(column, condition).removeprefix("is "),

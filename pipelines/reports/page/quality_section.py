@@ -146,14 +146,17 @@ def cut_offs(subject: BaseSubject) -> dict[str, Any]:
     ranking, cut_off = subject.ranking, subject.model.cut_off
     is_held = ranking.positives + ranking.negatives > 0
     scores, hits = ranking.scores[is_held], np.cumsum(ranking.positives)[is_held]
-    rows, steps = np.cumsum(ranking.positives + ranking.negatives)[is_held], np.arange(len(scores))
+    rows = np.cumsum(ranking.positives + ranking.negatives)[is_held]
+    steps = np.arange(len(scores))
     own = np.count_nonzero(scores >= cut_off.least) - 1 if cut_off and cut_off.positive == subject.positive else -1
     if len(steps) > 3 * _CUT_OFFS:
         # Even in rows, even in positives, and close together at the top, where a rare class is.
-        even, top = np.linspace(0, 1, _CUT_OFFS), np.geomspace(1, len(steps), _CUT_OFFS).astype(np.int64) - 1
+        even = np.linspace(0, 1, _CUT_OFFS)
+        top = np.geomspace(1, len(steps), _CUT_OFFS).astype(np.int64) - 1
         found = [np.searchsorted(rows, even * rows[-1]), np.searchsorted(hits, even * hits[-1]), top]
         steps = np.unique(np.append(found, own).clip(0, len(steps) - 1))
-    shares, below = rows[steps] / rows[-1], np.append(scores[1:], 0)[steps]
+    shares = rows[steps] / rows[-1]
+    below = np.append(scores[1:], 0)[steps]
     thresholds = list(map(_short_threshold, below.tolist(), scores[steps].tolist()))
     start = int(np.abs(shares - min(0.1, 2 * _rate(ranking))).argmin())
     if cut_off and own >= 0:
@@ -201,7 +204,8 @@ def error_charts(subject: BaseSubject) -> dict[str, str]:
     found = subject.measured
     if not (found and (errors := found.own.errors) and errors.by_error.any()):
         return {}
-    name, (predicted, actual, rmse) = f"version {subject.stored.version}", errors.groups(_GROUPS)
+    name = f"version {subject.stored.version}"
+    (predicted, actual, rmse) = errors.groups(_GROUPS)
     low, high = errors.error_at(_TAIL), errors.error_at(1 - _TAIL)
     reach = max(-low, high, errors.amount.scale / 1000)
     edges, sizes = np.linspace(-reach, reach, _BARS + 2), np.linspace(0, reach, 100)
@@ -218,7 +222,8 @@ def error_charts(subject: BaseSubject) -> dict[str, str]:
     if subject.earlier and found.earlier and found.earlier.errors:
         versions.append(lines(f"version {subject.earlier.version}", found.earlier.errors, is_earlier=True))
     spread, within, by_size = zip(*versions, strict=True)
-    ends, rows = [min(predicted.min(), actual.min()), max(predicted.max(), actual.max())], "share of rows"
+    ends = [min(predicted.min(), actual.min()), max(predicted.max(), actual.max())]
+    rows = "share of rows"
     groups = [
         Series(name, predicted, actual, actual - rmse, actual + rmse, style="points"),
         Series("perfect", ends, ends, style="reference"),

@@ -40,7 +40,8 @@ def render(subject: BaseSubject) -> str:
         "size": size_text,
         "whole": lambda number: f"{number:,.0f}",
     }
-    template, script = environment.get_template(f"{subject.model.kind}.html"), _script(subject)
+    template = environment.get_template(f"{subject.model.kind}.html")
+    script = _script(subject)
     shared = {
         "facts": version_facts(subject.stored.manifest, subject.model),
         "name": subject.stored.store.folder.rstrip("/").rpartition("/")[2],
@@ -73,7 +74,8 @@ def _script(subject: BaseSubject) -> str:
 
 def _of_class(subject: BaseSubject) -> tuple[dict[str, Any], dict[str, Any]]:
     """What depends on the chosen class: names for the template, and data for the script."""
-    has_curves, sections = quality_section.has_both_sides(subject.ranking), subject.sections()
+    has_curves = quality_section.has_both_sides(subject.ranking)
+    sections = subject.sections()
     cut_offs = quality_section.cut_offs(subject) if has_curves else None
     names = {
         "subject": subject,

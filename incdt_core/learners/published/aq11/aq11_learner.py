@@ -99,10 +99,13 @@ class Aq11Learner(RulesLearner):
         self._load(state)
 
     def model(self, encoding: Encoding) -> RulesModel:
-        memory, clock, rules = self._memory, self._memory.clock[0], []
+        memory = self._memory
+        clock = self._memory.clock[0]
+        rules = []
         for rule in memory.rule_order[: clock["rules"]]:
             label, born = memory.rules[rule]
-            probabilities, age = np.empty(encoding.class_count), clock["rows_seen"] - born + 1
+            probabilities = np.empty(encoding.class_count)
+            age = clock["rows_seen"] - born + 1
             rate(memory.counts[rule], label, probabilities)
             conditions = tuple((at, self._condition(rule, at)) for at in np.flatnonzero(memory.tested[rule]).tolist())
             rules.append(Rule(conditions, probabilities, min(float(memory.counts[rule].sum() / age), 1.0)))
@@ -113,7 +116,8 @@ class Aq11Learner(RulesLearner):
     def _condition(self, rule: int, column: int) -> Condition:
         memory = self._memory
         cells = memory.reach.cells[rule, memory.offsets[column] : memory.offsets[column + 1]]
-        takes_missing, bounds = bool(cells[MISSING_CODE]), memory.reach.bounds[rule, column].tolist()
+        takes_missing = bool(cells[MISSING_CODE])
+        bounds = memory.reach.bounds[rule, column].tolist()
         if memory.categorical[column]:
             listed = frozenset(np.flatnonzero(cells[FIRST_CATEGORY_CODE:] != cells[RARE_CODE]).tolist())
             return Condition(takes_missing, categories=listed, is_complement=bool(cells[RARE_CODE]))
@@ -131,7 +135,8 @@ class Aq11Learner(RulesLearner):
         settings, columns, classes = self._settings, len(encoding.columns), encoding.class_count
         offsets = np.append(0, np.cumsum(np.where(encoding.categorical, np.diff(encoding.code_offsets), 2)))
         self._rule_bytes = 33 * columns + 2 * int(offsets[-1]) + 8 * classes + RULE.itemsize + 8
-        self._row_bytes, scratch = 8 * columns + ROW.itemsize + 8, scratch_shapes(settings.beam)
+        self._row_bytes = 8 * columns + ROW.itemsize + 8
+        scratch = scratch_shapes(settings.beam)
         rules = min(settings.max_rules, self._budget // 2 // self._rule_bytes - scratch)
         if rules < 2:
             raise too_little_memory(self._budget, "two rules", 2 * (2 + scratch) * self._rule_bytes)
@@ -164,6 +169,7 @@ class Aq11Learner(RulesLearner):
             array[: len(rules)] = state[f"rule_{name}"][rules]
         for name, array in ({"values": memory.values} | {name: memory.rows[name] for name in ROW.names or ()}).items():
             array[: len(rows)] = new_owner if name == "owner" else state[f"row_{name}"][rows]
-        memory.clock[0], self._class_rows = (state["rows_seen"], len(rows), len(rules)), state["class_rows"]
+        memory.clock[0] = (state["rows_seen"], len(rows), len(rules))
+        self._class_rows = state["class_rows"]
         for rule in range(len(rules)):
             enclose(memory, rule, rows_with(memory, rule, rule))

@@ -89,7 +89,8 @@ class WindowC45Learner(Learner):
         self._fit = self._fit if box == old_box else None
 
     def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
-        start, scores = 0, Scores.blank(len(learnt.labels), self._encoding.class_count)
+        start = 0
+        scores = Scores.blank(len(learnt.labels), self._encoding.class_count)
         while start < len(learnt.labels):
             part = slice(start, start + self._rows_until_move())
             scores.probabilities[part] = score_rows(self.tree(), scored[part])
@@ -100,7 +101,8 @@ class WindowC45Learner(Learner):
     def revise(self, revision: Revision) -> None:
         revision.renumber(self._values)
         self._labels = revision.class_positions[self._labels].astype(np.int32)
-        self._encoding, self._fit = revision.new, None
+        self._encoding = revision.new
+        self._fit = None
 
     def tree(self) -> Tree:
         if self._fit is None:
@@ -124,7 +126,9 @@ class WindowC45Learner(Learner):
 
 def _fit(encoding: Encoding, values: Array, labels: Array, settings: C45Settings) -> Tree:
     """C4.5 heeds categories that no row has, so it is told only of those in the window. Renumbers `values`."""
-    columns, is_missing, positions = list(encoding.columns), np.isnan(values), {}
+    columns = list(encoding.columns)
+    is_missing = np.isnan(values)
+    positions = {}
     for at in np.flatnonzero(encoding.categorical | is_missing.all(axis=1)).tolist():
         present, values[at, ~is_missing[at]] = np.unique(values[at, ~is_missing[at]], return_inverse=True)
         positions[at] = present.astype(np.int32)

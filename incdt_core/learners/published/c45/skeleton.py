@@ -61,7 +61,7 @@ def _subtree_errors(nodes: Array, order: Array) -> Array:
 def below(skeleton: Skeleton, test: int, branch: int) -> int:
     """The place at the end of a test's branch, or NOWHERE."""
     key = test << _BRANCH_BITS | branch
-    at = min(np.searchsorted(skeleton.keys, key), len(skeleton.keys) - 1)
+    at = min(int(np.searchsorted(skeleton.keys, key)), len(skeleton.keys) - 1)
     return skeleton.place_of_key[at] if skeleton.keys[at] == key else NOWHERE
 
 

@@ -37,6 +37,10 @@ class CartLearner(RowKeepingLearner):
     settings_type = CartSettings
     is_slow_to_start = True
     _work: Workspace
+    _listed: Array
+    _tidy_length: int
+    # The rows of the last cross-validation, and its complexity.
+    _validated: tuple[int, float]
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -45,7 +49,8 @@ class CartLearner(RowKeepingLearner):
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        learner, (values, labels) = cls(setup), checked_rows(state, setup.encoding)
+        learner = cls(setup)
+        (values, labels) = checked_rows(state, setup.encoding)
         learner._is_full = bool(stored_array(state, "is_full", np.bool_, ())) and len(labels) == learner._most_rows
         learner._load(values, labels, state)
         return learner
@@ -112,9 +117,8 @@ class CartLearner(RowKeepingLearner):
     def _start_empty(self) -> None:
         super()._start_empty()
         self._work = Workspace.blank(self._encoding.categorical, self._encoding.class_count, 0)
-        self._listed: Array = np.zeros(0, np.int32)
+        self._listed = np.zeros(0, np.int32)
         self._tidy_length = 0
-        # The rows of the last cross-validation, and its complexity.
         self._validated = 0, 0.0
 
     def _least_bytes(self, rows: int) -> int:
@@ -141,7 +145,8 @@ class CartLearner(RowKeepingLearner):
         self._keep(values, labels)
         work, count = self._work, len(stored_array(state, "node_column", np.int32, (None,)))
         require(0 < count <= len(work.nodes), "it has more nodes than its rows allow")
-        nodes, self._listed = work.nodes[:count], stored_array(state, "listed", np.int32, (None,))
+        nodes = work.nodes[:count]
+        self._listed = stored_array(state, "listed", np.int32, (None,))
         for name in _STORED_FIELDS:
             nodes[name] = stored_array(state, f"node_{name}", NODE[name].type, (count,))
         _link(nodes, self._listed, self._encoding.category_counts)
@@ -153,7 +158,8 @@ class CartLearner(RowKeepingLearner):
 
 def _link(nodes: Array, listed: Array, category_counts: Array) -> None:
     """Completes stored nodes, which are in breadth-first order. Raises ValueError unless kernels can trust them."""
-    is_inner, counts = nodes["column"] != LEAF, nodes["listed_count"]
+    is_inner = nodes["column"] != LEAF
+    counts = nodes["listed_count"]
     nodes["left"] = 2 * np.cumsum(is_inner) - 1
     nodes["right"], nodes["first_listed"] = nodes["left"] + 1, np.cumsum(counts) - counts
     is_tree = len(nodes) == 2 * is_inner.sum() + 1 and (~is_inner | (nodes["left"] > np.arange(len(nodes)))).all()

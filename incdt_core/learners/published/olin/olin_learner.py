@@ -28,6 +28,7 @@ from incdt_core.learners.published.state_arrays import record_arrays, stored_cou
 from incdt_core.models.tree import LEAF, Tree, parents_of
 from incdt_core.models.tree_builder import smoothed
 from incdt_core.rows.labelled import Rows
+from incdt_core.runtime.logarithms import stable_log
 from incdt_core.statistics.budget import too_little_memory
 from incdt_core.statistics.split_tests import log_gamma_tail
 from incdt_schemas.arrays import Array, Arrays, require
@@ -59,7 +60,8 @@ class OlinLearner(Learner):
     is_slow_to_start = True
 
     def __init__(self, setup: Setup) -> None:
-        self._settings, self._setup = OlinSettings.parse(setup.settings.learner_settings), setup
+        self._settings = OlinSettings.parse(setup.settings.learner_settings)
+        self._setup = setup
         self._set_limits()
         # Oldest first: the network's window, then the rows that wait for the end of the step.
         self._values, self._labels = np.zeros((len(setup.encoding.columns), 0)), np.zeros(0, np.int32)
@@ -70,7 +72,9 @@ class OlinLearner(Learner):
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
-        learner, classes, nodes = cls(setup), setup.encoding.class_count, stored_nodes(state, setup.encoding)
+        learner = cls(setup)
+        classes = setup.encoding.class_count
+        nodes = stored_nodes(state, setup.encoding)
         learner._values, learner._labels = checked_rows(state, setup.encoding)
         learner._class_rows = stored_counts(state, "class_rows", (classes,))
         tallies = stored_counts(state, "tallies", (len(_TALLIES),))
@@ -129,7 +133,8 @@ class OlinLearner(Learner):
         return finish_tree(self._nodes, self._counts, self._probabilities, self._setup.encoding, self._class_rows)
 
     def _refit(self, sample: Sample, has_drifted: bool) -> Fitting:
-        self._builds, self._built_on = self._builds + 1, self._window
+        self._builds = self._builds + 1
+        self._built_on = self._window
         return Fitting.afresh(sample)
 
     def _set_limits(self) -> None:
@@ -143,7 +148,8 @@ class OlinLearner(Learner):
         self._most_window = min(settings.max_window, rows - self._most_step)
 
     def _adopt(self, nodes: Array, counts: Array) -> None:
-        self._nodes, self._counts = nodes, counts
+        self._nodes = nodes
+        self._counts = counts
         self._probabilities = smoothed(parents_of(nodes["child_count"]), counts, 1.0)
 
     def _score(self, values: Array) -> Array:
@@ -151,7 +157,9 @@ class OlinLearner(Learner):
         return self._probabilities[stops_of(self._nodes, self._setup.encoding.categorical, cells)]
 
     def _learn(self, learnt: Rows, scored: Rows | None) -> Scores:
-        start, row_count, class_count = 0, len(learnt.labels), len(self._class_rows)
+        start = 0
+        row_count = len(learnt.labels)
+        class_count = len(self._class_rows)
         scores = Scores.blank(0 if scored is None else row_count, class_count)
         while start < row_count:
             part = slice(start, min(start + self._step - self._waiting, row_count))
@@ -168,9 +176,11 @@ class OlinLearner(Learner):
     def _end_step(self) -> bool:
         """Whether the concept has drifted."""
         window, step, rows_seen = self._window, self._step, int(self._class_rows.sum())
-        class_count, has_drifted = max(int(np.count_nonzero(self._counts[0])), 2), False
+        class_count = max(int(np.count_nonzero(self._counts[0])), 2)
+        has_drifted = False
         if rows_seen <= self._window_to_detect(2, class_count, math.log2(class_count), _FIRST_ERROR):
-            window, step = window + step, min(rows_seen, self._least_step)
+            window = window + step
+            step = min(rows_seen, self._least_step)
         else:
             leaves = self._counts[self._nodes["column"] == LEAF]
             own_error = 1 - leaves.max(axis=1).sum() / max(leaves.sum(), 1)
@@ -179,14 +189,17 @@ class OlinLearner(Learner):
             has_drifted = bool(error - own_error > -NormalDist().inv_cdf(self._settings.drift_significance) * spread)
             if has_drifted:
                 shares = self._counts[0][self._counts[0] > 0] / self._counts[0].sum()
-                arity, entropy = max(int(self._nodes["child_count"][0]), 2), -(shares * np.log2(shares)).sum()
+                arity = max(int(self._nodes["child_count"][0]), 2)
+                entropy = -(shares * stable_log(shares)).sum() / math.log(2)
                 window = max(self._window_to_detect(arity, class_count, entropy, own_error), self._least_step)
             else:
                 window += step
             step = max(math.ceil(step * (_STEP_SHRINKAGE if has_drifted else _STEP_GROWTH)), self._least_step)
         self._window, self._step = min(window, len(self._labels), self._most_window), min(step, self._most_step)
         self._values = np.array(self._values[:, -self._window :], order="C")
-        self._labels, self._waiting, self._drifts = self._labels[-self._window :], 0, self._drifts + has_drifted
+        self._labels = self._labels[-self._window :]
+        self._waiting = 0
+        self._drifts = self._drifts + has_drifted
         sample = Sample(self._values, self._labels, self._setup.encoding, math.log(self._settings.significance))
         fitting = self._refit(sample, has_drifted)
         self._adopt(fitting.nodes, fitting.counts())
@@ -223,7 +236,8 @@ def _binary_entropy(share: float) -> float:
 @functools.lru_cache(maxsize=1024)
 def _critical_gain(degrees: int, significance: float) -> float:
     """Half the chi-square value that is passed with this chance."""
-    low, high = 0.0, degrees - 4 * math.log(significance) + 10
+    low = 0.0
+    high = degrees - 4 * math.log(significance) + 10
     for _ in range(50):
         middle = (low + high) / 2
         low, high = (middle, high) if log_gamma_tail(int(degrees), middle) > math.log(significance) else (low, middle)

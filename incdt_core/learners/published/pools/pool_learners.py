@@ -106,7 +106,8 @@ class PoolLearner(Learner):
     def _learn(self, scored: Rows, learnt: Rows, probabilities: Array) -> None:
         for start in range(0, len(learnt.labels), _ROWS_A_CALL):
             part = slice(start, start + _ROWS_A_CALL)
-            values, labels = ordered(learnt.values[:, part]), learnt.labels[part].astype(np.int32)
+            values = ordered(learnt.values[:, part])
+            labels = learnt.labels[part].astype(np.int32)
             ahead = values if scored is learnt else ordered(scored.values[:, part])
             learn_rows(self.pool, self._rules, values, labels, ahead, probabilities[part])
 

@@ -70,10 +70,13 @@ def _load_trees(pool: Pool, column: Array, value: Array) -> None:
             open_ends.pop()
         ends.append(open_ends[-1])
     require(len(open_ends) == len(pool.trees), "it has the wrong number of trees")
-    end, is_category, start = np.array(ends[::-1]), np.append(pool.categorical, False)[column], 0
+    end = np.array(ends[::-1])
+    is_category = np.append(pool.categorical, False)[column]
+    start = 0
     for tree, stop in zip(pool.trees, reversed(open_ends), strict=True):
         require(stop - start <= len(tree), "a tree is too large")
         nodes = tree[: stop - start]
         nodes["column"], nodes["value"] = column[start:stop], value[start:stop]
-        nodes["end"], nodes["is_category"] = end[start:stop] - start, is_category[start:stop]
+        nodes["end"] = end[start:stop] - start
+        nodes["is_category"] = is_category[start:stop]
         start = stop

@@ -103,7 +103,8 @@ class StaggerLearner(RulesLearner):
 
     def _rule(self, number: int) -> Rule:
         features, counts, *_ = self._description
-        feature, met = features[number], counts[number, 1] + 0.5
+        feature = features[number]
+        met = counts[number, 1] + 0.5
         parts = zip(
             features[feature["parts"][: feature["part_count"]]], feature["values"], feature["is_negated"], strict=False
         )
@@ -135,7 +136,9 @@ class StaggerLearner(RulesLearner):
         added = np.array([each for each in _simple_features(encoding) if each not in known]).reshape(-1, 3)
         whole = np.zeros(len(features) + len(added), FEATURE)
         whole[: len(features)], new = features, whole[len(features) :]
-        new["status"], new["part_count"], new["parts"][:, 0] = SIMPLE, 1, np.arange(len(features), len(whole))
+        new["status"] = SIMPLE
+        new["part_count"] = 1
+        new["parts"][:, 0] = np.arange(len(features), len(whole))
         new["column"], new["test"], new["values"][:, 0] = added.T
         counts = np.concatenate([counts[:-1], np.zeros((len(added), 2, 2)), counts[-1:]])
         self._description = Description(whole, counts, histogram, clock, encoding.code_offsets, encoding.edges_by_code)
