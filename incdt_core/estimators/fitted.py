@@ -30,7 +30,7 @@ from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.examining import examine
 from incdt_schemas.sources.frames import FrameTable, records_to_arrow
-from incdt_schemas.sources.text.typed_text import LEAST_CELLS
+from incdt_schemas.sources.text.string_columns import LEAST_CELLS
 from incdt_schemas.storage.arrow_files import read_rows
 
 

@@ -35,7 +35,7 @@ from incdt_schemas.records.settings import ReadSettings, TrainSettings, rejoined
 from incdt_schemas.sources.examining import as_learnt
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import Inputs, find_inputs
-from incdt_schemas.sources.lakes.following import follow, snapshots_of
+from incdt_schemas.sources.lakes.snapshots import follow, snapshots_of
 from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table import Table
 

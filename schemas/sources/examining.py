@@ -16,7 +16,7 @@ from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.table import Table
 from incdt_schemas.sources.text.source import TEXT_FORMATS
-from incdt_schemas.sources.text.typed_text import TextJudge, TextReading, free_text
+from incdt_schemas.sources.text.string_columns import TextJudge, TextReading, free_text
 
 _FIRST_ROWS = 256
 _JUDGED_ROWS = 1_000_000

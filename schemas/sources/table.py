@@ -23,7 +23,7 @@ from incdt_schemas.sources.parquet import PARQUET
 from incdt_schemas.sources.partitions import key_type, partition_of
 from incdt_schemas.sources.registry import source_of
 from incdt_schemas.sources.source import Part, Selection, TableSource
-from incdt_schemas.sources.text.typed_text import TextReading
+from incdt_schemas.sources.text.string_columns import TextReading
 from incdt_schemas.sources.unifying import FileSchema, as_names, unify
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())

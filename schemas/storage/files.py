@@ -25,9 +25,9 @@ def _system(path: str) -> FileSystem:
     if not is_remote(path):
         return local_disk
     # This imports Beam, which takes most of a second.
-    from incdt_schemas.storage.remote import choosing
+    from incdt_schemas.storage.remote import schemes
 
-    return choosing.file_system_of(path)
+    return schemes.file_system_of(path)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -102,9 +102,9 @@ def create_if_absent(path: str, content: bytes) -> bool:
 def require_claims(folder: str) -> None:
     """Refuses a folder in which `create_if_absent` would fail, before any work is spent."""
     if is_remote(folder):
-        from incdt_schemas.storage.remote import choosing
+        from incdt_schemas.storage.remote import schemes
 
-        choosing.require_claims(folder)
+        schemes.require_claims(folder)
 
 
 def seconds_between_writes(path: str) -> float:

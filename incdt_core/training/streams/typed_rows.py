@@ -20,8 +20,8 @@ from incdt_schemas.columns.values import Kind, decoded_if_text, has_names, is_by
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.text.rows import read_text
-from incdt_schemas.sources.text.typed_text import free_text, readings_of
+from incdt_schemas.sources.text.stream_rows import read_text
+from incdt_schemas.sources.text.string_columns import free_text, readings_of
 
 _SHOWN_CHARACTERS = 60
 

@@ -16,7 +16,7 @@ from incdt_schemas.records.manifest import LedgerEntry
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.quality import Reference
 from incdt_schemas.records.reservoir_size import ReservoirSize
-from incdt_schemas.sources.lakes.following import snapshots_of
+from incdt_schemas.sources.lakes.snapshots import snapshots_of
 from incdt_schemas.sources.text.source import TEXT_FORMATS
 from incdt_schemas.storage import files
 from incdt_schemas.storage.arrow_files import read_rows

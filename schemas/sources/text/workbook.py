@@ -57,9 +57,7 @@ class Workbook:
         while rows := list(itertools.islice(self._rows, _BATCH_CELLS // width)):
             columns = list(itertools.zip_longest(*rows))
             if any(cell is not None for cells in columns[width:] for cell in cells):
-                raise InputError(
-                    f"{self._path} has cells to the right of its header. Name or clear them."
-                )
+                raise InputError(f"{self._path} has cells to the right of its header. Name or clear them.")
             yield columns[:width] + [(None,) * len(rows)] * (width - len(columns))
 
     def _sheet_rows(self) -> Iterator[list[Any]]:

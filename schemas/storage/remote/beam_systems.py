@@ -15,7 +15,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage.file_system import FileInfo
-from incdt_schemas.storage.remote.flat import FlatFileSystem
+from incdt_schemas.storage.remote.object_store import FlatFileSystem
 
 _COPY_BYTES = 1 << 24
 

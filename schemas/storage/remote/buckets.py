@@ -20,7 +20,7 @@ from obstore import exceptions
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage.file_system import SECONDS_BETWEEN_WRITES, AccessRefusedError, FileInfo, TransientStoreError
 from incdt_schemas.storage.remote.beam_systems import BeamFileSystem
-from incdt_schemas.storage.remote.flat import FlatFileSystem
+from incdt_schemas.storage.remote.object_store import FlatFileSystem
 from incdt_schemas.storage.remote.services import RETRIES, Service
 
 if TYPE_CHECKING:

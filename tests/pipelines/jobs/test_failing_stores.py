@@ -12,7 +12,7 @@ from incdt_core.training.tables.job import Plan
 from incdt_pipelines.jobs import work_folders
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import files
-from incdt_schemas.storage.remote import choosing, services
+from incdt_schemas.storage.remote import schemes, services
 from support import clusters, command
 from support.service_fixtures import file_system_flags
 from support.stores import Answer, Proxy, gcs_server, serving
@@ -27,12 +27,12 @@ FAULTS = {
 def proxy(s3, monkeypatch):
     """Every fault outlasts the retries."""
     monkeypatch.setitem(services.RETRIES, "max_retries", 0)
-    choosing._bucket.cache_clear()
+    schemes._bucket.cache_clear()
     proxy = Proxy(s3.port)
     with serving(proxy) as port, file_system_flags(flags := dataclasses.replace(s3, port=port).flags):
         proxy.folder, proxy.flags = f"s3://{s3.bucket}/{uuid.uuid4().hex}", ["--", *flags]
         yield proxy
-    choosing._bucket.cache_clear()
+    schemes._bucket.cache_clear()
 
 
 def fail_reads(proxy, name, answer, after):

@@ -26,7 +26,7 @@ from incdt_schemas.errors import InputError
 from incdt_schemas.sources.inputs import find_inputs
 from incdt_schemas.storage import files
 from incdt_schemas.storage.file_system import TransientStoreError
-from incdt_schemas.storage.remote import choosing, services
+from incdt_schemas.storage.remote import schemes, services
 from support.reading import read
 from support.service_fixtures import file_system_flags
 from support.stores import Answer, Proxy, serving
@@ -41,9 +41,9 @@ BUSY = Answer(503, b"<Error><Code>SlowDown</Code></Error>")
 def few_retries(s3, monkeypatch):
     monkeypatch.setitem(services.RETRIES, "max_retries", 2)
     monkeypatch.setattr("incdt_schemas.storage.remote.s3.FIRST_CONTACT_ATTEMPTS", 1)
-    choosing._bucket.cache_clear()
+    schemes._bucket.cache_clear()
     yield
-    choosing._bucket.cache_clear()
+    schemes._bucket.cache_clear()
 
 
 @pytest.fixture
