@@ -17,17 +17,17 @@ from incdt_core.learners.registry import resolve_settings
 from incdt_core.runtime.steps import Step
 from incdt_core.runtime.threads import REQUESTS_IN_FLIGHT
 from incdt_core.statistics import shipments
+from incdt_core.statistics.budget import Budget
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.checkpoints import MOST_BLOCKS_FOR_SHARDS, Checkpoint
 from incdt_core.training.tables.encode import CHUNK_BYTES, EncodeStep
 from incdt_core.training.tables.encoded_rows import row_bytes
-from incdt_core.training.tables.head_start import grow_head
+from incdt_core.training.tables.head import learn_head
 from incdt_core.training.tables.job import Plan, TrainingJob
-from incdt_core.training.tables.lone_rounds import is_small_round
 from incdt_core.training.tables.profile import ProfileStep
 from incdt_core.training.tables.result import collect
-from incdt_core.training.tables.rounds import Merged, Portion, Round, worthwhile_shards
+from incdt_core.training.tables.rounds import Portion, Round, is_small_round, worthwhile_shards
 from incdt_core.training.tables.survey import SurveyStep
 from incdt_schemas.sources.inputs import find_inputs
 from incdt_schemas.sources.table import Table, rows_a_task
@@ -88,11 +88,11 @@ def measure(folder: Path) -> Costs:
         for attempt in job.draft, job:
             profile += _timed(_run, ProfileStep(attempt))[0]
             encode += _timed(_run, EncodeStep(attempt))[0]
-        head, _ = _timed(grow_head, job, 8)
+        head, _ = _timed(learn_head, job, 8)
         counting, merging, growing, carried = [], [], [], []
         for number in range(1, job.plan.rounds + 1):
-            round_, tree = Round(job, number), Checkpoint.load(job, number - 1).tree
-            sets = len(tree.active_leaves()) / job.grower.budget.active_leaves(1)
+            round_, tree = Round(job, number), Checkpoint.load(job, number - 1)[0].learner(with_blocks=False).growing
+            sets = len(tree.active_leaves()) / Budget.of(SETTINGS.memory, job.encoding).active_leaves(1)
             # A cell's assumed size decides whether a leaf is shipped as a histogram or as rows.
             for shards, cell_bytes in (4, 0), (1, 0), (4, math.inf):
                 shares = round_.deal(shards)
@@ -104,7 +104,7 @@ def measure(folder: Path) -> Costs:
                 for portions, (loose, histograms), (took, _) in zip(shares, shipped, counted, strict=True):
                     counting.append((portions[0].shard_rows - loose, loose, histograms, took))
                 merging.append((*shipped.sum(axis=0), sets, sum(took for took, _ in merged)))
-            growing.append(_timed(round_.grow, [block for _, block in merged])[0])
+            growing.append(_timed(round_.advance, [block for _, block in merged])[0])
             carried.append(_bytes_in(job.path("carried", number)) / sets)
         publish, _ = _timed(lambda: ModelStore(f"{scratch}/model").publish(collect(job)))
         rows = job.plan.table.rows
@@ -180,9 +180,9 @@ def _count(round_: Round, portions: list[Portion]) -> list[bytes]:
     return [CountedCoder().encode(Counted(shipment)) for shipment in round_.shipments(statistics)]
 
 
-def _merge(round_: Round, block: int, encoded: Sequence[bytes]) -> Merged:
+def _merge(round_: Round, block: int, encoded: Sequence[bytes]) -> Any:
     total = MergeCounts(round_).merge_accumulators(map(CountedCoder().decode, encoded))
-    return round_.test_block(block, total.shipment)
+    return round_.propose(block, total.shipment)
 
 
 def _shipped(encoded: list[bytes]) -> tuple[int, int]:

@@ -25,7 +25,6 @@ from incdt_schemas.columns.encoding import Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.values import Kind, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, listing, quoted
-from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.examining import examine
@@ -40,7 +39,6 @@ class Fitted:
     def __init__(self, settings: TrainSettings, columns: Sequence[str], trained: Trained | None = None) -> None:
         self.settings, self.columns = settings, list(columns)
         self._trained, self._model = trained, trained.model if trained else None
-        self._origin: Training | None = trained.training if trained else None
         self._online: ScoringLearner | None = None
         # What earlier rows held, by column, and the names of their classes.
         self._types: dict[str, pa.DataType] = {}
@@ -86,10 +84,6 @@ class Fitted:
         self._learn_waiting()
         if self._trained is None:
             self._trained = self._learner().trained()
-            if origin := self._origin:
-                # The files that the model has learnt stay learnt, or `incdt retrain` would count them twice.
-                kept = {"ledger": origin.ledger, "rounds": origin.rounds, "reference": origin.reference}
-                self._trained = dataclasses.replace(self._trained, training=self._trained.training.replace(**kept))
         return dataclasses.replace(self._trained, training=self._trained.training.replace(frame_columns=self.columns))
 
     def learn(self, rows: pa.Table, labels: pa.Array, classes: Any = None, weights: pa.Array | None = None) -> None:
@@ -165,6 +159,7 @@ class Fitted:
             earlier = earlier.append_column(field, pa.nulls(earlier.num_rows, field.type))
             table = table.append_column(field, added[field.name])
         self._start(earlier)
+        self._learner().parent = learner.parent
         self._learner().skipped_rows = learner.skipped_rows
         self.columns += added.schema.names
         return table.select(self._learner().columns)

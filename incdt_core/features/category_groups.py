@@ -75,8 +75,12 @@ def coded_by_counts(column: Column, counts: CategoryCounts, label: Label, bins: 
         return Coding(with_own(unknown), None, None)
     own_room = max(min(room, MOST_OWN_CODES) - len(known), 0)
     is_common = totals[unknown] >= _LEAST_SHARE_OF_AN_OWN_CODE * totals.sum()
-    own = unknown[is_common][: max(min(own_room, room - len(known) - _LEVELS - 1), 0)]
-    others = np.sort(unknown[len(own) :])
+    # A grouped value stays grouped however common it becomes: the model's tests know its group, and no code of its own.
+    is_grouped = pc.is_in(values, value_set=pa.array(list(column.position_of_name) * (not is_new), pa.string()))
+    own = unknown[is_common & ~np.asarray(is_grouped)[unknown]][
+        : max(min(own_room, room - len(known) - _LEVELS - 1), 0)
+    ]
+    others = np.setdiff1d(unknown, own)
     prior_rows = _prior_rows(rows[others], must_group=bool(column.groups))
     if prior_rows is None or (len(known) >= room and not column.groups):
         merged = with_own(unknown[is_common][:own_room]).replace(match_chance=None)

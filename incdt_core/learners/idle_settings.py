@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from incdt_core.learners.protocols import Way
 from incdt_core.learners.registry import learner_type, resolve_settings
 from incdt_core.models.model import Size
 from incdt_schemas.records.notices import Notice, warning
@@ -22,11 +21,11 @@ _NEEDS: dict[str, list[tuple[tuple[str, ...], str, tuple[object, ...]]]] = {
 class Run(NamedTuple):
     """What a run has done."""
 
-    way: Way
     size: Size
     rows: int = 0
     has_head: bool = False
-    rounds: int = 0
+    # None for a run that is not one in rounds.
+    rounds: int | None = None
     # None where the input is no table.
     reads_text: bool | None = None
 
@@ -49,15 +48,16 @@ def _reasons(settings: TrainSettings, run: Run) -> Iterator[tuple[str, str]]:
 
 
 def _of_the_run(settings: TrainSettings, run: Run) -> Iterator[tuple[tuple[str, ...], str]]:
-    if run.way.has_rounds and not run.rounds:
+    if run.rounds == 0:
         yield ("round_growth", "max_rounds"), "every row fitted the head, and no round was needed"
-        if run.rows <= TrainSettings.model_fields["head_rows"].default and run.way is Way.ROUNDS:
-            yield ("head_rows",), "every row fits the head without it"
-    if not run.way.has_rounds:
+    if run.rounds is None:
         yield ("round_growth", "max_rounds"), "this run learns in no rounds"
     # The pool of `boosted` is as large as a head, however it learns.
-    if not run.has_head and settings.learner != "boosted":
-        yield ("head_rows", "head_evidence"), "this run grows no head"
+    if settings.learner != "boosted":
+        if not run.has_head:
+            yield ("head_rows", "head_evidence"), "this run grows no head"
+        elif not run.rounds and run.rows <= TrainSettings.model_fields["head_rows"].default:
+            yield ("head_rows",), "every row fits the head without it"
     if run.reads_text is False:
         yield tuple(ReadSettings.model_fields), "no input is a text file or a workbook"
     if settings.gate_metric == "none":

@@ -1,9 +1,8 @@
-"""How drivers use learners. Every learner learns in order, and some can also learn in rounds or from a sample."""
+"""How drivers feed any learner in order. Some can also learn in `rounds`, or from a sample (`sample_learner`)."""
 
 import abc
-import enum
 from collections.abc import Callable, Iterable
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from incdt_core.models.tree_predictor import score_values
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import Reservoir
 from incdt_core.statistics.budget import Budget
-from incdt_core.statistics.growing_tree import GrowingTree
-from incdt_core.statistics.rule import SplitRule
-from incdt_core.statistics.shipments import Shipment
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.records.notices import Notice
@@ -27,20 +23,6 @@ from incdt_schemas.records.settings import Settings, TrainSettings
 
 # A learner that cannot score between rows exports its tree again whenever its rows have grown by this share.
 GROWTH_BETWEEN_EXPORTS = 1 / 32
-
-
-class Way(enum.Enum):
-    """How a run learns. Each way has a driver, which takes the protocol named here."""
-
-    IN_ORDER = enum.auto()  # Learner
-    ROUNDS = enum.auto()  # RoundsLearner
-    SAMPLE = enum.auto()  # SampleLearner
-    VOTES = enum.auto()  # VotingLearner
-
-    @property
-    def has_rounds(self) -> bool:
-        """Whether a table is encoded once, and then read in random slices."""
-        return self in (Way.ROUNDS, Way.VOTES)
 
 
 class Setup(NamedTuple):
@@ -68,8 +50,6 @@ class Learner(abc.ABC):
     """Learns rows in order. How the rows are cut into calls never changes the result."""
 
     settings_type: ClassVar[type[Settings]]
-    # The way that it takes where the order of the rows need not be kept.
-    way: ClassVar[Way] = Way.IN_ORDER
     # Which it can do of "regression", "weights" and "monotone".
     abilities: ClassVar[frozenset[str]] = frozenset()
     # Raise it when `state` changes, and let `restore` read the older ones.
@@ -93,8 +73,9 @@ class Learner(abc.ABC):
         return settings
 
     @classmethod
-    def way_under(cls, settings: TrainSettings) -> Way:
-        return Way.IN_ORDER if settings.keep_order else cls.way
+    def keeps_order(cls, settings: TrainSettings) -> bool:
+        """Whether it must get a table's rows one by one, in the table's order."""
+        return True
 
     @classmethod
     def reads_codes(cls) -> bool:
@@ -190,64 +171,10 @@ class Learner(abc.ABC):
         """A sentence for the user, once the learner passes over all further rows."""
         return None
 
+    def latest_point(self) -> CurvePoint | None:
+        """For a learner that holds rows out by itself: how its model last did on rows that it had not learnt."""
+        return None
+
     def facts(self) -> dict[str, int | float | str]:
         """What only this learner can say of its tree, by a name in plain words. `describe` prints them."""
         return {}
-
-
-class RoundsLearner(Learner):
-    """Its statistics are sums in its leaves' histograms, so shards can count on a frozen tree and then merge."""
-
-    way = Way.ROUNDS
-    growing: GrowingTree
-
-    @classmethod
-    @abc.abstractmethod
-    def split_rule(cls, setup: Setup) -> SplitRule: ...
-
-    @classmethod
-    @abc.abstractmethod
-    def finished(cls, setup: Setup, growing: GrowingTree, histograms: Array, dropped: Array, revised_at: Array) -> Self:
-        """One that is only stored, from a tree and the statistics of its active leaves in the order of their numbers.
-
-        The histograms stay as narrow as they come, so it must not learn.
-        """
-
-    @abc.abstractmethod
-    def merge(self, shipment: Shipment) -> None:
-        """Adds what a shard counted on an earlier copy of the tree. A node that has split since gains only totals."""
-
-
-class Poll(Protocol):
-    """One round of a `VotingLearner`. It holds all that a shard needs, and no rows."""
-
-    def to_arrays(self) -> Arrays: ...
-
-    def vote(self, codes: Array, outcomes: Array, folds: Array, first_position: int) -> Arrays:
-        """For rows from that place in the round on, as uint8 [rows, columns] and `Label.outcomes`."""
-
-    def merged(self, votes: Iterable[Arrays]) -> Arrays:
-        """From votes in the order of their rows. Their grouping never changes the result."""
-
-
-class VotingLearner(Learner):
-    """It grows from rows that it keeps. Shards vote on what it has grown, and offer it more rows."""
-
-    way = Way.VOTES
-    # How the model did on the last rows that it had not learnt.
-    point: CurvePoint | None
-
-    @abc.abstractmethod
-    def learn_head(self, codes: Array, outcomes: Array, folds: Array, *, is_followed: bool) -> None:
-        """Rows in memory. Rows with one fold must not be parted by a holdout."""
-
-    @abc.abstractmethod
-    def poll(self, fresh_rows: int) -> Poll: ...
-
-    @classmethod
-    @abc.abstractmethod
-    def stored_poll(cls, setup: Setup, arrays: Arrays) -> Poll: ...
-
-    @abc.abstractmethod
-    def advance(self, poll: Poll, vote: Arrays) -> int:
-        """Returns how many rows have voted."""

@@ -53,6 +53,12 @@ def learner_type(name: str) -> type["Learner"]:
     return pkgutil.resolve_name(LEARNERS[name])
 
 
+def learns_in_rounds(settings: TrainSettings) -> bool:
+    """Whether it is a `RoundsLearner` that need not keep the rows' order."""
+    learner = learner_type(settings.learner)
+    return learner.reads_passing_rows and not learner.keeps_order(settings)
+
+
 def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:
     """Checks flat keys, the run's and its learner's together, and fills in every default."""
     general_keys = TrainSettings.model_fields.keys() - {"learner_settings"}

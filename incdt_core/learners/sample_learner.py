@@ -8,7 +8,7 @@ import numpy as np
 
 from incdt_core.features.profiling import Sample, profile_raw_column
 from incdt_core.features.revision import Revision
-from incdt_core.learners.protocols import Learner, Setup, Way
+from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample, copies_notice, sampled_contents
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import Reservoir
@@ -29,7 +29,6 @@ _OWN_CAUSES = ("lost_reservoir", "copies")
 class SampleLearner(Learner):
     """Whoever drives it offers the rows to a reservoir, and gets the tree from `fitted`."""
 
-    way = Way.SAMPLE
     reads_passing_rows = False
 
     def __init__(self, setup: Setup) -> None:
@@ -45,6 +44,10 @@ class SampleLearner(Learner):
     @property
     def rebuilds_tree(self) -> bool:
         return True
+
+    @classmethod
+    def keeps_order(cls, settings: TrainSettings) -> bool:
+        return settings.keep_order
 
     @classmethod
     def resolve(cls, settings: TrainSettings) -> TrainSettings:

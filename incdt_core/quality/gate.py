@@ -11,9 +11,12 @@ from incdt_core.models.model import Model
 from incdt_core.quality.losses import PairedLoss, class_shares
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
+from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.quality import Check, CurvePoint, Drift, JudgedOn, Verdict
 
 STANDARD_ERRORS = 3
+# The key of a version's metrics for the lead that a stream's versions have had lately.
+STREAM_LEAD = "stream_lead"
 METRIC_NAMES = {"log_loss": "log loss", "brier": "Brier score", "error": "error rate"}
 _AMOUNT_LOSS_NAMES = {"squared": "squared error", "poisson": "Poisson deviance", "quantile": "quantile loss"}
 METRIC_NAMES |= _AMOUNT_LOSS_NAMES
@@ -48,19 +51,28 @@ class Lead(NamedTuple):
 NO_SCORE = FileScore(PairedLoss.empty(), 0)
 
 
-def usual_lead(curve: Sequence[CurvePoint]) -> Lead | None:
-    """How far a version's log loss lay below that of its class shares lately, and on how many rows."""
+def usual_lead(model: Model, training: Training) -> Lead | None:
+    """How far a version's loss lay below that of its class shares lately, and on how many rows."""
+    if STREAM_LEAD in training.metrics:
+        return Lead(*training.metrics[STREAM_LEAD])
+    return _lead_on_curve(training.curve) or _apparent_lead(model, training.rows)
+
+
+def _lead_on_curve(curve: Sequence[CurvePoint]) -> Lead | None:
     lead, rows = 0.0, 0
     for point in reversed(curve):
-        # Trials share their scored rows, and a tree of half the rows is another model.
-        if rows and (rows >= _RECORD_ROWS or point.method == "trial" or 2 * point.rows < curve[-1].rows):
+        # A model of half the rows is another model.
+        if rows >= _RECORD_ROWS or 2 * point.rows < curve[-1].rows:
             break
         lead += point.scored_rows * (point.prior_log_loss - (point.bounded_log_loss or point.log_loss))
         rows += point.scored_rows
+        # Trials share their scored rows.
+        if point.method == "trial":
+            break
     return Lead(lead / rows, rows, curve[-1].prior_log_loss) if rows else None
 
 
-def apparent_lead(model: Model, rows: int) -> Lead | None:
+def _apparent_lead(model: Model, rows: int) -> Lead | None:
     """For a version with no curve: half of the lead that its leaves show on the rows that they learnt.
 
     None for a model whose leaves say nothing of how it does on other rows.
@@ -91,7 +103,6 @@ class Gate:
     metric: str
     tolerance: float
     judged_on: JudgedOn
-    # From `usual_lead` or `apparent_lead`.
     lead: Lead | None
 
     def verdict(self, paired: PairedLoss, scores: Mapping[str, FileScore], suspects: Collection[str]) -> Verdict:

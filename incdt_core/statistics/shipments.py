@@ -10,10 +10,8 @@ import numpy as np
 
 from incdt_core.features.revision import Revision
 from incdt_core.features.row_layout import RowLayout
-from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.counting import NO_SLOT, GroupedRows
 from incdt_core.statistics.growing_tree import GrowingTree
-from incdt_core.statistics.raw_routing import leaves_of_rows
 from incdt_core.statistics.targets import Target, target_of
 from incdt_schemas.arrays import Array, narrowed
 
@@ -84,10 +82,6 @@ class Packer:
         # For each batch, the rows that are in no histogram: their rising slots, their cells and their labels.
         self._loose: list[tuple[Array, Array, Array]] = []
 
-    @property
-    def is_complete(self) -> bool:
-        return self._rows_taken >= self._row_count
-
     def __getstate__(self) -> dict[str, Any]:
         """For a runner that stores a shard's state. The unused histograms are left out."""
         return vars(self) | {"_histograms": narrowed(self._histograms[self._has_histogram])}
@@ -126,16 +120,6 @@ class Packer:
             rows,
             labels,
         )
-
-
-def shipment_of(tree: GrowingTree, rows: Rows) -> Shipment:
-    """For one batch, whose encoding may be newer than the tree's tests."""
-    tests = (tree.column, tree.left_child, tree.threshold, tree.right_codes)
-    leaves = leaves_of_rows(rows.values, rows.codes, rows.encoding.categorical, *tests)
-    packer = Packer(tree, RowLayout.plain(rows.encoding.code_offsets), len(leaves))
-    tree.target.add_to_nodes(rows.targets, leaves, packer.counts)
-    packer.add(GroupedRows.of(rows.codes, rows.targets, leaves, packer.slot_of_node, packer.slot_count))
-    return packer.shipment()
 
 
 def summed(shipments: Sequence[Shipment], target: Target, layout: RowLayout) -> Shipment:

@@ -1,7 +1,7 @@
-"""From a learner to what a version holds."""
+"""From a learner to what a version holds, and back."""
 
-import dataclasses
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from incdt_core.rows.downsampling import kept_shares
 from incdt_core.store.versions import Trained
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
-from incdt_schemas.errors import quoted
+from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import TrainSettings
+
+AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
 # Of the label's entropy.
 _LEAKED_SHARE = 0.9
@@ -53,6 +55,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         state_format=learner.state_format,
         design_effect=setup.design_effect,
         learner_facts=learner.facts(),
+        curve=tuple(filter(None, [learner.latest_point()])),
         notices=(
             *kept,
             *_why_one_leaf(learner, model, rows, kept),
@@ -63,17 +66,13 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
     return Trained(model, training, learner.state())
 
 
-def settled_positive(model: Model, training: Training) -> str | None:
-    """The positive class for every later version. A model that has met one class alone has not settled it."""
-    return training.positive if np.count_nonzero(model.class_rows) > 1 else None
-
-
-def with_positive(trained: Trained, settled: str | None) -> Trained:
-    """The rarer class may change as rows come, and a score's meaning must not. The setting `positive` goes first."""
-    label, named = trained.model.encoding.label, trained.training.settings.positive
-    if settled not in label.classes or (named is not None and label.find(named) is not None):
-        return trained
-    return dataclasses.replace(trained, training=trained.training.replace(positive=settled))
+def restored_learner(learner_type: type[AnyLearner], setup: Setup, trained: Trained) -> AnyLearner:
+    try:
+        return learner_type.restore(setup, trained.state, trained.training.state_format)
+    except ValueError as error:
+        raise InputError(
+            f"The model's learning state is damaged ({error}). Train it again, or pass --full to `incdt retrain`."
+        ) from error
 
 
 def stop_notice(reason: str) -> Notice:

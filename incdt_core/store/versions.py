@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
@@ -60,11 +60,9 @@ class Trained:
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", _as_trained(self.model, self.training))
 
-    def following(self, parent: Training) -> "Trained":
-        """Keeps the columns of the parent's X, so that an estimator takes the same arrays after more learning."""
-        if not {column.name for column in self.model.encoding.columns} <= set(parent.frame_columns):
-            return self
-        return replace(self, training=self.training.replace(frame_columns=parent.frame_columns))
+    def without_rows(self) -> "Trained":
+        """All that a child needs of its parent."""
+        return Trained(self.model, self.training, {})
 
 
 class ModelStore:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
-from incdt_core.learners.protocols import Way
 from incdt_core.learners.registry import learner_type
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
@@ -17,8 +16,8 @@ from incdt_core.store.versions import ModelStore, ModelVersion, Trained
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.tables.gate_step import JUDGING, VALIDATION, Judgement, JudgeStep
 from incdt_core.training.tables.job import Plan, Retraining, TrainingJob
+from incdt_core.training.tables.new_columns import check_new_table
 from incdt_core.training.tables.result import collect, reference_for
-from incdt_core.training.tables.start import check_new_table
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs import train
 from incdt_pipelines.jobs.checksums import read_checksums
@@ -140,7 +139,7 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
             if job.checksums != tuple(checksums[file] for file in chosen):
                 raise InputError("An input file changed during the run. Run again once its writer has finished.")
             trained = _judged(job, column_changes.with_dropped_notices(collect(job)), held_out, runner)
-            manifest = store.publish(_with_past(trained, current, choice), promote=False)
+            manifest = store.publish(_with_past(trained, choice), promote=False)
             if found_validation and (seen := ledger.learnt_among(found_validation.files, manifest, read)):
                 say(f"Warning: the model has learnt {listing(seen, 3)}, so --validation flatters it.")
             status = _decide(store, manifest, current.version, request)
@@ -312,7 +311,7 @@ def _raw_rows_only(current: ModelVersion) -> Trained:
 
 
 def _features(current: ModelVersion, settings: TrainSettings) -> list[str]:
-    if learner_type(settings.learner).way_under(settings) is Way.IN_ORDER:
+    if learner_type(settings.learner).keeps_order(settings):
         return OnlineLearner.resume(current.store.trained(current.manifest)).features
     return [column.name for column in current.model.encoding.columns]
 
@@ -320,7 +319,7 @@ def _features(current: ModelVersion, settings: TrainSettings) -> list[str]:
 def _can_regrow(current: ModelVersion, plan: Plan) -> bool:
     """Growing again keeps a small first day from fixing the top of the tree for ever."""
     rows = current.manifest.training.rows
-    if plan.way is not Way.ROUNDS or rows >= plan.head_rows:
+    if not plan.rounds_learner or plan.rounds_learner.takes_head(continues=True) or rows >= plan.head_rows:
         return False
     if plan.settings.id and CATEGORY_COUNTS_FILE in current.manifest.checksums:
         # The reservoir holds no ids, so one customer's rows would have a say in each other's groups.
@@ -342,13 +341,9 @@ def _judged(job: TrainingJob, trained: Trained, held_out: Table | None, runner: 
     )
 
 
-def _with_past(trained: Trained, current: ModelVersion, choice: _Choice) -> Trained:
-    whole = trained.training.replace(
-        parent=current.version,
-        ledger=(*choice.entries, *trained.training.ledger),
-        snapshots=snapshots_of(choice.chosen, choice.snapshots),
-    )
-    return dataclasses.replace(trained, training=whole).following(current.manifest.training)
+def _with_past(trained: Trained, choice: _Choice) -> Trained:
+    entries, snapshots = (*choice.entries, *trained.training.ledger), snapshots_of(choice.chosen, choice.snapshots)
+    return dataclasses.replace(trained, training=trained.training.replace(ledger=entries, snapshots=snapshots))
 
 
 def _decide(

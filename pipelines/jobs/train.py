@@ -11,9 +11,9 @@ from incdt_core.training.tables.checkpoints import LEARNING, remove_spent_files,
 from incdt_core.training.tables.encode import READING
 from incdt_core.training.tables.encoded_rows import remove_encoded_rows
 from incdt_core.training.tables.job import Plan, Survey, TrainingJob
-from incdt_core.training.tables.lone_rounds import small_rounds
 from incdt_core.training.tables.result import collect
-from incdt_core.training.tables.stages import DRIVERS
+from incdt_core.training.tables.rounds import small_rounds
+from incdt_core.training.tables.survey import SURVEYING
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs.checksums import read_checksums
 from incdt_pipelines.jobs.input_table import open_table
@@ -92,7 +92,7 @@ def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
 def learn(job: RunFolder, runner: Runner) -> None:
     runner.take_over(job.folder)
     plan = job.plan
-    names = DRIVERS[plan.way].passes
+    names = (SURVEYING, READING, LEARNING) if plan.rounds_learner else (SURVEYING, LEARNING)
 
     def rows_done(stage: str) -> int:
         rows = job.progress.rows(stage)

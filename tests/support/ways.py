@@ -20,8 +20,6 @@ def as_sharded_stream(table, folder, **settings):
     put(folder / "input/rows.parquet", table)
     options = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
     options += ["--label", "label", "--shards", 2, "--stop-after-idle", 0, "--poll-every", 0.01]
-    # Timing decides which rows the gate judges, so on a table whose signal changes it would sometimes hold a version.
-    options += ["--set", "gate_metric=none"]
     command.succeed("stream", folder / "input", "--model", folder / "model", *options)
     return TreeClassifier.load(folder / "model")
 

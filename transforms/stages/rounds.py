@@ -1,12 +1,12 @@
-"""One round of learning: shard, update per-leaf statistics in Beam state, merge, split.
+"""One round of learning, for the tree and the ensemble alike: shard, count in Beam state, merge, advance.
 
-    Deal    (shard, Portion)     the round's encoded rows, in equal shares
-    Count   (block, Shipment)    each shard adds its rows to the leaves' histograms, which it holds in state
-    Merge   (block, Shipment)    one CombineFn adds the shards' histograms up
-    Test    (0, Merged)          each block of leaves proposes its splits
-    Grow                         the splits are made, and the tree is saved for the next round
+    Deal      (shard, Portion)     the round's encoded rows, in equal shares
+    Count     (block, Counted)     each shard adds its rows to per-leaf statistics, which it holds in state
+    Merge     (block, Counted)     one CombineFn adds the shards' statistics up
+    Propose   (0, proposal)        each block says what follows from its statistics, such as its leaves' splits
+    Advance                        the model grows, and is saved for the next round
 
-State belongs to one transform, so the frozen tree and what its leaves carry between rounds are in the work folder.
+State belongs to one transform, so the snapshot and what the blocks carry between rounds are in the work folder.
 """
 
 import collections
@@ -22,8 +22,8 @@ import pyarrow as pa
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 from apache_beam.transforms.window import GlobalWindows
 
-from incdt_core.statistics.shipments import Shipment
-from incdt_core.training.tables.rounds import Merged, Portion, Round
+from incdt_core.learners.rounds import Statistics
+from incdt_core.training.tables.rounds import Portion, Round
 from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import Keyed
 from incdt_transforms.stages.placement import Placement, place_of
@@ -37,7 +37,7 @@ _LENGTH_BYTES = 8
 class Counted:
     """A block's statistics on their way through the shuffle. A round with nothing to do sends one that has none."""
 
-    def __init__(self, shipment: Shipment | None = None) -> None:
+    def __init__(self, shipment: Statistics | None = None) -> None:
         self.shipment = shipment
 
 
@@ -49,15 +49,15 @@ class LearnRound(beam.PTransform):
     def expand(self, previous: beam.PCollection) -> beam.PCollection:
         round_, shards, placement = self._round, self._shards, Placement.of(previous.pipeline)
         # Hidden from Beam's inference of types, as in `RunStep`.
-        deal, grow = partial(_deal, round_, shards, placement), partial(_grow, round_)
+        deal, advance = partial(_deal, round_, shards, placement), partial(_advance, round_)
         return (
             previous
             | "Deal" >> beam.FlatMap(lambda _: deal()).with_output_types(Keyed)
-            | "Count" >> beam.ParDo(CountLeaves(round_, placement)).with_output_types(tuple[int, Counted])
+            | "Count" >> beam.ParDo(CountRows(round_, placement)).with_output_types(tuple[int, Counted])
             | "Merge" >> beam.CombinePerKey(MergeCounts(round_)).with_output_types(tuple[int, Counted])
-            | "Test" >> beam.ParDo(SplitLeaves(round_)).with_output_types(Keyed)
+            | "Propose" >> beam.ParDo(Propose(round_)).with_output_types(Keyed)
             | "Gather" >> beam.GroupByKey()
-            | "Grow" >> beam.MapTuple(lambda _, blocks: grow(list(blocks)))
+            | "Advance" >> beam.MapTuple(lambda _, blocks: advance(list(blocks)))
         )
 
 
@@ -66,7 +66,7 @@ def _deal(round_: Round, shards: int, placement: Placement) -> list[tuple[int, P
     return [(placement.key(shard), portion) for shard, portions in shares for portion in portions] or [(0, None)]
 
 
-class CountLeaves(beam.DoFn):
+class CountRows(beam.DoFn):
     """Keyed by shard. Beam encodes the state only where a bundle ends before the shard's last rows have come."""
 
     STATISTICS = ReadModifyWriteStateSpec("statistics", beam.coders.PickleCoder())
@@ -80,7 +80,7 @@ class CountLeaves(beam.DoFn):
             yield 0, Counted()
             return
         statistics = self._round.count(portion, state.read())
-        if not statistics.is_complete:
+        if statistics.rows_left:
             state.write(statistics)
             return
         state.clear()
@@ -92,7 +92,7 @@ class CountLeaves(beam.DoFn):
 
 
 class MergeCounts(beam.CombineFn):
-    """Counts are integers, so any grouping of the shards gives the same sums."""
+    """Sums are integers, so any grouping of the shards gives the same sums."""
 
     def __init__(self, round_: Round) -> None:
         self._round = round_
@@ -105,9 +105,9 @@ class MergeCounts(beam.CombineFn):
 
     def merge_accumulators(self, parts: Iterable[Counted]) -> Counted:
         shipments = (part.shipment for part in parts if part.shipment)
-        total: list[Shipment] = []
+        total: list[Statistics] = []
         while some := list(itertools.islice(shipments, _SHIPMENTS_SUMMED_AT_ONCE)):
-            total = [self._round.summed(total + some)]
+            total = [self._round.merge(total + some)]
         return Counted(*total)
 
     def extract_output(self, total: Counted) -> Counted:
@@ -117,34 +117,34 @@ class MergeCounts(beam.CombineFn):
         return CountedCoder()
 
 
-class SplitLeaves(beam.DoFn):
+class Propose(beam.DoFn):
     def __init__(self, round_: Round) -> None:
         self._round = round_
 
     def start_bundle(self) -> None:
         self._at_once = _REMOTE_BLOCKS_AT_ONCE if files.is_remote(self._round.job.folder) else 1
         self._threads = ThreadPoolExecutor(self._at_once)
-        self._testing: collections.deque[Future[Merged]] = collections.deque()
+        self._proposing: collections.deque[Future[Any]] = collections.deque()
 
     def process(self, element: tuple[int, Counted]) -> Iterator[Keyed]:
         key, counted = element
         if counted.shipment is None:
             yield 0, None
             return
-        self._testing.append(self._threads.submit(self._round.test_block, place_of(key), counted.shipment))
-        if len(self._testing) >= self._at_once:
-            yield 0, self._testing.popleft().result()
+        self._proposing.append(self._threads.submit(self._round.propose, place_of(key), counted.shipment))
+        if len(self._proposing) >= self._at_once:
+            yield 0, self._proposing.popleft().result()
 
     def finish_bundle(self) -> Iterator[Any]:
         with self._threads:
-            while self._testing:
-                yield GlobalWindows.windowed_value_at_end_of_window((0, self._testing.popleft().result()))
+            while self._proposing:
+                yield GlobalWindows.windowed_value_at_end_of_window((0, self._proposing.popleft().result()))
         self._round.release()
 
 
-def _grow(round_: Round, blocks: list[Merged | None]) -> None:
-    if tested := [block for block in blocks if block]:
-        round_.grow(tested)
+def _advance(round_: Round, blocks: list[Any]) -> None:
+    if proposals := [block for block in blocks if block is not None]:
+        round_.advance(proposals)
 
 
 class CountedCoder(beam.coders.Coder):

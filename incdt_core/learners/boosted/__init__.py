@@ -1,1 +1,1 @@
-"""Boosted trees. Their structure comes from a bounded pool of rows, and all rows vote on it."""
+"""Boosted trees. They grow on a bounded pool of rows, and the gradients of all rows correct them."""

@@ -1,4 +1,4 @@
-"""Each loss's first and second derivative by a row's scores.
+"""Each loss's gradients and hessians: its first and second derivatives by a row's raw scores.
 
 Scores are float64 [outputs, rows]: log odds, an amount in the label's own scale, or the log of one. With two classes
 only the second has trees.
@@ -14,13 +14,13 @@ from incdt_schemas.arrays import Array
 
 CLASSES, SQUARED, POISSON, QUANTILE = range(4)
 _LARGEST_EXPONENT = 32.0
-_LEAST_CURVATURE = 1e-12
+_LEAST_HESSIAN = 1e-12
 
 
 class Objective(NamedTuple):
     kind: int
     quantile: float = 0.5
-    # For a quantile: errors far smaller than this share one curvature.
+    # For a quantile: errors far smaller than this share one hessian.
     softness: float = 1.0
 
 
@@ -35,6 +35,13 @@ def _exp(power: float) -> float:
     return root
 
 
+def gradients_of(objective: Objective, scores: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+    """The gradients and hessians of all rows."""
+    gradients, hessians = np.zeros((2, *scores.shape), np.float32)
+    fill_gradients(objective, scores, labels, weights, 0, len(labels), gradients, hessians)
+    return gradients, hessians
+
+
 @hot_kernel
 def fill_gradients(
     objective: Objective,
@@ -43,44 +50,42 @@ def fill_gradients(
     weights: Array,
     start: int,
     stop: int,
-    slopes: Array,
-    curves: Array,
+    gradients: Array,
+    hessians: Array,
 ) -> None:
     """Fills those rows of float32 [outputs, rows], times their weights."""
-    outputs, label, weight = len(scores), labels[start:stop], weights[start:stop]
-    score, slope, curve = (
-        scores[outputs - 1, start:stop],
-        slopes[outputs - 1, start:stop],
-        curves[outputs - 1, start:stop],
-    )
+    outputs = len(scores)
+    label, weight = labels[start:stop], weights[start:stop]
+    score = scores[outputs - 1, start:stop]
+    gradient, hessian = gradients[outputs - 1, start:stop], hessians[outputs - 1, start:stop]
     if objective.kind == SQUARED:
         for row in range(len(label)):
-            slope[row], curve[row] = weight[row] * (score[row] - label[row]), weight[row]
+            gradient[row], hessian[row] = weight[row] * (score[row] - label[row]), weight[row]
     elif objective.kind == POISSON:
         for row in range(len(label)):
             mean = _exp(score[row])
-            slope[row], curve[row] = weight[row] * (mean - label[row]), weight[row] * mean
+            gradient[row], hessian[row] = weight[row] * (mean - label[row]), weight[row] * mean
     elif objective.kind == QUANTILE:
         for row in range(len(label)):
             error = score[row] - label[row]
-            slope[row] = weight[row] * ((1.0 if error > 0 else 0.0) - objective.quantile)
-            # The loss has no curvature, so this is that of a parabola which lies above it.
-            curve[row] = weight[row] * 0.5 / (abs(error) + objective.softness)
+            gradient[row] = weight[row] * ((1.0 if error > 0 else 0.0) - objective.quantile)
+            # The loss's own hessian is 0, so this is that of a parabola which lies above it.
+            hessian[row] = weight[row] * 0.5 / (abs(error) + objective.softness)
     elif outputs == 2:
         other = scores[0, start:stop]
         for row in range(len(label)):
-            chance = 1 / (1 + _exp(other[row] - score[row]))
-            slope[row] = weight[row] * (chance - label[row])
-            curve[row] = weight[row] * max(chance * (1 - chance), _LEAST_CURVATURE)
+            probability = 1 / (1 + _exp(other[row] - score[row]))
+            gradient[row] = weight[row] * (probability - label[row])
+            hessian[row] = weight[row] * max(probability * (1 - probability), _LEAST_HESSIAN)
     else:
-        _fill_for_many(scores, label, weight, start, slopes, curves)
+        _fill_softmax(scores, label, weight, start, gradients, hessians)
 
 
 @hot_kernel
-def _fill_for_many(scores: Array, label: Array, weight: Array, start: int, slopes: Array, curves: Array) -> None:
+def _fill_softmax(scores: Array, label: Array, weight: Array, start: int, gradients: Array, hessians: Array) -> None:
     stop = start + len(label)
-    # The last class's curvatures hold each row's highest score and then its total, until their own turn comes.
-    shared = curves[len(scores) - 1, start:stop]
+    # The last class's hessians hold each row's highest score and then its total, until their own turn comes.
+    shared = hessians[len(scores) - 1, start:stop]
     for row in range(len(label)):
         shared[row] = -np.inf
     for output in range(len(scores)):
@@ -88,19 +93,19 @@ def _fill_for_many(scores: Array, label: Array, weight: Array, start: int, slope
         for row in range(len(label)):
             shared[row] = max(shared[row], np.float32(score[row]))
     for output in range(len(scores)):
-        score, slope = scores[output, start:stop], slopes[output, start:stop]
+        score, gradient = scores[output, start:stop], gradients[output, start:stop]
         for row in range(len(label)):
-            slope[row] = _exp(score[row] - shared[row])
+            gradient[row] = _exp(score[row] - shared[row])
     for output in range(len(scores)):
-        slope = slopes[output, start:stop]
+        gradient = gradients[output, start:stop]
         for row in range(len(label)):
-            shared[row] = slope[row] + (shared[row] if output else np.float32(0))
+            shared[row] = gradient[row] + (shared[row] if output else np.float32(0))
     for output in range(len(scores)):
-        slope, curve = slopes[output, start:stop], curves[output, start:stop]
+        gradient, hessian = gradients[output, start:stop], hessians[output, start:stop]
         for row in range(len(label)):
-            chance = np.float64(slope[row] / shared[row])
-            slope[row] = weight[row] * (chance - (1.0 if label[row] == output else 0.0))
-            curve[row] = weight[row] * max(chance * (1 - chance), _LEAST_CURVATURE)
+            probability = np.float64(gradient[row] / shared[row])
+            gradient[row] = weight[row] * (probability - (1.0 if label[row] == output else 0.0))
+            hessian[row] = weight[row] * max(probability * (1 - probability), _LEAST_HESSIAN)
 
 
 @kernel

@@ -10,7 +10,7 @@ from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.threads import even_ranges, map_in_threads
 from incdt_schemas.arrays import Array
 
-_TURNED_ROWS = 256
+_TRANSPOSED_ROWS = 256
 
 
 class PoolRows(NamedTuple):
@@ -35,61 +35,65 @@ class PoolRows(NamedTuple):
     def take(self, rows: Array) -> "PoolRows":
         return PoolRows(*(array.take(rows, axis=0) for array in self))
 
+    def evenly(self, most: int) -> "PoolRows":
+        return self.take(np.arange(0, self.count, self.count // most + 1))
+
     def between(self, start: int, stop: int | None) -> "PoolRows":
         return PoolRows(*(array[start:stop] for array in self))
 
     def by_column(self) -> Array:
         """uint8 [columns, rows]."""
-        turned = np.empty(self.codes.shape[::-1], np.uint8)
-        parts = even_ranges(self.count, len(turned))
-        map_in_threads(lambda rows: _turn(self.codes, rows.start, rows.stop, turned), parts)
-        return turned
+        transposed = np.empty(self.codes.shape[::-1], np.uint8)
+        parts = even_ranges(self.count, len(transposed))
+        map_in_threads(lambda rows: _transpose(self.codes, rows.start, rows.stop, transposed), parts)
+        return transposed
 
 
 class Priority(NamedTuple):
-    """What a row's claim to a place in the pool is made of: its slopes, its curvatures and its weight."""
+    """The factors that make a row's priority for the pool from its gradients, its hessians and its weight."""
 
-    of_slope: float
-    of_curve: float
+    of_gradient: float
+    of_hessian: float
     of_weight: float
 
     @classmethod
-    def balanced(cls, slopes: Array, curves: Array, weights: Array, rows: int) -> Self:
+    def balanced(cls, gradients: Array, hessians: Array, weights: Array, rows: int) -> Self:
         """So that the mean of `rows` rows, for which the pool stands, is 1.
 
         A row that is easy today may be hard for later trees, so its weight alone earns it a part.
         """
-        totals = _sums(slopes, curves, weights)
+        totals = _sums(gradients, hessians, weights)
         return cls(
             *(share * rows / total if total else 0.0 for share, total in zip((0.6, 0.2, 0.2), totals, strict=True))
         )
 
 
 @kernel
-def _sums(slopes: Array, curves: Array, weights: Array) -> tuple[float, float, float]:
-    of_slopes, of_curves = 0.0, 0.0
-    for output in range(len(slopes)):
+def _sums(gradients: Array, hessians: Array, weights: Array) -> tuple[float, float, float]:
+    of_gradients, of_hessians = 0.0, 0.0
+    for output in range(len(gradients)):
         for row in range(len(weights)):
-            of_slopes, of_curves = of_slopes + abs(slopes[output, row]), of_curves + curves[output, row]
-    return of_slopes, of_curves, weights.sum()
+            of_gradients += abs(gradients[output, row])
+            of_hessians += hessians[output, row]
+    return of_gradients, of_hessians, weights.sum()
 
 
 @kernel
-def priorities(priority: Priority, slopes: Array, curves: Array, weights: Array) -> Array:
-    claims = weights * priority.of_weight
-    for output in range(len(slopes)):
-        slope, curve = slopes[output], curves[output]
-        for row in range(len(claims)):
-            claims[row] += abs(slope[row]) * priority.of_slope + curve[row] * priority.of_curve
-    return claims
+def row_priorities(priority: Priority, gradients: Array, hessians: Array, weights: Array) -> Array:
+    priorities = weights * priority.of_weight
+    for output in range(len(gradients)):
+        gradient, hessian = gradients[output], hessians[output]
+        for row in range(len(priorities)):
+            priorities[row] += abs(gradient[row]) * priority.of_gradient + hessian[row] * priority.of_hessian
+    return priorities
 
 
 @kernel
-def keys_of(claims: Array, key: np.uint64, first_position: int) -> Array:
+def sample_keys(priorities: Array, key: np.uint64, first_position: int) -> Array:
     """The rows with the lowest keys are a priority sample (Duffield, Lund and Thorup, 2007)."""
-    keys = np.empty(len(claims))
-    for row in range(len(claims)):
-        keys[row] = fraction(key, first_position + row) / claims[row]
+    keys = np.empty(len(priorities))
+    for row in range(len(priorities)):
+        keys[row] = fraction(key, first_position + row) / priorities[row]
     return keys
 
 
@@ -99,10 +103,10 @@ def ceiling_for(keys: Array, capacity: int, ceiling: float) -> float:
 
 
 @kernel
-def _turn(codes: Array, first: int, last: int, turned: Array) -> None:
-    for start in range(first, last, _TURNED_ROWS):
-        block = codes[start : min(start + _TURNED_ROWS, last)]
-        for column in range(len(turned)):
-            cells = turned[column, start:]
+def _transpose(codes: Array, first: int, last: int, transposed: Array) -> None:
+    for start in range(first, last, _TRANSPOSED_ROWS):
+        block = codes[start : min(start + _TRANSPOSED_ROWS, last)]
+        for column in range(len(transposed)):
+            cells = transposed[column, start:]
             for row in range(len(block)):
                 cells[row] = block[row, column]

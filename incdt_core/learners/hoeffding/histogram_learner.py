@@ -1,5 +1,6 @@
 """What learners of one tree of histograms share. A subclass supplies the rule by which a leaf splits."""
 
+import abc
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -15,7 +16,7 @@ from incdt_core.learners.hoeffding.row_scoring import (
     score_row,
     subtree_counts,
 )
-from incdt_core.learners.protocols import RoundsLearner, Scores, Setup
+from incdt_core.learners.protocols import Learner, Scores, Setup
 from incdt_core.models.tree import LEAF, Tree
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.bayes import apply_histogram, bayes_cells, bayes_leaves
@@ -24,8 +25,7 @@ from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.raw_routing import leaves_of_rows
 from incdt_core.statistics.row_by_row import NO_LEAF, learn_until_test
-from incdt_core.statistics.rule import Phase
-from incdt_core.statistics.shipments import Shipment, unpack
+from incdt_core.statistics.rule import Phase, SplitRule
 from incdt_core.statistics.slots import Slots
 from incdt_core.statistics.splits import ColumnGains, Splits
 from incdt_schemas.arrays import Array, Arrays, narrowed, require
@@ -46,7 +46,8 @@ class _OneRow(NamedTuple):
     cell_of_code: Array | None
 
 
-class HistogramLearner(RoundsLearner):
+class HistogramLearner(Learner):
+    growing: GrowingTree
     _slots: Slots
     _one_row: _OneRow | None = None
     # The tree's rows and nodes for which `_one_row` is right.
@@ -58,13 +59,8 @@ class HistogramLearner(RoundsLearner):
         self._activate(self.growing.leaves())
 
     @classmethod
-    def finished(cls, setup: Setup, growing: GrowingTree, histograms: Array, dropped: Array, revised_at: Array) -> Self:
-        learner = cls(setup)
-        learner._adopt(growing)
-        learner._slots = Slots(growing.active_leaves(), histograms, dropped, len(growing.column))
-        learner._revised_at = revised_at
-        histograms.flags.writeable = False
-        return learner
+    @abc.abstractmethod
+    def split_rule(cls, setup: Setup) -> SplitRule: ...
 
     @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
@@ -248,12 +244,6 @@ class HistogramLearner(RoundsLearner):
             tree.rows_seen += position - start
             if leaf != NO_LEAF:
                 self.test_leaves(np.array([leaf]), Phase.ROW_BY_ROW)
-
-    def merge(self, shipment: Shipment) -> None:
-        tree, layout = self.growing, RowLayout.plain(self._encoding.code_offsets)
-        tree.add_counts(shipment.leaves, shipment.counts)
-        unpack([shipment], tree.target, layout, self._slots.of_node, self._slots.histograms)
-        self._test_due(shipment.leaves[self._slots.of_node[shipment.leaves] != NO_SLOT])
 
     def _test_due(self, active: Array) -> None:
         tree = self.growing

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from incdt_core.features.row_layout import RowLayout
-from incdt_core.learners.hoeffding.histogram_learner import HistogramLearner
+from incdt_core.learners.hoeffding.tree_rounds import TreeRoundsLearner
 from incdt_core.learners.limits import TreeLimitSettings
 from incdt_core.learners.protocols import Setup
 from incdt_core.rows.labelled import Rows
@@ -49,7 +49,7 @@ class EvidenceRule:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        # Rows that are worth one must not outweigh the parent's say more than one would.
+        # Scale the smoothing by the design effect.
         self.smoothing = (settings.smoothing or _SMOOTHING) * self.design_effect
         self.is_smoothing_open, self.root_evidence = settings.smoothing is None, settings.root_evidence
         if (bar := settings.head_evidence) is None:
@@ -72,7 +72,7 @@ class EvidenceRule:
         return choose_at_any_time(gains, leaves, self.design_effect, bars)
 
 
-class HoeffdingLearner(HistogramLearner):
+class HoeffdingLearner(TreeRoundsLearner):
     settings_type = HoeffdingSettings
     abilities = frozenset({"regression", "weights", "monotone"})
 

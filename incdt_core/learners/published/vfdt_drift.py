@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_core.features.revision import Revision
-from incdt_core.learners.hoeffding.histogram_learner import HistogramLearner
 from incdt_core.learners.hoeffding.row_scoring import subtree_counts
-from incdt_core.learners.protocols import Scores, Setup, Way
+from incdt_core.learners.hoeffding.tree_rounds import TreeRoundsLearner
+from incdt_core.learners.protocols import Scores, Setup
 from incdt_core.models.tree import LEAF, Tree
 from incdt_core.models.tree_builder import binary_shares
 from incdt_core.rows.labelled import Rows
@@ -42,7 +42,7 @@ class _Watch:
     prunings: int = 0
 
 
-class WatchfulLearner(HistogramLearner):
+class WatchfulLearner(TreeRoundsLearner):
     """Without a `drift_test`, it is its base class."""
 
     @classmethod
@@ -50,9 +50,9 @@ class WatchfulLearner(HistogramLearner):
     def drift_test(cls, settings: TrainSettings) -> DriftTest | None: ...
 
     @classmethod
-    def way_under(cls, settings: TrainSettings) -> Way:
+    def keeps_order(cls, settings: TrainSettings) -> bool:
         """Shards count on a tree that only grows, and know no latest rows."""
-        return Way.IN_ORDER if cls.drift_test(settings) else super().way_under(settings)
+        return cls.drift_test(settings) is not None or super().keeps_order(settings)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

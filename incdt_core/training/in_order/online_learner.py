@@ -26,7 +26,7 @@ from incdt_core.features.raw_categories import with_every_category
 from incdt_core.features.revision import Revision
 from incdt_core.features.target_scaling import amount_label, limit_notices, with_weights
 from incdt_core.learners.idle_settings import Run, idle_notices
-from incdt_core.learners.protocols import Learner, Setup, Way
+from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import learner_type
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import copies_notice
@@ -34,7 +34,8 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
-from incdt_core.store.publishing import scoring_model, settled_positive, trained_from, with_positive
+from incdt_core.store.lineage import child_of
+from incdt_core.store.publishing import restored_learner, scoring_model, trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
 from incdt_core.training.in_order.sampler import Sampler
@@ -68,7 +69,8 @@ class OnlineLearner:
         self.settings, self.features = settings, [name for name in features if name not in self._weight]
         features = self.features
         self.rows = self.skipped_rows = 0
-        self.positive: str | None = None
+        # The version that the next one inherits from.
+        self.parent: Trained | None = None
         self._is_resumed = False
         self._notices, self._design_effect = list(notices), design_effect
         self._profile_notices: list[Notice] = []
@@ -93,7 +95,7 @@ class OnlineLearner:
         features = columns if recent is None else recent.schema.names[1:]
         online = cls(training.settings, features, training.notices, training.design_effect)
         online.rows, online.skipped_rows, online._is_resumed = training.rows, training.skipped_rows, True
-        online.positive = settled_positive(trained.model, training)
+        online.parent = trained.without_rows()
         online._classes = encoding.label.known()
         if recent is not None:
             online._recent.add(recent)
@@ -111,11 +113,7 @@ class OnlineLearner:
             online._sampler.expect(hashes.astype(np.uint64), after_rows=0)
             return online
         setup = Setup(encoding, training.settings, training.design_effect)
-        try:
-            learner = online._learner_type.restore(setup, trained.state, training.state_format)
-        except ValueError as error:
-            raise InputError(f"The model's learning state is damaged ({error}). Train it again.") from error
-        online._learning = learner, setup
+        online._learning = restored_learner(online._learner_type, setup, trained), setup
         online._history = History.from_files(trained.raw_rows, encoding.label)
         sampler = online._sampler
         sampler.reservoir = Reservoir.from_bytes(sampler.reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
@@ -187,9 +185,9 @@ class OnlineLearner:
     def trained(self) -> Trained:
         (learner, setup), reservoir = self._settled(), self.reservoir()
         notices = learner.notices_after(self._standing_notices(), self.rows, reservoir)
-        trained = with_positive(trained_from(learner, setup, self.rows, self.skipped_rows, notices), self.positive)
+        trained = child_of(self.parent, trained_from(learner, setup, self.rows, self.skipped_rows, notices))
         if not self._is_resumed:
-            notices = [*trained.training.notices, *idle_notices(self.settings, Run(Way.IN_ORDER, trained.model.size))]
+            notices = [*trained.training.notices, *idle_notices(self.settings, Run(trained.model.size))]
             trained = dataclasses.replace(trained, training=trained.training.replace(notices=tuple(notices)))
         if self._is_warming_up:
             state = {**trained.state, _WARM_UP_HASHES: self._sampler.waiting_hashes[: self.rows]}

@@ -10,18 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.models.model import Model
-from incdt_core.quality.gate import NO_SCORE, FileScore, Gate, Lead, apparent_lead, usual_lead
+from incdt_core.quality.gate import NO_SCORE, FileScore, Gate, Lead, usual_lead
 from incdt_core.quality.losses import PairedLoss, as_sampled
 from incdt_core.quality.pairing import against_usual, paired_loss
-from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.quality import Verdict
 from incdt_schemas.records.settings import TrainSettings
 
-# The key of a version's metrics for the lead that the stream's versions have had over their class shares.
-STREAM_LEAD = "stream_lead"
 # Rows are judged in blocks, so that good ones cannot dilute bad ones.
 _BLOCK_ROWS = 2000
 _LEAST_ROWS = 500
@@ -74,7 +71,7 @@ class StreamGate:
         self._settings, self._first_judged = settings, first_judged
         self._start = self._version = current.version if current else 0
         self._metric: str = "log_loss" if settings.gate_metric == "none" else settings.gate_metric
-        self.lead = _lead_of(current) if current else None
+        self.lead = usual_lead(current.model, current.manifest.training) if current else None
         if current:
             self.follow(current.model)
         self._block = NO_SCORE
@@ -141,10 +138,3 @@ class StreamGate:
             share = loss.rows / rows
             lead, baseline = usual.lead * (1 - share) - loss.excess * share, usual.baseline * (1 - share)
             self.lead = Lead(lead, rows, baseline + loss.baseline * share)
-
-
-def _lead_of(stored: ModelVersion) -> Lead | None:
-    training = stored.manifest.training
-    if STREAM_METRICS in training.metrics:
-        return Lead(*training.metrics[STREAM_LEAD]) if STREAM_LEAD in training.metrics else None
-    return usual_lead(training.curve) or apparent_lead(stored.model, training.rows)

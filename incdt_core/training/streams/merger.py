@@ -10,14 +10,14 @@ import time
 import uuid
 
 from incdt_core.store.locks import choosing
-from incdt_core.store.publishing import settled_positive
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit, FileRows, Position, Unit
+from incdt_core.store.versions import Trained
 from incdt_core.training.streams.job import Backlog, Status, StreamJob
 from incdt_core.training.streams.late_labels import Joiner
 from incdt_core.training.streams.messages import Message, Pooled, Tick, Work
 from incdt_core.training.streams.planner import units_in_flight
-from incdt_core.training.streams.promoter import Steward
+from incdt_core.training.streams.promoter import Promoter
 from incdt_core.training.streams.recent_quality import RecentQuality
 from incdt_core.training.streams.shard_counts import ROUTING
 from incdt_core.training.streams.sources.file_records import staged_path
@@ -46,7 +46,7 @@ class Merger:
         commit = job.log.commit()
         with choosing(self._store):
             self._version = job.log.starting_version(commit)
-            self._steward = Steward(job, commit, self._version)
+            self._promoter = Promoter(job, commit, self._version)
         self._joiner = Joiner(job, commit) if job.labels else None
         self._joins = commit.joins if commit else None
         self._position = commit.position if commit else Position()
@@ -114,9 +114,9 @@ class Merger:
             resends=self._resends,
             unit=self._position.unit,
             version=self._version,
-            current=self._steward.current,
-            is_held=self._steward.is_holding,
-            holds=self._steward.holds,
+            current=self._promoter.current,
+            is_held=self._promoter.is_holding,
+            holds=self._promoter.holds,
             joins=self._joiner.room.counts.model_copy() if self._joiner else None,
             rows=self._learner.rows,
             skipped_rows=self._learner.skipped_rows,
@@ -138,10 +138,10 @@ class Merger:
         self._ledger = {entry.checksum: entry for entry in trained.training.ledger}
 
     def _follow_choice(self) -> None:
-        before = self._steward.current
-        if (chosen := self._steward.chosen_by_hand(self._version)) is not None:
+        before = self._promoter.current
+        if (chosen := self._promoter.chosen_by_hand(self._version)) is not None:
             self._go_back(chosen)
-        if self._steward.current != before:
+        if self._promoter.current != before:
             self._committed_at = time.monotonic()
 
     def _go_back(self, version: int) -> None:
@@ -196,7 +196,7 @@ class Merger:
                 self._enter(unit.rows)
             self._join(work)
         for evidence in work.evidence:
-            self._steward.gate.add(evidence)
+            self._promoter.gate.add(evidence)
         if unit.rows and unit.rows.stop == unit.rows.file.rows:
             self._spent.append(unit.rows)
         if work.scored:
@@ -213,14 +213,14 @@ class Merger:
     def _join(self, work: Work) -> None:
         if self._joiner is None:
             return
-        steward = self._steward
-        versions = (steward.current, self._version) if steward.is_holding else (self._version, None)
+        promoter = self._promoter
+        versions = (promoter.current, self._version) if promoter.is_holding else (self._version, None)
         for joined in self._joiner.joined(work, *versions):
             self._learner.take(joined.table, joined.hashes, self._joiner.notices)
             if joined.scored:
                 self._quality.add(joined.scored)
             for evidence in joined.evidence:
-                steward.gate.add(evidence)
+                promoter.gate.add(evidence)
 
     def _enter(self, rows: FileRows) -> None:
         if rows.start and (shorter := self._position.files.get(rows.name)):
@@ -246,18 +246,17 @@ class Merger:
         started, earlier_commit = time.monotonic(), self._committed_unit
         self._job.require_ownership()
         self._follow_choice()
-        if self._steward.should_go_back() and self._steward.current:
-            self._go_back(self._steward.current)
+        if self._promoter.should_go_back() and self._promoter.current:
+            self._go_back(self._promoter.current)
         learner, before = self._learner, self._training
         has_skipped = before and self._is_finished and learner.skipped_rows != before.skipped_rows
         if learner.rows != (before.rows if before else 0) or has_skipped or self._is_release_due:
-            trained = learner.trained().following(before) if before else learner.trained()
-            learner.positive = settled_positive(trained.model, trained.training)
-            trained = dataclasses.replace(trained, training=self._with_history(trained.training))
-            self._training = self._steward.judged(trained)
+            trained = self._with_history(learner.trained())
+            self._training = self._promoter.judged(trained)
             stored = dataclasses.replace(trained, training=self._training)
+            learner.parent = stored.without_rows()
             self._version = self._store.publish(stored, promote=False).version
-            self._steward.published(self._version)
+            self._promoter.published(self._version)
             self.added.append(("splits", max(trained.model.size.leaves - self._leaves, 0)))
             self._leaves = trained.model.size.leaves
         self._commit()
@@ -268,41 +267,37 @@ class Merger:
     @property
     def _is_release_due(self) -> bool:
         """A version that says it is held is never promoted by the stream. One like it is published instead."""
-        gate, steward = self._training and self._training.gate, self._steward
-        is_waiting = self._job.promotes and not steward.is_holding and self._version != steward.current
+        gate, promoter = self._training and self._training.gate, self._promoter
+        is_waiting = self._job.promotes and not promoter.is_holding and self._version != promoter.current
         return bool(gate and not gate.passed and is_waiting)
 
-    def _with_history(self, training: Training) -> Training:
-        notices = [notice for notice in training.notices if notice.cause != "unfinished_file"]
+    def _with_history(self, trained: Trained) -> Trained:
+        notices = [notice for notice in trained.training.notices if notice.cause != "unfinished_file"]
         if rows := self._position.unfinished:
             text = f"The stream has learnt only the start of {quoted(rows.name)}. "
             text += "It learns the rest when it goes on; `retrain` does not"
             notices.append(warning(text, cause="unfinished_file"))
-        ledger: tuple[LedgerEntry, ...] = tuple(self._ledger.values())
-        metrics = {STREAM_METRICS: self._quality.report()}
-        training = training.replace(parent=self._version, ledger=ledger, notices=tuple(notices), metrics=metrics)
-        before = self._training
-        return (
-            training.replace(
-                rounds=before.rounds, curve=before.curve, reference=before.reference, snapshots=before.snapshots
-            )
-            if before
-            else training
+        training = trained.training.replace(
+            parent=self._version,
+            ledger=tuple(self._ledger.values()),
+            notices=tuple(notices),
+            metrics={STREAM_METRICS: self._quality.report()},
         )
+        return dataclasses.replace(trained, training=training)
 
     def _commit(self) -> None:
         """The commit is the one write that counts. A version that it does not name is never learnt on from."""
-        steward = self._steward
+        promoter = self._promoter
         commit = Commit(
             version=self._version,
             position=self._position,
-            current=steward.current,
+            current=promoter.current,
             promotes=self._job.promotes,
             skipped_rows=self._learner.skipped_rows,
             scored_rows=self._scored_rows,
             dead_letters=self._dead_letters,
-            holds=steward.holds,
-            last_good=steward.last_good,
+            holds=promoter.holds,
+            last_good=promoter.last_good,
             joins=self._joiner.counts_to_commit() if self._joiner else self._joins,
         )
         self._job.log.save_commit(commit)
@@ -310,9 +305,9 @@ class Merger:
         if self._joiner:
             self._joiner.room.forget(self._committed_unit)
         with choosing(self._store):
-            if self._version and not self._is_release_due and steward.promote(self._version):
+            if self._version and not self._is_release_due and promoter.promote(self._version):
                 # So that a rollback to the version before is not taken for a kill between the two writes.
-                self._job.log.save_commit(commit.replace(current=steward.current))
+                self._job.log.save_commit(commit.replace(current=promoter.current))
 
     def _remove_spent(self, earlier_commit: int) -> None:
         # One commit behind, for a stream that took over from this one a moment ago.
@@ -333,7 +328,7 @@ class Merger:
         named = [version for version in self._store.versions() if version >= oldest_named]
         named += [last.version] if last.version and not is_over else []
         with choosing(self._store):
-            kept = {*self._foreign, *named, *self._steward.protected, self._version or 0}
+            kept = {*self._foreign, *named, *self._promoter.protected, self._version or 0}
             self._store.prune(self._job.keep_versions, kept)
         self._store.forget_routine_events(_ROUTINE_EVENTS_KEPT)
 
@@ -348,8 +343,7 @@ class Merger:
                 routing = dataclasses.replace(routing, epoch=epoch + 1)
                 self._encodings[routing.epoch] = routing.encoding
                 self._encodings.pop(routing.epoch - 2 * units_in_flight(self._job) - 1, None)
-            active = routing.tree.active_leaves().tobytes()
-            state = routing.epoch, routing.tree.node_count, active, routing.sample_stride, routing.ceiling
+            state = routing.epoch, routing.snapshot.identity, routing.sample_stride, routing.ceiling
         if state != self._routed:
             files.write(self._job.run_path(ROUTING), routing.to_bytes() if routing else b"")
             self._routed = state

@@ -1,17 +1,18 @@
 """Looks after the current version for the merger: promotes, holds, logs, and notices what a person has chosen."""
 
+from incdt_core.quality.gate import STREAM_LEAD
 from incdt_core.store import promotion
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit
 from incdt_core.store.versions import ModelVersion, Trained
-from incdt_core.training.streams.gate import STREAM_LEAD, StreamGate
+from incdt_core.training.streams.gate import StreamGate
 from incdt_core.training.streams.job import Notes, StreamJob
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.quality import Verdict
 
 
-class Steward:
+class Promoter:
     def __init__(self, job: StreamJob, commit: Commit | None, start: int | None) -> None:
         self._job, self._store, self._notes = job, job.store, Notes(job)
         # Without promotions there is nothing to hold.

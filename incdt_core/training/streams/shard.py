@@ -73,10 +73,10 @@ class Shard:
         ours, theirs, routing = first.share, work.share, self._routing[1]
         assert ours and ours.shipment and theirs and theirs.shipment and routing
         is_held = any(each.unit.number == work.unit.number for each in held.works)
-        if is_held or (ours.incarnation, ours.epoch) != (theirs.incarnation, theirs.epoch):
+        if is_held or ours.origin != theirs.origin:
             return None
         first = dataclasses.replace(
-            first, share=ours._replace(shipment=routing.summed([ours.shipment, theirs.shipment]))
+            first, share=ours._replace(shipment=routing.snapshot.merge([ours.shipment, theirs.shipment]))
         )
         return Pooled([first, *others, dataclasses.replace(work, share=theirs._replace(shipment=None))])
 
@@ -145,11 +145,14 @@ class Shard:
 
     def _latest_routing(self) -> Routing | None:
         if self._job.shards > 1 and (content := files.read(self._job.run_path(ROUTING))) != self._routing[0]:
-            self._routing = content, Routing.from_bytes(content, self._routing[1]) if content else None
+            self._routing = (
+                content,
+                Routing.from_bytes(content, self._job.settings, self._routing[1]) if content else None,
+            )
         return self._routing[1]
 
     def _can_count(self, routing: Routing) -> bool:
-        """Not if the tree knows columns, or kinds of columns, that the scoring version did not."""
+        """Not if the snapshot knows columns, or kinds of columns, that the scoring version did not."""
         scoring = {column.name: column.kind for column in self._stored.model.encoding.columns} if self._stored else {}
         return all(scoring.get(column.name) is column.kind for column in routing.encoding.columns)
 

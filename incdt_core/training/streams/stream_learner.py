@@ -7,7 +7,8 @@ from typing import cast
 import pyarrow as pa
 
 from incdt_core.features.revision import Revision
-from incdt_core.learners.protocols import RoundsLearner, Way
+from incdt_core.learners.registry import learns_in_rounds
+from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.schedule import revision_gap
 from incdt_core.training.streams.shard_counts import Routing, Share
@@ -33,26 +34,28 @@ class StreamLearner(OnlineLearner):
 
     def routing(self, incarnation: str, epoch: int) -> Routing | None:
         """None while rows must be learnt one by one."""
-        is_counted = self._learner_type.way_under(self.settings) is Way.ROUNDS and self.settings.has_plain_labels
-        if self._is_warming_up or not is_counted:
+        if self._is_warming_up or not (learns_in_rounds(self.settings) and self.settings.has_plain_labels):
             return None
-        learner, encoding = self._sharded()
-        stride = max(revision_gap(self.rows) // self._recent.capacity, 1)
+        learner, (encoding, _, design_effect) = self._up_to_date()
+        if (snapshot := cast(RoundsLearner, learner).open_snapshot()) is None:
+            return None
         return Routing(
             incarnation,
             epoch,
             encoding,
-            learner.growing,
-            stride,
-            self._sampler.reservoir.ceiling,
-            self._bins(encoding.label),
+            snapshot,
+            rows_seen=self.rows,
+            design_effect=design_effect,
+            sample_stride=max(revision_gap(self.rows) // self._recent.capacity, 1),
+            ceiling=self._sampler.reservoir.ceiling,
+            bins=self._bins(encoding.label),
         )
 
     def merge(self, share: Share, counted_in: Encoding) -> None:
-        learner, encoding = self._sharded()
-        rows, shipment = share.rows, share.shipment
-        if shipment:
-            learner.merge(shipment if counted_in is encoding else shipment.revised(Revision(counted_in, encoding)))
+        learner, (encoding, *_) = self._up_to_date()
+        rows = share.rows
+        if share.shipment:
+            cast(RoundsLearner, learner).take(share.shipment, Revision(counted_in, encoding))
         is_revision_due = rows >= self._rows_until_revision()
         self._history.add(share.trace, encoding, rows_before := self.rows)
         self.rows += rows
@@ -62,10 +65,6 @@ class StreamLearner(OnlineLearner):
             self._recent.add(self._joinable(share.sample))
         if is_revision_due and self._recent:
             self._revise_columns(self.rows - revision_gap(rows_before))
-
-    def _sharded(self) -> tuple[RoundsLearner, Encoding]:
-        learner, setup = self._up_to_date()
-        return cast(RoundsLearner, learner), setup.encoding
 
     @cached_property
     def _kinds(self) -> dict[str, Kind | None]:

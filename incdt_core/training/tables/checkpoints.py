@@ -1,18 +1,25 @@
-"""What one round leaves for the next: the tree, and its active leaves' statistics in blocks."""
+"""What one round leaves in the work folder for the next.
+
+carried/N/state   the learner after round N
+carried/N/B       what its block B carries
+snapshots/N       what the shards of round N + 1 count on. It is written last, and marks round N as done.
+"""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.learners.protocols import RoundsLearner
-from incdt_core.statistics.growing_tree import GrowingTree
+from incdt_core.learners.rounds import RoundsLearner, Snapshot
+from incdt_core.runtime.steps import MOST_READING_THREADS
+from incdt_core.runtime.threads import map_in_threads
+from incdt_core.training.tables.encoded_rows import StoredRows
 from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas import arrays
-from incdt_schemas.arrays import Array
+from incdt_schemas.arrays import Arrays
 from incdt_schemas.storage import files
 
 LEARNING = "learning"
-# As a round's number: the stored tree that a retraining goes on from, which encoding needs before the head is done.
+# As a round's number: the stored model that a run with no head goes on from. Encoding needs it before round 0 is done.
 START = -1
 _BLOCK_BYTES = 16_000_000
 # A block is one record in Flink's sorters, which get a few megabytes each on a task manager of the default size.
@@ -21,79 +28,71 @@ _SHUFFLED_BLOCK_BYTES = 4_000_000
 MOST_BLOCKS_FOR_SHARDS = 64
 
 
-class Carried(NamedTuple):
-    """The statistics of one block's leaves, in the order of their numbers."""
-
-    leaves: Array
-    histograms: Array  # [leaves, codes, channels], in the narrowest integers that fit
-    dropped: Array  # bool [leaves, columns]
-
-    def save(self, job: TrainingJob, number: int, block: int) -> None:
-        narrow = self._replace(histograms=arrays.narrowed(self.histograms))
-        files.write(job.path("carried", number, block), arrays.pack(narrow._asdict()))
-
-    @classmethod
-    def load(cls, job: TrainingJob, number: int, block: int) -> Self:
-        return cls(**arrays.unpack(files.read(job.path("carried", number, block))))
-
-    def copy_into(self, leaves: Array, histograms: Array, dropped: Array) -> None:
-        """Fills the entries of those of `leaves` that have stayed active."""
-        _, targets, sources = np.intersect1d(leaves, self.leaves, assume_unique=True, return_indices=True)
-        histograms[targets], dropped[targets] = self.histograms[sources], self.dropped[sources]
-
-
 class Checkpoint(NamedTuple):
-    tree: GrowingTree
-    # Leaf i belongs to block i % block_count. The count never changes the result.
+    job: TrainingJob
+    number: int
+    # It never changes the result.
     block_count: int
-    # int64 [columns]: the row from which each column's histograms count, since a revision clears them.
-    revised_at: Array
-
-    def save(self, job: TrainingJob, number: int) -> None:
-        """Written last in a round, so it marks the round as done."""
-        beside = {"block_count": np.array(self.block_count), "revised_at": self.revised_at}
-        files.write(_checkpoint_path(job, number), arrays.pack(self.tree.to_arrays() | beside))
 
     @classmethod
-    def load(cls, job: TrainingJob, number: int) -> Self:
-        stored = arrays.unpack(files.read(_checkpoint_path(job, number)))
-        return cls(GrowingTree(stored, job.grower.target), int(stored["block_count"]), stored["revised_at"])
+    def first(cls, job: TrainingJob, learner: RoundsLearner, shards: int) -> Self:
+        block_bytes = _BLOCK_BYTES if shards == 1 else _SHUFFLED_BLOCK_BYTES
+        needed = -(-learner.statistics_bytes(job.plan.rounds) // block_bytes)
+        return cls(job, 0, max(min(shards, MOST_BLOCKS_FOR_SHARDS), needed))
 
-    def active_leaves(self, block: int) -> Array:
-        active = self.tree.active_leaves()
-        return active[active % self.block_count == block]
+    @classmethod
+    def load(cls, job: TrainingJob, number: int) -> tuple[Self, Snapshot | None]:
+        """The last round leaves no snapshot."""
+        stored = arrays.unpack(files.read(_snapshot_path(job, number)))
+        checkpoint = cls(job, max(number, 0), int(stored.pop("block_count")))
+        return checkpoint, job.rounds_learner.restore_snapshot(job.setup, job.layout, stored) if stored else None
 
-    def learner(self, job: TrainingJob, number: int) -> RoundsLearner:
-        """The tree, with the statistics that round `number` left. For storing and scoring only."""
-        encoding, active = job.encoding, self.tree.active_leaves()
-        blocks = list(job.fetched(lambda block: Carried.load(job, number, block), range(self.block_count)))
-        widest = np.result_type(*(block.histograms for block in blocks))
-        histograms = np.zeros((len(active), *blocks[0].histograms.shape[1:]), widest)
-        dropped = np.zeros((len(active), len(encoding.columns)), np.bool_)
-        while blocks:
-            blocks.pop().copy_into(active, histograms, dropped)
-        return job.rounds_learner.finished(job.setup, self.tree, histograms, dropped, self.revised_at)
+    def following(self) -> Self:
+        return self._replace(number=self.number + 1)
+
+    def carried(self, block: int | str) -> Arrays:
+        return arrays.unpack(files.read(self.job.path("carried", self.number, block)))
+
+    def carry(self, block: int | str, carried: Arrays) -> None:
+        files.write(self.job.path("carried", self.number, block), arrays.pack(carried))
+
+    def learner(self, *, with_blocks: bool = True) -> RoundsLearner:
+        job = self.job
+        blocks = job.fetched(self.carried, range(self.block_count)) if with_blocks else None
+        return job.rounds_learner.from_checkpoint(job.setup, self.carried("state"), blocks)
+
+    def save(self, learner: RoundsLearner, *, with_blocks: bool = True) -> None:
+        def save_block(block: int) -> None:
+            self.carry(block, learner.carried(block, self.block_count))
+
+        map_in_threads(save_block, range(self.block_count * with_blocks), MOST_READING_THREADS)
+        self.carry("state", learner.checkpoint())
+
+    def mark_done(self, learner: RoundsLearner) -> None:
+        job, following = self.job, self.number + 1
+        snapshot = learner.snapshot(StoredRows.of(job, [following]).count) if following <= job.plan.rounds else None
+        self.write_snapshot(self.number, snapshot)
+
+    def write_snapshot(self, number: int, snapshot: Snapshot | None) -> None:
+        stored = (snapshot.to_arrays() if snapshot else {}) | {"block_count": np.array(self.block_count)}
+        files.write(_snapshot_path(self.job, number), arrays.pack(stored))
 
 
-def _checkpoint_path(job: TrainingJob, number: int) -> str:
-    return job.path(job.own("start")) if number == START else job.path("trees", number)
+def copy_start(source: TrainingJob, job: TrainingJob, number: int) -> None:
+    files.write(_snapshot_path(job, number), files.read(_snapshot_path(source, START)))
 
 
-def block_count(job: TrainingJob, tree: GrowingTree, shards: int) -> int:
-    """Enough blocks for the histograms that the tree can reach: a round at most doubles its leaves."""
-    budget = job.grower.budget
-    reachable = len(tree.leaves()) * 2**job.plan.rounds * budget.histogram_bytes
-    block_bytes = _BLOCK_BYTES if shards == 1 else _SHUFFLED_BLOCK_BYTES
-    return max(min(shards, MOST_BLOCKS_FOR_SHARDS), -(-min(reachable, budget.total_bytes) // block_bytes))
+def _snapshot_path(job: TrainingJob, number: int) -> str:
+    return job.path(job.own("start")) if number == START else job.path("snapshots", number)
 
 
 def is_round_done(job: TrainingJob, number: int) -> bool:
-    return files.exists(_checkpoint_path(job, number))
+    return files.exists(_snapshot_path(job, number))
 
 
 def rounds_done(job: TrainingJob) -> int:
     """The head counts as one."""
-    names = (file.path.rpartition("/")[2] for file in files.list_files(job.path("trees")))
+    names = (file.path.rpartition("/")[2] for file in files.list_files(job.path("snapshots")))
     return 1 + max((int(name) for name in names if name.isdecimal()), default=-1)
 
 

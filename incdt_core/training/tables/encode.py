@@ -3,32 +3,29 @@
 The draft's pass also inspects the rows. Only where they show that its profile was misled does the job make another.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.batch_encoder import BatchEncoder
-from incdt_core.features.binning import encode_rows
 from incdt_core.features.profile_check import Spans
-from incdt_core.models.tree import LEAF
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.hashing import hash_limit
 from incdt_core.runtime.steps import Step, release_freed_memory
 from incdt_core.runtime.threads import meanwhile
-from incdt_core.statistics.growing_tree import GrowingTree
-from incdt_core.statistics.raw_routing import leaves_of_rows
-from incdt_core.training.tables.checkpoints import START, Checkpoint
-from incdt_core.training.tables.encoded_rows import class_cells, node_cells, row_bytes, tail_cells
+from incdt_core.training.tables.checkpoints import START, Checkpoint, copy_start
+from incdt_core.training.tables.encoded_rows import row_bytes, tail_cells, tail_of
 from incdt_core.training.tables.job import Chunk, Chunks, Inspection, TrainingJob
 from incdt_core.training.tables.profile import SPANS_FILE
 from incdt_core.training.tables.sample import input_changed, merged_samples, sampled_batches
+from incdt_core.training.tables.whole_columns import Folding, regrown_folds
 from incdt_schemas import arrays
-from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Encoding
+from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.columns.encoding import NO_LABEL
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import disk_hints, files
 
@@ -81,7 +78,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
             raise input_changed()
         files.write(self.job.path(RESERVOIR_FILE), merged_samples(self.job, len(results)).to_bytes())
         checksums = {file: checksum for result in results for file, checksum in result.checksums.items()}
-        whole = Chunks(chunks=chunks, checksums=checksums)
+        whole = Chunks(chunks=(*self._regrown_chunks(), *chunks), checksums=checksums)
         if self.job.is_draft:
             self._hand_over(whole, self._inspection(len(results)))
         self.job.save(whole)
@@ -108,8 +105,8 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         job = TrainingJob(self.job.folder)
         job.save(inspection)
         if not inspection.misled:
-            if self.job.plan.continues_tree:
-                Checkpoint.load(self.job, START).save(job, START)
+            if not self.job.plan.has_head:
+                copy_start(self.job, job, START)
             job.save(self.job.profile)
             job.save(chunks)
 
@@ -120,7 +117,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         plan, encoding, capacity = self.job.plan, self.job.encoding, len(rows)
         limits = np.array([hash_limit(share) for share in plan.shares])
         rounds, filled = np.empty(capacity, np.uint8), 0
-        stored_leaves = _stored_router(Checkpoint.load(self.job, START).tree, encoding) if plan.continues_tree else None
+        stored = Checkpoint.load(self.job, START)[1] if "node" in plan.row_fields else None
         classes, copy_limit = pa.array(encoding.label.strata.classes, pa.string()), copies.limit(plan.rows_so_far)
         for place, whole in sampled_batches(self.job, task, slices):
             for start in range(0, len(whole.labels), capacity):
@@ -133,17 +130,35 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                 (sampled,) = ((contents <= copy_limit) & (labels != NO_LABEL)).nonzero()
                 strata = (tail["amount"] > 0).astype(np.int32) if encoding.label.amount else labels
                 copies.add(contents[sampled], classes.take(strata[sampled]), plan.rows_so_far)
-                for name, cells in tail.items():
-                    tail_cells(self.job, rows[target])[name] = cells
-                if stored_leaves:
-                    node_cells(rows[target])[:] = stored_leaves(batch)
-                class_cells(rows[target])[:] = labels
-                # A run that goes on from a tree has no head.
-                _find_rounds(hashes, limits, int(plan.continues_tree), rounds[target])
+                tail |= {"class": labels} | ({"node": stored.start_nodes(batch)} if stored else {})
+                self._fill_tail(rows[target], tail)
+                _find_rounds(hashes, limits, int(not plan.has_head), rounds[target])
                 rounds[target][is_judged] = plan.judged_round
                 rounds[target][labels == NO_LABEL] = plan.judged_round + 1
                 filled = target.stop
         yield rows[:filled], rounds[:filled]
+
+    def _regrown_chunks(self) -> list[Chunk]:
+        """Where the tree is grown again, the rows that were learnt before join the head."""
+        job, encoding, label = self.job, self.job.encoding, self.job.encoding.label
+        if (regrown := job.regrown_rows) is None:
+            return []
+        rows, ordered = np.zeros((2, regrown.num_rows, row_bytes(job)), np.uint8)
+        encoder, folding = BatchEncoder(encoding, job.layout), Folding.load(job)
+        folds = regrown_folds(job, job.profile.fold_key)
+        filled = 0
+        for batch in regrown.select([column.name for column in encoding.columns]).to_batches():
+            part = slice(filled, filled := filled + batch.num_rows)
+            encoder.encode(folding.applied(batch, folds[part]), rows[part])
+        labels = label.positions(regrown[label.name])
+        targets, weights = label.outcomes(regrown, labels).T
+        self._fill_tail(rows, {"class": labels, "amount": targets, "weight": weights})
+        return [self._write(job.own("regrown"), rows, np.zeros(len(rows), np.uint8), ordered)]
+
+    def _fill_tail(self, rows: Array, fields: Arrays) -> None:
+        tail = tail_cells(tail_of(self.job), rows)
+        for name in tail.dtype.names or ():
+            tail[name] = fields[name]
 
     def _write(self, name: str, rows: Array, rounds: Array, ordered: Array) -> Chunk:
         rows_by_round = _order_by_round(
@@ -154,19 +169,6 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         if self.job.survey.rows * rows.shape[1] > _BYTES_THAT_REACH_THE_DISK:
             disk_hints.write_soon(self.job.path("rows", name))
         return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
-
-
-def _stored_router(tree: GrowingTree, encoding: Encoding) -> Callable[[pa.RecordBatch], Array]:
-    """Finds each row's leaf, and converts only the columns that the tree tests."""
-    tested = np.unique(tree.column[tree.column != LEAF])
-    narrow = Encoding(label=encoding.label, columns=tuple(encoding.columns[column] for column in tested))
-    column = np.where(tree.column == LEAF, LEAF, np.searchsorted(tested, tree.column)).astype(np.int32)
-
-    def leaves_of(batch: pa.RecordBatch) -> Array:
-        values, tests = narrow.values(batch), (column, tree.left_child, tree.threshold, tree.right_codes)
-        return leaves_of_rows(values, encode_rows(narrow, values), narrow.categorical, *tests)
-
-    return leaves_of
 
 
 @kernel

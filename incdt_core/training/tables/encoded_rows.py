@@ -1,25 +1,25 @@
 """The rows that the work folder holds.
 
-An encoded row is whole words long: its cells, padding, and its class as two bytes. Where a run goes on from a stored
-tree, the row's leaf in that tree stands before the class: its tests were made under older encodings, so only raw
-values can pass them. Before those stand an amount, a weight and a fold, where the run needs them.
+An encoded row is whole words long: its cells, padding, and a *tail* that ends with its class as two bytes. Before the
+class stand the fields that the run needs: a regression target, a weight, and the learner's `row_fields`.
 """
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from incdt_core.features.row_layout import WORD_BYTES
-from incdt_core.learners.protocols import Way
+from incdt_core.learners.rounds import CodedRows, RowRun
+from incdt_core.runtime.hashing import value_hashes
 from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import disk_hints, files
 
-_CLASS = np.dtype("<u2")
-_NODE = np.dtype("<i4")
+_HASHED_ROWS_AT_ONCE = 4096
 
 
 class Piece(NamedTuple):
@@ -29,101 +29,103 @@ class Piece(NamedTuple):
     rows: range
 
 
-def _tail(job: TrainingJob) -> np.dtype:
-    label = job.encoding.label
+def tail_of(job: TrainingJob) -> np.dtype:
+    label, own = job.encoding.label, job.plan.row_fields
     fields = [
         ("amount", "<f8", label.amount),
         ("weight", "<f4", label.weights),
-        ("fold", "u1", job.plan.way is Way.VOTES),
-        ("node", _NODE, job.plan.continues_tree),
-        ("class", _CLASS, True),
+        ("fold", "u1", "fold" in own),
+        ("node", "<i4", "node" in own),
+        ("class", "<u2", True),
     ]
     return np.dtype([(name, dtype) for name, dtype, is_kept in fields if is_kept])
 
 
 def row_bytes(job: TrainingJob) -> int:
-    used = job.layout.cell_count + _tail(job).itemsize
+    used = job.layout.cell_count + tail_of(job).itemsize
     return used + -used % WORD_BYTES
 
 
-def tail_cells(job: TrainingJob, rows: Array) -> Array:
+def tail_cells(tail: np.dtype, rows: Array) -> Array:
     """A view of what follows each row's cells, by name."""
-    return rows[:, -_tail(job).itemsize :].view(_tail(job))[:, 0]
+    return rows[:, -tail.itemsize :].view(tail)[:, 0]
 
 
-def outcomes_in(job: TrainingJob, rows: Array) -> Array:
-    """As `Label.outcomes` gave them."""
-    tail, label = tail_cells(job, rows), job.encoding.label
-    outcomes = np.ones((len(rows), 2))
-    outcomes[:, 0] = tail["amount" if label.amount else "class"]
-    if label.weights:
-        outcomes[:, 1] = tail["weight"]
-    return outcomes
+@dataclass
+class StoredRows(RowRun):
+    job: TrainingJob
+    pieces: list[Piece]
+    position: int = 0
 
+    def __post_init__(self) -> None:
+        self.count = sum(len(piece.rows) for piece in self.pieces)
+        self.row_bytes = row_bytes(self.job)
+        self.is_remote = files.is_remote(self.job.folder)
 
-def class_cells(rows: Array) -> Array:
-    return rows[:, -_CLASS.itemsize :].view(_CLASS)[:, 0]
+    @classmethod
+    def of(cls, job: TrainingJob, rounds: Iterable[int]) -> Self:
+        pieces = []
+        for number, chunk in itertools.product(rounds, job.chunks):
+            start = sum(chunk.rows_by_round[:number])
+            pieces.append(Piece(chunk.name, range(start, start + chunk.rows_by_round[number])))
+        return cls(job, [piece for piece in pieces if piece.rows])
 
+    def cut(self, parts: int) -> list[Self]:
+        remaining = self.pieces[::-1]
 
-def node_cells(rows: Array) -> Array:
-    """The node from which each row's codes lead on."""
-    return rows[:, -_NODE.itemsize - _CLASS.itemsize : -_CLASS.itemsize].view(_NODE)[:, 0]
+        def take(rows: int) -> Iterator[Piece]:
+            while rows:
+                chunk, available = remaining.pop()
+                yield Piece(chunk, available[:rows])
+                if len(available) > rows:
+                    remaining.append(Piece(chunk, available[rows:]))
+                rows -= min(len(available), rows)
 
+        bounds = itertools.pairwise(self.count * run // parts for run in range(parts + 1))
+        return [type(self)(self.job, list(take(stop - start)), self.position + start) for start, stop in bounds]
 
-def pieces_of_round(job: TrainingJob, number: int) -> list[Piece]:
-    pieces = []
-    for chunk in job.chunks:
-        start = sum(chunk.rows_by_round[:number])
-        pieces.append(Piece(chunk.name, range(start, start + chunk.rows_by_round[number])))
-    return [piece for piece in pieces if piece.rows]
+    def read(self, room: Array | None = None) -> CodedRows:
+        job, width = self.job, self.row_bytes
+        rows = np.empty((self.count, width), np.uint8) if room is None else room[: self.count]
 
+        def read_piece(placed: tuple[Piece, int]) -> bool:
+            (chunk, wanted), first = placed
+            target = rows[first : first + len(wanted)].reshape(-1).data
+            return files.read_into(job.path("rows", chunk), wanted.start * width, target)
 
-def row_count(pieces: Iterable[Piece]) -> int:
-    return sum(len(piece.rows) for piece in pieces)
+        firsts = itertools.accumulate((len(piece.rows) for piece in self.pieces), initial=0)
+        if not all(job.fetched(read_piece, zip(self.pieces, firsts, strict=False))):
+            raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
+        tail, fields = tail_cells(tail_of(job), rows), job.plan.row_fields
+        folds = self._folds(rows, tail) if "fold" in fields else None
+        return CodedRows(rows, self._targets(tail), self.position, folds, tail["node"] if "node" in fields else None)
 
+    def read_soon(self) -> None:
+        width = self.row_bytes
+        for chunk, wanted in self.pieces:
+            disk_hints.read_soon(self.job.path("rows", chunk), wanted.start * width, len(wanted) * width)
 
-def read_pieces(job: TrainingJob, pieces: Iterable[Piece], room: Array | None = None) -> tuple[Array, Array]:
-    """The encoded rows, in the first rows of `room` if given, and their labels as the target takes them."""
-    pieces, width = list(pieces), row_bytes(job)
-    labels = np.empty(row_count(pieces), np.int32)
-    rows = np.empty((len(labels), width), np.uint8) if room is None else room[: len(labels)]
+    def _targets(self, tail: Array) -> Array:
+        label = self.job.encoding.label
+        if label.is_plain:
+            return tail["class"].astype(np.int32)
+        outcomes = np.ones((len(tail), 2))
+        outcomes[:, 0] = tail["amount" if label.amount else "class"]
+        if label.weights:
+            outcomes[:, 1] = tail["weight"]
+        return outcomes
 
-    def read(placed: tuple[Piece, int]) -> bool:
-        (chunk, wanted), first = placed
-        target = slice(first, first + len(wanted))
-        is_whole = files.read_into(job.path("rows", chunk), wanted.start * width, rows[target].reshape(-1).data)
-        labels[target] = class_cells(rows[target])
-        return is_whole
-
-    firsts = itertools.accumulate((len(piece.rows) for piece in pieces), initial=0)
-    if not all(job.fetched(read, zip(pieces, firsts, strict=False))):
-        raise InputError(f"The work folder {job.folder} is damaged. Delete it, and run again.")
-    return rows, labels if job.encoding.label.is_plain else outcomes_in(job, rows)
-
-
-def read_soon(job: TrainingJob, pieces: Iterable[Piece]) -> None:
-    width = row_bytes(job)
-    for chunk, wanted in pieces:
-        disk_hints.read_soon(job.path("rows", chunk), wanted.start * width, len(wanted) * width)
+    def _folds(self, rows: Array, tail: Array) -> Array:
+        job = self.job
+        if job.inspection.copies == 1 or job.plan.settings.id is not None:
+            return tail["fold"]
+        # The copies of a row must share a fold.
+        columns = np.arange(len(job.encoding.columns))
+        starts = range(0, len(rows) or 1, _HASHED_ROWS_AT_ONCE)
+        parts = (rows[start : start + _HASHED_ROWS_AT_ONCE, : len(columns)].T.astype(np.float64) for start in starts)
+        return np.concatenate([value_hashes(part, columns) for part in parts]).astype(np.uint8)
 
 
 def remove_encoded_rows(job: TrainingJob) -> None:
     """Once the last round is saved."""
     files.remove_folder(job.path("rows"))
-
-
-def dealt(pieces: list[Piece], count: int) -> list[list[Piece]]:
-    """The pieces cut into `count` runs of equal rows."""
-    total = row_count(pieces)
-    remaining = list(reversed(pieces))
-
-    def take(rows: int) -> Iterator[Piece]:
-        while rows:
-            chunk, available = remaining.pop()
-            yield Piece(chunk, available[:rows])
-            if len(available) > rows:
-                remaining.append(Piece(chunk, available[rows:]))
-            rows -= min(len(available), rows)
-
-    bounds = (total * run // count for run in range(count + 1))
-    return [list(take(stop - start)) for start, stop in itertools.pairwise(bounds)]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from incdt_core.models.model import Model
 from incdt_core.quality.drift import BinCounts
-from incdt_core.quality.gate import NO_SCORE, FileScore, Gate, apparent_lead, drift_reason, usual_lead
+from incdt_core.quality.gate import NO_SCORE, FileScore, Gate, drift_reason, usual_lead
 from incdt_core.quality.losses import (
     PairedLoss,
     as_sampled,
@@ -19,7 +19,7 @@ from incdt_core.quality.losses import (
 from incdt_core.quality.pairing import against_usual, paired_loss
 from incdt_core.runtime.steps import Step
 from incdt_core.training.tables.job import Retraining, TrainingJob
-from incdt_core.training.tables.start import column_faults
+from incdt_core.training.tables.new_columns import column_faults
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL
 from incdt_schemas.errors import listing
@@ -106,8 +106,7 @@ class JudgeStep(Step[Task, Findings]):
     @property
     def _gate(self) -> Gate:
         settings, version = self.job.plan.settings, self._retraining.version
-        before = self.job.current.manifest.training
-        lead = usual_lead(before.curve) or apparent_lead(self.job.current.model, before.rows)
+        lead = usual_lead(self.job.current.model, self.job.current.manifest.training)
         return Gate(
             version,
             self.job.current.model.amount_loss.name if settings.task == "regression" else settings.gate_metric,

@@ -10,7 +10,7 @@ from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_core.training.tables.result import collect
-from incdt_core.training.tables.stages import DRIVERS, Alone
+from incdt_core.training.tables.stages import Alone, stages_of
 from incdt_core.training.tables.validation import validated
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.frames import FrameTable
@@ -28,7 +28,7 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
 
 
 def _learn(job: TrainingJob) -> None:
-    for stage in DRIVERS[job.plan.way].stages(job, 1, range(job.plan.rounds + 1)):
+    for stage in stages_of(job, job.plan.settings, 1, range(job.plan.rounds + 1)):
         if isinstance(stage, Step):
             if not stage.is_done():
                 run_in_process(stage)

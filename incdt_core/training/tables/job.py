@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.row_layout import RowLayout
-from incdt_core.learners.protocols import Learner, RoundsLearner, Setup, Way
-from incdt_core.learners.registry import learner_type
+from incdt_core.learners.protocols import Learner, Setup
+from incdt_core.learners.registry import learner_type, learns_in_rounds
+from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import ClusterSample
@@ -19,7 +20,6 @@ from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.runtime.steps import ProgressMarks
 from incdt_core.runtime.threads import Item, Result, fetched
-from incdt_core.statistics.grower import Grower
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
@@ -91,8 +91,13 @@ class Plan(Record):
         return learner_type(self.settings.learner)
 
     @property
-    def way(self) -> Way:
-        return self.learner_type.way_under(self.settings)
+    def keeps_order(self) -> bool:
+        return self.learner_type.keeps_order(self.settings)
+
+    @cached_property
+    def rounds_learner(self) -> type[RoundsLearner] | None:
+        """None for a run in order, and for a learner of the reservoir."""
+        return cast(type[RoundsLearner], self.learner_type) if learns_in_rounds(self.settings) else None
 
     @property
     def head_rows(self) -> int:
@@ -107,9 +112,12 @@ class Plan(Record):
         return self.retraining is not None and self.retraining.start == "continue"
 
     @property
-    def continues_tree(self) -> bool:
-        """Whether the rows start from the leaves of a stored tree. Such a run has no head."""
-        return self.continues and self.way is Way.ROUNDS
+    def has_head(self) -> bool:
+        return self.rounds_learner is not None and self.rounds_learner.takes_head(continues=self.continues)
+
+    @cached_property
+    def row_fields(self) -> tuple[str, ...]:
+        return self.rounds_learner.row_fields(continues=self.continues) if self.rounds_learner else ()
 
     @property
     def rows_before(self) -> int:
@@ -132,8 +140,8 @@ class Plan(Record):
     def shares(self) -> list[float]:
         """The share of the table's rows that has been seen after the head, and after each round."""
         before, rows = self.rows_before, self.table.rows
-        first = (before if self.continues_tree else max(before * self.continues, self.head_rows)) / (before + rows)
-        if first >= 1:
+        first = max(before * self.continues, self.head_rows * self.has_head) / (before + rows)
+        if first >= 1 or not self.rounds_learner:
             return [1.0]
         rounds = min(math.ceil(-math.log(first) / math.log1p(self.settings.round_growth)), self.settings.max_rounds)
         seen = (first ** (1 - done / rounds) * (1 + before / rows) - before / rows for done in range(rounds))
@@ -147,7 +155,7 @@ class Plan(Record):
 
     @property
     def rounds(self) -> int:
-        if not self.way.has_rounds or len(self.shares) == 1:
+        if len(self.shares) == 1:
             return 0
         return self.judged_round if self.judged_share else len(self.shares) - 1
 
@@ -173,7 +181,7 @@ class Plan(Record):
         """bool [rows]. Where the order of rows matters it is kept, so the last rows are the ones judged."""
         if not self.judged_share or place.file not in self._compared_files:
             return np.zeros(batch.num_rows, np.bool_)
-        if self.way is Way.IN_ORDER:
+        if self.keeps_order:
             return np.arange(place.rows.start, place.rows.stop) + self.file_starts[place.file] >= self.judged_from
         return self.holdout_hashes(place, batch) <= hash_limit(self.judged_share)
 
@@ -239,10 +247,12 @@ class Chunks(Record):
     checksums: dict[int, str]
 
 
-class Curve(Record):
-    """The points that one round adds to the learning curve."""
+class RoundRecord(Record):
+    """What one round has added."""
 
-    points: tuple[CurvePoint, ...]
+    points: tuple[CurvePoint, ...] = ()
+    rows: int = 0
+    splits: int = 0
 
 
 class TrainingJob:
@@ -355,8 +365,7 @@ class TrainingJob:
 
     @cached_property
     def layout(self) -> RowLayout:
-        is_counted = self.plan.way is Way.ROUNDS and self.encoding.label.is_plain
-        return (RowLayout.packed if is_counted else RowLayout.plain)(self.encoding.code_offsets)
+        return self.rounds_learner.row_layout(self.encoding)
 
     @cached_property
     def chunks(self) -> tuple[Chunk, ...]:
@@ -374,8 +383,8 @@ class TrainingJob:
 
     @cached_property
     def inspection(self) -> Inspection:
-        """Empty for the draft, which has yet to make it, and for a way of learning that has no draft."""
-        is_made = not self.is_draft and self.plan.way.has_rounds
+        """Empty for the draft, which has yet to make it, and for a run with no rounds, which has no draft."""
+        is_made = not self.is_draft and self.plan.rounds_learner
         return self.load(Inspection) if is_made else Inspection(misled=(), copies=1.0)
 
     @property
@@ -384,8 +393,8 @@ class TrainingJob:
 
     @property
     def rounds_learner(self) -> type[RoundsLearner]:
-        return cast(type[RoundsLearner], self.plan.learner_type)
+        assert self.plan.rounds_learner
+        return self.plan.rounds_learner
 
-    @cached_property
-    def grower(self) -> Grower:
-        return Grower.of(self.encoding, self.rounds_learner.split_rule(self.setup), self.plan.settings)
+    def round_records(self, rounds: range) -> list[RoundRecord]:
+        return list(self.fetched(lambda number: self.load(RoundRecord, f"-{number}"), rounds))

@@ -109,7 +109,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
             profile = profiling.profile_column(sample, is_whole_table=is_whole_table)
         if (column := profile.column) is None:
             return Findings(profile, Spans.unchecked(0))
-        if column.is_categorical and job.plan.way.has_rounds:
+        if column.is_categorical and job.plan.rounds_learner:
             is_full = not profiling.has_spare_codes(column, sample.bins)
             if is_misled or column.groups or (is_full and UNSEEN_CATEGORY in column.values(sample.cells)):
                 return Findings(profile, Spans.unchecked(), needs_counts=True)

@@ -2,16 +2,19 @@
 
 import dataclasses
 
+from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.quality.curve import thinned
 from incdt_core.quality.drift import reference_of
-from incdt_core.rows.clusters import ID_SAMPLE_FILE
+from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ID_SAMPLE_FILE, copies_notice
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
-from incdt_core.store.publishing import settled_positive, with_positive
+from incdt_core.store.lineage import child_of, settled_positive
+from incdt_core.store.publishing import trained_from
 from incdt_core.store.versions import Trained
+from incdt_core.training.tables.checkpoints import Checkpoint
+from incdt_core.training.tables.in_order import saved_result
 from incdt_core.training.tables.job import TrainingJob
-from incdt_core.training.tables.stages import DRIVERS
 from incdt_schemas.records.manifest import LedgerEntry
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.quality import Reference
@@ -25,9 +28,7 @@ from incdt_schemas.storage.arrow_files import read_rows
 def collect(job: TrainingJob) -> Trained:
     """The ledger holds this run's files only."""
     plan, survey = job.plan, job.survey
-    trained = DRIVERS[plan.way].result(job)
-    if plan.retraining:
-        trained = with_positive(trained, settled_positive(job.current.model, job.current.manifest.training))
+    trained = _after_rounds(job) if plan.rounds_learner else saved_result(job)
     ledger = tuple(
         LedgerEntry(
             number=plan.file_number(at),
@@ -39,13 +40,22 @@ def collect(job: TrainingJob) -> Trained:
     )
     # The survey speaks of the id over all rows so far.
     own = (notice for notice in trained.training.notices if notice.cause not in ("repeated_id", "idle_setting"))
-    training = trained.training.replace(
+    trained = child_of(
+        Trained(job.current.model, job.current.manifest.training, {}) if plan.retraining else None,
+        trained,
+        parent=plan.retraining.version if plan.retraining else None,
         ledger=ledger,
         snapshots=snapshots_of(file.part for file in plan.table.files),
         rounds=plan.rounds,
         notices=tuple(dict.fromkeys((*plan.notices, *survey.notices, *own, *_idle_notices(job, trained)))),
-        curve=thinned(trained.training.curve),
+        # A model that is learnt afresh starts a curve of its own.
+        **(
+            {}
+            if plan.continues and plan.learner_type.reads_passing_rows
+            else {"curve": thinned(trained.training.curve)}
+        ),
     )
+    training = trained.training
     needs_positive = training.settings.decision_threshold is not None or training.settings.monotone
     if needs_positive and not survey.label.amount and settled_positive(trained.model, training) is not None:
         # A threshold or a direction must stay with its class, even if later rows make that the commoner one.
@@ -59,11 +69,30 @@ def collect(job: TrainingJob) -> Trained:
     return dataclasses.replace(trained, training=training.replace(reference=reference_for(trained)), raw_rows=raw_rows)
 
 
+def _after_rounds(job: TrainingJob) -> Trained:
+    plan = job.plan
+    notices = [notice for notice in job.profile.notices if notice.cause != "copies"]
+    if job.inspection.copies > 1:
+        notices.append(copies_notice(plan.settings.learner, job.inspection.copies, is_allowed_for=True))
+    learner = Checkpoint.load(job, plan.rounds)[0].learner()
+    trained = trained_from(learner, job.setup, plan.rows_before + job.survey.rows, job.skipped_rows, notices)
+    curve = tuple(point for record in job.round_records(range(plan.rounds + 1)) for point in record.points)
+    names = RESERVOIR_FILE, COPY_SAMPLE_FILE, CATEGORY_COUNTS_FILE
+    raw_rows = {name: files.read(job.path(name)) for name in names if files.exists(job.path(name))}
+    if (
+        plan.continues
+        and CATEGORY_COUNTS_FILE not in raw_rows
+        and (counts := job.earlier_raw_rows(CATEGORY_COUNTS_FILE))
+    ):
+        raw_rows[CATEGORY_COUNTS_FILE] = counts
+    return dataclasses.replace(trained, training=trained.training.replace(curve=curve), raw_rows=raw_rows)
+
+
 def _idle_notices(job: TrainingJob, trained: Trained) -> list[Notice]:
     plan = job.plan
     reads_text = any(file.format in TEXT_FORMATS for file in plan.table.files)
-    has_head = plan.way.has_rounds and not plan.continues
-    run = Run(plan.way, trained.model.size, plan.rows_so_far, has_head, plan.rounds, reads_text)
+    rounds = plan.rounds if plan.rounds_learner else None
+    run = Run(trained.model.size, plan.rows_so_far, plan.has_head and not plan.continues, rounds, reads_text)
     return idle_notices(plan.settings, run, job.current.manifest.training.settings if plan.retraining else None)
 
 

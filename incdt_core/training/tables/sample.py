@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.category_counts import folds_of
-from incdt_core.learners.protocols import Way
 from incdt_core.learners.sample_learner import SampleLearner
 from incdt_core.models.model import Model
 from incdt_core.quality.curve import sample_trial_points
@@ -51,7 +50,7 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
     plan, label = job.plan, job.encoding.label
     columns = [label.name, *(column.name for column in job.encoding.columns)]
     folding = Folding.load(job)
-    has_folds, kept = plan.way is Way.VOTES, [*columns, *label.columns[1:]]
+    has_folds, kept = "fold" in plan.row_fields, [*columns, *label.columns[1:]]
     ids = [plan.settings.id] if (plan.judged_share or folding.columns or has_folds) and plan.settings.id else []
     reservoir = Reservoir(_size(job))
     reservoir.expect(job.survey.rows, pa.schema(plan.table.fields[name] for name in kept))

@@ -6,12 +6,13 @@ from sklearn.tree import DecisionTreeRegressor
 
 from incdt_core.features.binning import encode_rows
 from incdt_core.features.row_layout import RowLayout
+from incdt_core.learners.hoeffding.leaf_counts import TreeSnapshot
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.budget import Budget
 from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.head import Head
 from incdt_core.statistics.routing import CellTests, route
-from incdt_core.statistics.shipments import shipment_of, slots_of, unpack
+from incdt_core.statistics.shipments import slots_of, unpack
 from incdt_core.statistics.slots import Slots
 from incdt_core.statistics.splits import NO_SPLIT, ColumnGains
 from incdt_schemas.columns.encoding import Column, Encoding, Label
@@ -73,7 +74,8 @@ def test_a_target_of_amounts_grows_the_regression_tree_of_scikit_learn_and_ships
     values = random.integers(0, 10, (3, 2000)).astype(np.float64)
     amounts = (100 * values[0] * (values[1] - 6) + random.normal(0, 200, 2000)).astype(np.int64)
     codes = encode_rows(ENCODING, values)
-    head = Head(codes, amounts, LAYOUT, Grower(ENCODING, Amounts(), SplitsFromRows(), Budget(10**6, 100, 600)))
+    grower = Grower(ENCODING, Amounts(), SplitsFromRows(), Budget(10**6, 100, 600))
+    head = Head(codes, amounts, LAYOUT, grower)
 
     tree = head.tree
     rows, sums = tree.counts[route(codes, CellTests.of(LAYOUT, tree.column, tree.right_codes), tree.left_child)].T
@@ -84,7 +86,8 @@ def test_a_target_of_amounts_grows_the_regression_tree_of_scikit_learn_and_ships
     leaves = tree.active_leaves()
     expected, _ = head.statistics(leaves)
     merged = np.zeros_like(expected)
-    shipments = [shipment_of(tree, Rows(ENCODING, values, amounts)[part]) for part in np.s_[:100, 100:]]
+    snapshot, rows = TreeSnapshot(tree, grower, LAYOUT), Rows(ENCODING, values, amounts)
+    shipments = [snapshot.counted(snapshot.coded(rows[part], 0)) for part in np.s_[:100, 100:]]
     unpack(shipments, tree.target, LAYOUT, slots_of(leaves, tree.node_count), merged)
     assert len(shipments[0].rows) and len(shipments[1].dense_leaves) and expected.min() < 0
     assert np.array_equal(merged, expected)

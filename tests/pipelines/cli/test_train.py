@@ -196,7 +196,7 @@ def test_a_killed_run_resumes_and_ends_with_the_same_tree(customers, tmp_path):
     options = [customers, "--label", "label", "--set", "head_rows=3000", "--set", "round_growth=0.3"]
     unbroken = succeed("train", *options, "--model", tmp_path / "unbroken")
     model = tmp_path / "killed"
-    for shards, moment in [(1, "records/profile.json"), (2, "carried/2/0"), (3, "trees/5")]:
+    for shards, moment in [(1, "records/profile.json"), (2, "carried/2/0"), (3, "snapshots/5")]:
         command = command_line("train", *options, "--model", model, "--shards", shards)
         kill_when(subprocess.Popen(command, stderr=subprocess.DEVNULL), model, f"_work/*/{moment}")
     # The encoded rows of the head are wiped, so only a run that goes on from its last round can succeed.
@@ -214,7 +214,7 @@ def test_a_killed_run_resumes_and_ends_with_the_same_tree(customers, tmp_path):
 
 @pytest.mark.parametrize("shards", [1, 2])
 def test_one_shard_resumes_from_its_last_saved_round(customers, tmp_path, monkeypatch, shards):
-    from incdt_core.training.tables import lone_rounds
+    from incdt_core.training.tables import rounds
     from incdt_core.training.tables.rounds import Round
 
     options = [
@@ -229,7 +229,7 @@ def test_one_shard_resumes_from_its_last_saved_round(customers, tmp_path, monkey
         "round_growth=0.6",
     ]
     succeed("train", *options, "--model", tmp_path / "unbroken")
-    advance, started = Round.advance, []
+    advance, started = Round.note, []
 
     def fail_once(self, *arguments):
         started.append(self.number)
@@ -237,8 +237,8 @@ def test_one_shard_resumes_from_its_last_saved_round(customers, tmp_path, monkey
             raise OSError("the worker died")
         advance(self, *arguments)
 
-    monkeypatch.setattr(lone_rounds, "_SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(Round, "advance", fail_once)
+    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(Round, "note", fail_once)
     assert run("train", *options, "--model", tmp_path / "m").status == 1
     succeed("train", *options, "--model", tmp_path / "m", "--shards", shards)
     assert started == [1, 2, 3, 3, 4, 5]

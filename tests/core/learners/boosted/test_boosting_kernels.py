@@ -10,18 +10,19 @@ from scipy.special import expit, softmax
 from incdt_core import TreeClassifier
 from incdt_core.explain.explainer import EnsembleExplainer
 from incdt_core.features.binning import encode_rows
-from incdt_core.learners.boosted import gradients
-from incdt_core.learners.boosted.gradient_sampling import CURVE, SLOPE, draw
-from incdt_core.learners.boosted.grower import Columns, Limits, grow
+from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, draw
+from incdt_core.learners.boosted.gradients import CLASSES, POISSON, QUANTILE, Objective, fill_gradients
+from incdt_core.learners.boosted.grower import grow
+from incdt_core.learners.boosted.splitting import Columns, Limits
 from incdt_core.models.ensemble import nodes_of
 from support.mixed import mixed
 
 
 def derivatives(kind, scores, labels):
-    slopes, curves = np.zeros((2, *scores.shape), np.float32)
-    objective, weights = gradients.Objective(kind, 0.8, 0.1), np.full(len(labels), 2.0)
-    gradients.fill_gradients(objective, scores, labels.astype(float), weights, 0, len(labels), slopes, curves)
-    return slopes / 2, curves / 2
+    gradients, hessians = np.zeros((2, *scores.shape), np.float32)
+    objective, weights = Objective(kind, 0.8, 0.1), np.full(len(labels), 2.0)
+    fill_gradients(objective, scores, labels.astype(float), weights, 0, len(labels), gradients, hessians)
+    return gradients / 2, hessians / 2
 
 
 def test_gradients_follow_their_formulas():
@@ -29,23 +30,23 @@ def test_gradients_follow_their_formulas():
     scores, labels = random.normal(0, 4, (3, 500)), random.integers(0, 3, 500)
     chances, close = softmax(scores, axis=0), {"rtol": 1e-4, "atol": 1e-6}
     expected = chances - np.eye(3)[labels].T, chances * (1 - chances)
-    np.testing.assert_allclose(derivatives(gradients.CLASSES, scores, labels), expected, **close)
-    slopes, _ = derivatives(gradients.CLASSES, scores[:2].copy(), labels % 2)
-    np.testing.assert_allclose(slopes[1], expit(scores[1] - scores[0]) - labels % 2, **close)
+    np.testing.assert_allclose(derivatives(CLASSES, scores, labels), expected, **close)
+    gradients, _ = derivatives(CLASSES, scores[:2].copy(), labels % 2)
+    np.testing.assert_allclose(gradients[1], expit(scores[1] - scores[0]) - labels % 2, **close)
     one = scores[:1].copy()
-    np.testing.assert_allclose(
-        derivatives(gradients.POISSON, one, labels), (np.exp(one) - labels, np.exp(one)), **close
-    )
-    np.testing.assert_allclose(derivatives(gradients.QUANTILE, one, labels)[0], (one > labels) - 0.8, **close)
+    np.testing.assert_allclose(derivatives(POISSON, one, labels), (np.exp(one) - labels, np.exp(one)), **close)
+    np.testing.assert_allclose(derivatives(QUANTILE, one, labels)[0], (one > labels) - 0.8, **close)
 
 
 def test_a_sample_of_a_fiftieth_stands_for_all_rows():
     random = np.random.default_rng(0)
-    slopes = (random.standard_t(3, 200_000) + 0.5).astype(np.float32)
-    sample = draw(np.zeros((200_000, 1), np.uint8), slopes, np.ones_like(slopes), np.arange(1), 4000.0, np.uint64(1))
+    gradients = (random.standard_t(3, 200_000) + 0.5).astype(np.float32)
+    sample = draw(
+        np.zeros((200_000, 1), np.uint8), gradients, np.ones_like(gradients), np.arange(1), 4000.0, np.uint64(1)
+    )
     assert 3500 < len(sample.lanes) < 4200
     np.testing.assert_allclose(
-        (sample.lanes.sum(axis=0) * sample.units)[[SLOPE, CURVE]], [slopes.sum(), 200_000], rtol=0.08
+        (sample.lanes.sum(axis=0) * sample.units)[[GRADIENT, HESSIAN]], [gradients.sum(), 200_000], rtol=0.08
     )
 
 
@@ -53,13 +54,13 @@ def test_a_sample_of_a_fiftieth_stands_for_all_rows():
 def test_each_split_is_the_best_of_any_leaf_column_and_test(seed):
     random = np.random.default_rng(seed)
     codes = np.column_stack([random.integers(0, 7, 400), random.integers(1, 5, 400), random.integers(0, 6, 400)])
-    slopes = (random.normal(size=400) + np.sin(codes @ random.normal(size=3))).astype(np.float32)
-    sample = draw(codes.astype(np.uint8), slopes, np.ones_like(slopes), np.arange(3), 1e9, np.uint64(0))
+    gradients = (random.normal(size=400) + np.sin(codes @ random.normal(size=3))).astype(np.float32)
+    sample = draw(codes.astype(np.uint8), gradients, np.ones_like(gradients), np.arange(3), 1e9, np.uint64(0))
     columns = Columns(np.array([0, 7, 12, 18]), np.zeros(3, np.bool_), np.zeros(3, np.int8))
     tree, _ = grow(sample, columns, Limits(8, 8, 99, 5, 1.0, math.inf, 0.0, 0.0, 0.0), np.empty((8, 18, 4), np.int32))
 
     def purity(is_in):
-        return slopes[is_in].sum(dtype=float) ** 2 / (is_in.sum() + 1)
+        return gradients[is_in].sum(dtype=float) ** 2 / (is_in.sum() + 1)
 
     leaves = np.zeros(400, int)
     for split in range(7):
@@ -71,7 +72,7 @@ def test_each_split_is_the_best_of_any_leaf_column_and_test(seed):
         assert tree.gain[split] == pytest.approx(best, rel=1e-4)
         is_right = np.unpackbits(tree.right_codes[split], bitorder="little")[codes[:, tree.place[split]]]
         leaves[(leaves == tree.leaf[split]) & (is_right == 1)] = split + 1
-    np.testing.assert_allclose(tree.step, -np.bincount(leaves, slopes) / (np.bincount(leaves) + 1), rtol=1e-4)
+    np.testing.assert_allclose(tree.value, -np.bincount(leaves, gradients) / (np.bincount(leaves) + 1), rtol=1e-4)
 
 
 def expected_value(tree, codes, known):

@@ -7,9 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from incdt_core.learners.hoeffding.histogram_learner import HistogramLearner
-from incdt_core.learners.protocols import VotingLearner
 from incdt_core.learners.registry import LEARNERS, learner_type, resolve_settings
+from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas.columns.selection import choose_features
@@ -18,7 +17,7 @@ from support.exemptions import EXEMPTIONS
 from support.tables import write
 
 WAYS = [(name, False) for name in LEARNERS]
-WAYS += [(name, True) for name in LEARNERS if issubclass(learner_type(name), HistogramLearner | VotingLearner)]
+WAYS += [(name, True) for name in LEARNERS if issubclass(learner_type(name), RoundsLearner)]
 # By default these search after every row or every few, or grow hundreds of trees.
 # Their own tests and the fingerprints run the defaults.
 _QUICK = {

@@ -13,7 +13,6 @@ from incdt_core.features.revision import Revision
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
-from incdt_core.statistics.shipments import shipment_of
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.streams import planner
 from incdt_core.training.streams.inbox_learner import InboxLearner
@@ -189,15 +188,16 @@ def test_merged_counts_equal_a_count_of_each_row(is_revised):
                 by_code if encoding.categorical[column] else values[column] > tree.threshold[node]
             )
         expected[node, encoding.code_offsets[:-1] + codes, label] += 1
-    counted = shipment_of(tree, new_rows)
+    snapshot, revision = learner.open_snapshot(), Revision(encoding, encoding)
+    counted = snapshot.counted(snapshot.coded(new_rows, 0))
     assert len(counted.dense_leaves) and len(counted.row_leaves)
     if is_revised:
         moved = encoding.columns[0].replace(edges=(0.5,))
         revision = Revision(encoding, encoding.replace(columns=(moved, *encoding.columns[1:])))
         learner.revise(revision)
-        counted, expected = counted.revised(revision), revision.histograms(expected)
+        expected = revision.histograms(expected)
     leaves, before, learner.test_leaves = tree.active_leaves(), learner.state()["histograms"], lambda *_: None
-    learner.merge(counted)
+    learner.take(counted, revision)
     assert np.array_equal(learner.state()["histograms"] - before, expected[leaves])
     assert tree.rows_seen == 20_000
 

@@ -1,18 +1,11 @@
-"""Starts a run from a stored version: what the new files must hold, and the tree that the rounds go on from."""
+"""What the new files of a retraining must hold."""
 
 import difflib
 import shlex
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
-from incdt_core.features.revision import Revision
-from incdt_core.runtime.steps import MOST_READING_THREADS
-from incdt_core.runtime.threads import map_in_threads
-from incdt_core.statistics.growing_tree import GrowingTree
-from incdt_core.training.tables.checkpoints import START, Carried, Checkpoint, block_count, is_round_done
-from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, kind_of
@@ -69,30 +62,3 @@ def _lost(name: str, new: Sequence[str] = (), is_feature: bool = True) -> str:
 def _retyped(name: str, arrow_type: pa.DataType, was: Kind | None) -> str:
     learnt = "text" if was is Kind.CATEGORY else f"a {was}"
     return f"Column {quoted(name)} now holds {arrow_type}, but the model learnt it as {learnt}. Convert it, {_AFRESH}"
-
-
-def carry_version_over(job: TrainingJob, shards: int) -> None:
-    """Brings the stored tree and its histograms into the revised encoding, in the form that a round leaves."""
-    if not job.plan.continues_tree or is_round_done(job, START):
-        return
-    stored = job.current
-    trained = stored.store.trained(stored.manifest)
-    revision = Revision(trained.model.encoding, job.encoding)
-    setup = job.setup._replace(encoding=revision.old)
-    try:
-        learner = job.rounds_learner.restore(setup, trained.state, trained.training.state_format)
-    except ValueError as error:
-        raise InputError(f"The model's learning state is damaged ({error}). Pass --full to start afresh.") from error
-    if revision.changes_codes:
-        learner.revise(revision)
-    state = learner.state()
-    tree = GrowingTree(state, job.grower.target)
-    checkpoint = Checkpoint(tree, block_count(job, tree, shards), state["revised_at"])
-
-    def save(block: int) -> None:
-        leaves = checkpoint.active_leaves(block)
-        slots = np.searchsorted(tree.active_leaves(), leaves)
-        Carried(leaves, state["histograms"][slots], state["dropped"][slots]).save(job, 0, block)
-
-    map_in_threads(save, range(checkpoint.block_count), MOST_READING_THREADS)
-    checkpoint.save(job, START)
