@@ -66,13 +66,13 @@ class Loss:
             count = len(self._label.classes)
             weights = np.bincount(rows.labels.astype(np.int64), rows.weights, count) * rows.count / total
             weights = class_rows if class_rows is not None and self._label.is_plain else weights
-            return np.round(stable_log((weights + 1 / count) / (weights.sum() + 1)), 7)
+            return stable_log((weights + 1 / count) / (weights.sum() + 1))
         if self.kind == gradients.QUANTILE and rows.count:
             order = np.argsort(rows.labels, kind="stable")
             below = np.searchsorted(np.cumsum(rows.weights[order]), self._stored.quantile * total)
             return rows.labels[order[[min(int(below), rows.count - 1)]]]
         mean = np.array([math.fsum(rows.weights * rows.labels) / total])
-        return np.round(stable_log(np.maximum(mean, 1e-12)), 7) if self.kind == gradients.POISSON else mean
+        return stable_log(np.maximum(mean, 1e-12)) if self.kind == gradients.POISSON else mean
 
     def usual(self, pool: PoolRows, class_rows: Array) -> Array:
         """The baseline of all rows so far."""

@@ -94,7 +94,7 @@ def revised(booster: Booster, revision: Revision) -> Booster:
     after.baseline = revision.by_class(booster.baseline)
     # A new class starts as likely as one row makes it.
     is_new = revision.by_class(np.ones(revision.old.class_count)) == 0
-    after.baseline[is_new] = exact(np.round(-stable_log(1 + booster.rows_seen), 7))
+    after.baseline[is_new] = exact(-stable_log(1 + booster.rows_seen))
     after.iteration_count = booster.iteration_count
     after.pace, after.strictness, after.softness = booster.pace, booster.strictness, booster.softness
     after.point = booster.point
