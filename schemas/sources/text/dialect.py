@@ -43,10 +43,13 @@ class Dialect(NamedTuple):
             # Arrow knows a quote only at the start of a cell. Each match takes a whole cell, so none starts within.
             lines = re.sub(rb'(?s)%b *+(%b"?)' % (at_cell_start, opened), rb"\1", lines)
         # No cell is open after a lone quote that follows text, so only what comes after the last one is scanned.
-        skipped = rb'(?:.*[^"\\\n%b]"(?!"))?+' % delimiter
+        skipped = rb'(?:.*"(?<=[^"\\\n%b]")(?!"))?+' % delimiter
         closed = re.compile(rb'(?s)%b(?:%b|%b%b"|(?!%b)")*+' % (skipped, plain, at_cell_start, opened, at_cell_start))
         end = len(lines)
-        while (open_at := closed.match(lines, 0, end).end()) < end:  # type: ignore[union-attr]
+        while after_quotes := lines.rfind(b'"', 0, end) + 1:
+            open_at = closed.match(lines, 0, after_quotes).end()  # type: ignore[union-attr]
+            if open_at == after_quotes:
+                break
             end = lines.rfind(b"\n", 0, open_at) + 1
         return lines[:end], lines[end:]
 

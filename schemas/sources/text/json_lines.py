@@ -112,7 +112,7 @@ class JsonFile:
 
 def _whole_records(text: str) -> tuple[list[str], str]:
     """The records at the start of the text, each on one line, and the rest of the text."""
-    records = []
+    records: list[str] = []
     position = 0
     while True:
         start = _BETWEEN_RECORDS.match(text, position).end()  # type: ignore[union-attr]
