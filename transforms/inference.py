@@ -49,11 +49,34 @@ class FollowedModel:
 
 
 class TreeModelHandler(ModelHandler):
-    """Scores dictionaries or named tuples. It follows promotions and rollbacks, unless `version` fixes one.
+    """Scores dictionaries or named tuples in Beam's RunInference, and follows promotions and rollbacks.
 
     A result's `inference` holds `prediction` and `probability_<class>`, and its `model_id` is the version's number.
-    `explain` adds the columns of `incdt predict --explain` to the inference.
-    Workers look for a new version every `refresh_seconds`, each on its own clock. `options` are ModelHandler's own.
+
+    Parameters
+    ----------
+    model : str or path
+        The model's folder.
+    version : int, optional
+        Keeps to this version, and follows nothing.
+    refresh_seconds : float, default=60
+        How often each worker looks for a new version, on its own clock.
+    explain : bool, default=False
+        Adds the columns of `incdt predict --explain` to the inference.
+    **options
+        Those of Beam's ModelHandler.
+
+    Examples
+    --------
+    >>> from incdt_core import TreeClassifier
+    >>> TreeClassifier().fit({"days_idle": range(200)}, ["stays"] * 150 + ["leaves"] * 50).save("churn")
+    1
+    >>> from apache_beam.ml.inference.base import RunInference
+    >>> import apache_beam as beam
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     results = pipeline | beam.Create([{"days_idle": 180}]) | RunInference(TreeModelHandler("churn"))
+    ...     _ = results | beam.Map(lambda result: print(result.inference["prediction"], result.model_id))
+    leaves 1
     """
 
     def __init__(

@@ -19,8 +19,28 @@ from incdt_transforms.stages.metrics import ROWS_SCORED
 class Predict(beam.PTransform):
     """Turns each batch into an Arrow table of the kept columns, `prediction` and `probability_<class>`.
 
-    A dictionary or a `beam.Row` becomes a dictionary of the same. `explain` adds the columns of
-    `incdt predict --explain`. The version is fixed when the transform is made, so every worker uses the same one.
+    A dictionary or a `beam.Row` becomes a dictionary of the same.
+
+    Parameters
+    ----------
+    model : str or path
+        The model's folder.
+    keep : sequence of str, default=()
+        Input columns to copy, such as the id.
+    explain : bool, default=False
+        Adds the columns of `incdt predict --explain`.
+    version : int, optional
+        By default, the one that is current when the transform is made, so that every worker uses the same.
+
+    Examples
+    --------
+    >>> from incdt_core import TreeClassifier
+    >>> TreeClassifier().fit({"days_idle": range(200)}, ["stays"] * 150 + ["leaves"] * 50).save("churn")
+    1
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     scored = pipeline | beam.Create([{"id": 7, "days_idle": 180}]) | Predict("churn", keep=["id"])
+    ...     _ = scored | beam.Map(lambda row: print(row["id"], row["prediction"]))
+    7 leaves
     """
 
     def __init__(
@@ -59,9 +79,32 @@ class _PredictFn(InBatches):
 
 
 class Evaluate(beam.PTransform):
-    """Reduces labelled batches to one dictionary, the same as `incdt evaluate --json` prints.
+    """Reduces labelled batches or rows to one dictionary, the same as `incdt evaluate --json` prints.
 
     In windows it gives one for each. That of a window with no label has 0 `rows`, and None for each measure.
+
+    Parameters
+    ----------
+    model : str or path
+        The model's folder.
+    positive : str or int, optional
+        The class for AUC and lift. By default, the model's own.
+    weight : str, optional
+        A column of sample weights.
+    by : str, optional
+        A column whose values are also measured separately.
+    version : int, optional
+        By default, the current one.
+
+    Examples
+    --------
+    >>> from incdt_core import TreeClassifier
+    >>> TreeClassifier().fit({"days_idle": range(200)}, ["stays"] * 150 + ["leaves"] * 50).save("churn")
+    1
+    >>> rows = [{"days_idle": 3, "label": "stays"}, {"days_idle": 180, "label": "stays"}]
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | beam.Create(rows) | Evaluate("churn") | beam.Map(lambda report: print(report["accuracy"]))
+    0.5
     """
 
     def __init__(

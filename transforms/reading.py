@@ -14,7 +14,25 @@ from incdt_schemas.sources.table import Slice, Table
 
 
 class ReadTable(beam.PTransform):
-    """Emits Arrow tables with one schema from Parquet files, folders or globs. Hive partition keys become columns."""
+    """Emits Arrow tables with one schema from Parquet, Delta or Iceberg. Hive partition keys become columns.
+
+    Parameters
+    ----------
+    *inputs : str or path
+        Files, folders or globs.
+    columns : sequence of str, optional
+        By default, all.
+    where : str, optional
+        A filter of partitions, such as "month>=2026-01".
+
+    Examples
+    --------
+    >>> import pyarrow.parquet as pq
+    >>> pq.write_to_dataset(pa.table({"month": [1, 2], "spend": [30, 45]}), "sales", ["month"])
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | ReadTable("sales", where="month>1") | beam.Map(lambda table: print(table.to_pylist()))
+    [{'spend': 45, 'month': 2}]
+    """
 
     def __init__(
         self, *inputs: str | os.PathLike[str], columns: Sequence[str] | None = None, where: str | None = None

@@ -26,8 +26,20 @@ class _SampleSettings(Settings):
 class Sample(beam.PTransform):
     """Emits one Arrow table: a uniform sample of a bounded PCollection of Arrow batches, dictionaries or `beam.Row`s.
 
-    `size` is a number of rows, or bytes such as "5MB". The same batches give the same sample, in any order and on any
-    number of workers. Single rows are batched as they come, so their sample depends on the runner's bundles.
+    The same batches give the same sample, in any order and on any number of workers. Single rows are batched as they
+    come, so their sample depends on the runner's bundles.
+
+    Parameters
+    ----------
+    size : int or str
+        A number of rows, or of bytes such as "5MB".
+    seed : int, default=0
+
+    Examples
+    --------
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | beam.Create([pa.table({"id": range(1000)})]) | Sample(10) | beam.Map(len) | beam.Map(print)
+    10
     """
 
     def __init__(self, size: int | str, *, seed: int = 0) -> None:

@@ -20,12 +20,35 @@ from incdt_transforms.stages.inbox import LearnInbox, Spool
 class LearnStream(beam.PTransform):
     """Scores rows as they come and then learns from them, as `incdt stream` does. Emits the numbers of new versions.
 
-    It takes Arrow batches, dictionaries or `beam.Row`s, in any windows. `settings` are the keys of `incdt train --set`;
-    a model that exists keeps its own. Predictions go to Parquet files in `output`, if that is given.
+    It takes Arrow batches, dictionaries or `beam.Row`s, in any windows.
 
     No row is lost: each is in a file of the model's folder before the runner lets go of it. It is learnt and predicted
     once where the runner never repeats a finished bundle, as on Dataflow. A Flink job that goes back to a checkpoint
     repeats the rows since then, and they count again.
+
+    Parameters
+    ----------
+    model : str or path
+        The model's folder.
+    label : str
+        The column to predict.
+    output : str or path, optional
+        A folder for the predictions, as Parquet.
+    keep : sequence of str, optional
+        Columns to copy to the output. By default, the id.
+    publish_every : float, default=10
+        Seconds between new versions.
+    **settings
+        The keys of `incdt train --set`. A model that exists keeps its own.
+
+    Examples
+    --------
+    >>> rows = [{"days_idle": days, "leaves": days >= 150} for days in range(200)]
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | beam.Create(rows) | LearnStream("churn", label="leaves")
+    >>> from incdt_core import load_model
+    >>> load_model("churn").classes
+    [False, True]
     """
 
     def __init__(

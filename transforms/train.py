@@ -20,10 +20,29 @@ from incdt_transforms.stages.tables import LearnTable
 
 
 class Train(beam.PTransform):
-    """Trains on a bounded PCollection of Arrow batches, dictionaries or `beam.Row`s, and publishes to `model`.
+    """Trains on a bounded PCollection of Arrow batches, dictionaries or `beam.Row`s. Emits the new version's number.
 
-    Emits that version's number. `settings` are the keys of `incdt train --set`. The same batches, or the same single
-    rows, give the same tree in any order and on any number of workers.
+    The same batches, or the same single rows, give the same model in any order and on any number of workers.
+
+    Parameters
+    ----------
+    model : str or path
+        The model's folder.
+    label : str
+        The column to predict.
+    shards : int, default=1
+        How many pieces to divide the work into. It never changes the model.
+    work_dir : str or path, optional
+        The folder for temporary files. By default, Beam's `temp_location`, or else the model's folder.
+    **settings
+        The keys of `incdt train --set`.
+
+    Examples
+    --------
+    >>> rows = [{"days_idle": days, "leaves": days >= 150} for days in range(200)]
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | beam.Create(rows) | Train("churn", label="leaves") | beam.Map(print)
+    1
     """
 
     def __init__(

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,12 +30,12 @@ from incdt_core.exports import sql, text
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.learners.registry import LEARNERS, learner_type
 from incdt_core.models.model import Model, ranked_class
+from incdt_core.store import promotion
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.in_process import train_frame
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch
 from incdt_schemas.errors import InputError, quoted, require_known, suggestion
-from incdt_schemas.records.manifest import Event
 from incdt_schemas.records.reservoir_size import OFF
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.frames import records_to_arrow
@@ -74,7 +73,14 @@ class TreeEstimator(BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learns afresh, as `incdt train` would from the same rows in one file. `y` may name a column of X."""
+        """Learns afresh, as `incdt train` would from the same rows in one file.
+
+        Parameters
+        ----------
+        X : table or array of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,), or the name of a column of X
+        sample_weight : array-like of shape (n_samples,), optional
+        """
         rows, labels, label = rows_and_labels(X, y, self._task)
         if labels.is_null(nan_is_null=True).false_count == 0:
             raise InputError("Input y contains NaN or None in every row, so there is nothing to learn.")
@@ -153,11 +159,7 @@ class TreeEstimator(BaseEstimator):
         with store.writing():
             stored = dataclasses.replace(trained, training=training, raw_rows=raw_rows)
             version = store.publish(stored, promote=False).version
-            previous, now = store.current_version(), datetime.now(UTC)
-            store.promote(
-                version,
-                Event(time=now, action="promote", version=version, previous=previous, reason="Saved in Python."),
-            )
+            promotion.promote(store, version, "Saved in Python.")
         return version
 
     @classmethod

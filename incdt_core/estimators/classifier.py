@@ -8,10 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from incdt_core.estimators.arguments import (
-    rows_and_labels,
-    rows_of,
-)
+from incdt_core.estimators.arguments import rows_and_labels, rows_of
 from incdt_core.estimators.base import TreeEstimator
 from incdt_core.scoring.evaluation import unmatched_labels
 from incdt_schemas.arrays import Array
@@ -22,15 +19,21 @@ from incdt_schemas.errors import InputError
 class TreeClassifier(ClassifierMixin, TreeEstimator):
     """A decision tree, or boosted trees, that can go on learning.
 
+    X is a pandas, Polars or Arrow table, a numpy array, a list of rows or a dictionary of columns, with text and
+    missing values as they are. A call that is refused leaves the model as it was.
+
     Parameters
     ----------
-    learner : str
+    learner : str, default="hoeffding"
         Any name that `incdt train --learner` takes.
     **settings
         The keys of `incdt train --set`, for the run and for the learner. None stands for a setting's default.
 
-    X is a pandas, Polars or Arrow table, a numpy array, a list of rows or a dictionary of columns, with text and
-    missing values as they are. A call that is refused leaves the model as it was.
+    Examples
+    --------
+    >>> model = TreeClassifier().fit({"days_idle": range(200)}, ["stays"] * 150 + ["leaves"] * 50)
+    >>> model.partial_fit({"days_idle": [190]}, ["leaves"]).predict({"days_idle": [3, 180]}).tolist()
+    ['stays', 'leaves']
     """
 
     _task = "classification"
@@ -60,6 +63,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return float(np.average((predicted == classes)[is_labelled], weights=weights))
 
     def predict(self, X: Any) -> Array:
+        """The likeliest class of each row, unless `threshold` or `cost` decides."""
         probabilities = self.predict_proba(X)
         return self.classes_[self.model_.choose(probabilities)]
 

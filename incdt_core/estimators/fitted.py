@@ -20,10 +20,10 @@ from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store.publishing import stop_notice
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.score_first import ScoringLearner
-from incdt_schemas.columns.conforming import read_as
+from incdt_schemas.columns.conforming import conform
 from incdt_schemas.columns.encoding import Label
 from incdt_schemas.columns.names import Classes
-from incdt_schemas.columns.values import Kind, kind_of, plain, to_text
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, listing, quoted
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import TrainSettings
@@ -44,6 +44,7 @@ class Fitted:
         self._types: dict[str, pa.DataType] = {}
         self._classes: set[str] = set()
         learnt = trained.model.encoding.columns if trained else ()
+        self._stored_columns = {column.name: column for column in learnt}
         self._categorical = {*settings.categorical, *(column.name for column in learnt if column.is_categorical)}
         self._late_keys = set() if settings.weight is None else {settings.weight}
         self._waiting = WaitingRecords(has_amounts=settings.task == "regression")
@@ -210,31 +211,33 @@ class Fitted:
     def _conformed(self, table: pa.Table) -> pa.Table:
         """In types that can join the earlier rows', since the learner keeps some of those."""
         for position, field in enumerate(table.schema):
-            known = self._types.get(field.name)
-            if known is None or known == field.type:
-                continue
-            cells = plain(table.column(position))
-            if pc.all(pc.is_null(cells, nan_is_null=True)).as_py():
-                cells = pa.nulls(len(cells), known)
-            elif _joined_type(known, cells.type) is None:
-                cells = self._converted(field.name, cells, known)
-            table = table.set_column(position, field.with_type(cells.type), cells)
+            known = self._types.get(field.name, pa.null())
+            if known != field.type:
+                cells = self._joinable(field.name, plain(table.column(position)), known)
+                table = table.set_column(position, field.with_type(cells.type), cells)
         return table
 
-    def _converted(self, name: str, cells: pa.Array, known: pa.DataType) -> pa.Array:
-        kind, known_kind = kind_of(cells.type), kind_of(known)
-        if kind and name == self.settings.label:
+    def _joinable(self, name: str, cells: pa.Array, known: pa.DataType) -> pa.Array:
+        if is_blank(cells):
+            return pa.nulls(len(cells), known)
+        if known == pa.null():
+            # A stored model may know the column although it keeps no row of it.
+            column = self._stored_columns.get(name)
+            return column.conformed(cells) if column and not column.takes(cells.type) else cells
+        if _joined_type(known, cells.type):
+            return cells
+        if name == self.settings.label and kind_of(cells.type):
             return Label.of(name, known, self._classes).conformed(cells)
-        if kind and known_kind:
-            if known_kind is Kind.CATEGORY or name in self._categorical:
-                column = next((each for each in self.model().encoding.columns if each.name == name), None)
-                return to_text(column.conformed(cells) if column else cells)
-            if kind is Kind.CATEGORY:
-                cells = read_as(cells, known_kind, name)
-                return cells if _joined_type(known, cells.type) else cells.cast(known)
-            if kind.family is known_kind and not pa.types.is_duration(known) and not pa.types.is_time(known):
-                return cells.cast(known)
-        raise InputError(f"Column {quoted(name)} holds {cells.type}, but earlier rows held {known}. Give it one type.")
+        if kind_of(known) is Kind.CATEGORY or name in self._categorical:
+            column = next((each for each in self.model().encoding.columns if each.name == name), None)
+            named = column.conformed(cells) if column and column.is_categorical else cells
+            return plain(conform(named, Kind.CATEGORY, name))
+        if pa.types.is_duration(known) or pa.types.is_time(known):
+            raise InputError(
+                f"Column {quoted(name)} holds {cells.type}, but earlier rows held {known}. Give it one type."
+            )
+        cells = conform(cells, kind_of(known) or Kind.CATEGORY, name)
+        return cells if _joined_type(known, cells.type) else cells.cast(known)
 
     def _learner(self) -> ScoringLearner:
         if self._online is None:

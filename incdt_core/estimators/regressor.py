@@ -15,16 +15,22 @@ from incdt_schemas.columns.values import to_numbers
 
 
 class TreeRegressor(RegressorMixin, TreeEstimator):
-    """Predicts an amount, and can go on learning.
+    """A regression tree, or boosted trees, that can go on learning.
+
+    X is as for `TreeClassifier`. A row whose y is None or NaN is skipped.
 
     Parameters
     ----------
-    learner : str
+    learner : str, default="hoeffding"
         `hoeffding` for one tree, or `boosted`.
     **settings
         The keys of `incdt train --set`, for the run and for the learner. None stands for a setting's default.
 
-    X is as for `TreeClassifier`. A row whose y is None or NaN is passed over.
+    Examples
+    --------
+    >>> model = TreeRegressor().fit({"seats": range(400)}, [10.0] * 200 + [20.0] * 200)
+    >>> model.predict({"seats": [3, 380]}).round().tolist()
+    [10.0, 20.0]
     """
 
     _task = "regression"

@@ -13,7 +13,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import MOST_CLASSES, MOST_OWN_CODES, Column, Label
 from incdt_schemas.columns.selection import left_out
-from incdt_schemas.columns.values import Kind, kind_of, plain, to_numbers, to_text
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import rejoined
@@ -94,6 +94,7 @@ def has_spare_codes(column: Column, bins: int) -> bool:
 
 
 def profile_column(sample: Sample, *, is_whole_table: bool = True, starts_stream: bool = False) -> Profile:
+    sample = _untyped_if_blank(sample)
     source_kind = kind_of(sample.cells.type)
     assert source_kind is not None
     if source_kind is Kind.CATEGORY or sample.as_category:
@@ -124,6 +125,7 @@ def profile_column(sample: Sample, *, is_whole_table: bool = True, starts_stream
 
 def profile_raw_column(sample: Sample, declared: Sequence[str] = ()) -> Profile:
     """For a learner that needs no codes. Every category is kept, the declared ones first and in their order."""
+    sample = _untyped_if_blank(sample)
     source_kind = kind_of(sample.cells.type)
     assert source_kind is not None
     if source_kind is not Kind.CATEGORY and not sample.as_category:
@@ -139,6 +141,11 @@ def profile_raw_column(sample: Sample, declared: Sequence[str] = ()) -> Profile:
     )
     is_useless = len(names) + column.has_missing <= 1
     return Profile(column, left_out(sample.name, f"it is {'constant' if present else 'empty'}") if is_useless else None)
+
+
+def _untyped_if_blank(sample: Sample) -> Sample:
+    """So that the column's first values decide its kind."""
+    return sample._replace(cells=pa.nulls(len(sample.cells))) if is_blank(sample.cells) else sample
 
 
 def is_named_category(field: pa.Field, categorical: Sequence[str]) -> bool:

@@ -146,7 +146,6 @@ class Model(abc.ABC):
         inputs = {}
         for column in self.graph_columns:
             cells = column.conformed(cells_of(table, column.name))
-            column.check_type(cells.type)
             if column.is_categorical:
                 inputs[column.name] = plain(cells).fill_null(ONNX_MISSING_TEXT).to_numpy(zero_copy_only=False)
             else:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from incdt_core.rows.reservoir import joined_tables
 from incdt_schemas.arrays import require
 from incdt_schemas.columns.encoding import Encoding
-from incdt_schemas.columns.values import kind_of
+from incdt_schemas.columns.values import is_blank, kind_of
 from incdt_schemas.storage.arrow_files import damaged, read_rows
 
 RECENT_ROWS_FILE = "recent-rows.arrow"
@@ -45,7 +45,7 @@ class RecentRows:
         """Other columns are emptied. They stay, since their number sets the capacity and the bins."""
         recent, sink = self.table(), pa.BufferOutputStream()
         for position, name in enumerate(recent.schema.names):
-            if name not in used:
+            if name not in used or is_blank(recent[name]):
                 recent = recent.set_column(position, name, pa.nulls(recent.num_rows))
         with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
             writer.write_table(recent)

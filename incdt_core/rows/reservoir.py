@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch
-from incdt_schemas.columns.values import Kind, kind_of, to_numbers, to_text, without_dictionaries
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, to_numbers, to_text, without_dictionaries
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.storage.arrow_files import damaged, read_rows
 
@@ -187,7 +187,8 @@ def joined_tables(tables: list[pa.Table]) -> pa.Table:
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         pass
     names = tables[0].schema.names
-    schema = pa.schema((name, _shared_type([table.schema.field(name).type for table in tables])) for name in names)
+    types = ([table[name].type for table in tables if not is_blank(table[name])] for name in names)
+    schema = pa.schema(zip(names, map(_shared_type, types), strict=True))
     columns = ([_as_type(table[field.name], field.type) for field in schema] for table in tables)
     return pa.concat_tables(pa.table(cells, schema=schema) for cells in columns)
 
@@ -206,6 +207,8 @@ def _shared_type(types: list[pa.DataType]) -> pa.DataType:
 def _as_type(cells: pa.ChunkedArray, arrow_type: pa.DataType) -> pa.Array | pa.ChunkedArray:
     if cells.type == arrow_type:
         return cells
+    if is_blank(cells):
+        return pa.nulls(len(cells), arrow_type)
     if arrow_type == pa.float64():
         return pa.array(to_numbers(cells), from_pandas=True)
     return to_text(cells) if arrow_type == pa.string() else cells.cast(arrow_type, safe=False)

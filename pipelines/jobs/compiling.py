@@ -30,14 +30,14 @@ _TARGETS = {
     "weighted classes": ("weights", "--label label --weight amount"),
 }
 # A retraining that is held back, with status 3, has still called its kernels.
-_PLAYER = """
+_RUN_COMMANDS = """
 import sys
 from incdt_pipelines.cli.app import run
 sys.exit(any(run(line.split()) not in (0, 3) for line in sys.argv[1:]))
 """
 
 
-class _Rehearsal(NamedTuple):
+class _DryRun(NamedTuple):
     """Commands that follow each other in one process."""
 
     title: str
@@ -46,18 +46,18 @@ class _Rehearsal(NamedTuple):
 
 def compile_learners(learners: list[str]) -> str:
     """Returns the cache's folder."""
-    rehearsals = [rehearsal for learner in learners for rehearsal in _rehearsals(learner)]
+    dry_runs = [dry_run for learner in learners for dry_run in _dry_runs(learner)]
     if not is_cache_shared():
         raise InputError("The cache of compiled code cannot be written. Name a folder that can in NUMBA_CACHE_DIR.")
     with tempfile.TemporaryDirectory(prefix="incdt-") as folder:
         for seed, day in enumerate(_DAYS):
             Path(folder, day).mkdir()
             pq.write_table(_rows(seed), Path(folder, day, "rows.parquet"))
-        map_in_threads(lambda rehearsal: _run(rehearsal, folder), rehearsals, _MOST_PROCESSES)
+        map_in_threads(lambda dry_run: _run(dry_run, folder), dry_runs, _MOST_PROCESSES)
     return str(cache_folder())
 
 
-def _rehearsals(learner: str) -> list[_Rehearsal]:
+def _dry_runs(learner: str) -> list[_DryRun]:
     abilities, found = learner_type(learner).abilities | {""}, []
     for number, (target, (ability, options)) in enumerate(_TARGETS.items()):
         if ability not in abilities:
@@ -80,8 +80,8 @@ def _rehearsals(learner: str) -> list[_Rehearsal]:
             f"predict first --model {name} --output {name}-reasons --explain",
         ]
         found += [
-            _Rehearsal(f"{learner}, tables of {target}", tables),
-            _Rehearsal(f"{learner}, streams of {target}", streams),
+            _DryRun(f"{learner}, tables of {target}", tables),
+            _DryRun(f"{learner}, streams of {target}", streams),
         ]
     return found
 
@@ -95,14 +95,14 @@ def _rows(seed: int) -> pa.Table:
     return rows.append_column("amount", pa.array(1 + has_churned + random.random(_ROWS_A_DAY)))
 
 
-def _run(rehearsal: _Rehearsal, folder: str) -> None:
-    say(f"compiling: {rehearsal.title}")
-    command = [sys.executable, "-c", _PLAYER, *rehearsal.commands]
-    # The rehearsals themselves fill the cores. The cache's path may be relative to this process's folder.
+def _run(dry_run: _DryRun, folder: str) -> None:
+    say(f"compiling: {dry_run.title}")
+    command = [sys.executable, "-c", _RUN_COMMANDS, *dry_run.commands]
+    # The dry runs themselves fill the cores. The cache's path may be relative to this process's folder.
     environment = os.environ | {"INCDT_THREADS": "1", "NUMBA_CACHE_DIR": str(cache_folder().absolute().parent)}
     finished = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     if finished.returncode:
         reason = finished.stderr.strip().rpartition("\n")[2] or f"exit status {finished.returncode}"
-        raise JobError(f"Compiling for {rehearsal.title} stopped: {reason}")
+        raise JobError(f"Compiling for {dry_run.title} stopped: {reason}")

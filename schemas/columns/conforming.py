@@ -1,6 +1,6 @@
-"""Fits cells to the kind that their column has had so far, and finds those that do not fit.
+"""Types incoming cells by the kind that their column has had, for tables, the estimators and streams alike.
 
-A table's types come from all of its cells. A stream has seen only some, so a stray cell must not decide or stop it.
+`conform` refuses a column with a cell that does not fit. `fit` finds such cells instead, as one must not stop a stream.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns import spellings
-from incdt_schemas.columns.values import Kind, kind_of, plain, to_text
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, quoted
 
 _NUMBERS = (pa.int64(), pa.float64(), pa.bool_())
@@ -55,34 +55,42 @@ def likeliest_kind(cells: pa.Array) -> Kind:
 def fit(cells: pa.Array | pa.ChunkedArray, kind: Kind) -> Fitted:
     """Cells of the kind's family. Text is converted, and anything can be a category."""
     cells = plain(cells)
-    found = kind_of(cells.type)
-    if found is Kind.EMPTY or (found is not None and found.family is kind.family):
-        return Fitted(cells)
-    if found is None:
-        return _none_fit(cells)
-    if kind is Kind.CATEGORY:
-        return Fitted(to_text(cells))
-    if found is not Kind.CATEGORY:
-        return _none_fit(cells)
-    converted = _converted(cells, kind, is_known=kind is Kind.BOOLEAN)
-    return _fit_each(cells, kind) if converted is None else Fitted(converted)
+    if (converted := _as_kind(cells, kind, is_known=kind is Kind.BOOLEAN)) is not None:
+        return Fitted(converted)
+    return _fit_each(cells, kind) if cells.type == pa.string() else _none_fit(cells)
 
 
-def read_as(cells: pa.Array, kind: Kind, name: str) -> pa.Array:
-    """Text in a column that a model knows to hold numbers, booleans or times. Every cell must fit."""
-    if (converted := _converted(cells, kind, is_known=True)) is not None:
+def conform(cells: pa.Array | pa.ChunkedArray, kind: Kind, name: str) -> pa.Array | pa.ChunkedArray:
+    """As `fit`, where every cell must fit."""
+    if (converted := _as_kind(cells, kind, is_known=True)) is not None:
         return converted
-    distinct = cells.unique().drop_null()
+    if kind_of(cells.type) is not Kind.CATEGORY:
+        raise wrong_kind(name, str(cells.type), kind)
+    distinct = plain(cells).unique().drop_null()
     strays = max((_strays(distinct, arrow_type, 0) for arrow_type in _TYPES_OF_KIND[kind]), key=lambda at: at.sum())
     shown = quoted(distinct[int(strays[0]) if len(strays) else 0].as_py()[:60])
-    raise InputError(
-        f"Column {quoted(name)} holds string, such as {shown}, but the model learnt it as a {kind}. "
+    raise wrong_kind(name, f"string, such as {shown}", kind)
+
+
+def wrong_kind(name: str, held: str, kind: Kind) -> InputError:
+    return InputError(
+        f"Column {quoted(name)} holds {held}, but the model learnt it as a {kind}. "
         "Convert the column, or train a new model."
     )
 
 
-def _converted(cells: pa.Array, kind: Kind, *, is_known: bool) -> pa.Array | None:
-    attempts = (spellings.convert(cells, arrow_type, is_known=is_known) for arrow_type in _TYPES_OF_KIND[kind])
+def _as_kind(cells: pa.Array | pa.ChunkedArray, kind: Kind, *, is_known: bool) -> pa.Array | pa.ChunkedArray | None:
+    """None where a cell does not fit. If the kind `is_known`, `007` is a number and `yes` is true."""
+    found = kind_of(cells.type)
+    if found is Kind.EMPTY or (found is not None and found.family is kind.family):
+        return cells
+    if kind is Kind.EMPTY or is_blank(cells):
+        return pa.nulls(len(cells))
+    if kind is Kind.CATEGORY:
+        return None if found is None else to_text(cells)
+    if found is not Kind.CATEGORY:
+        return None
+    attempts = (spellings.convert(plain(cells), arrow_type, is_known=is_known) for arrow_type in _TYPES_OF_KIND[kind])
     return next((converted for converted in attempts if converted is not None), None)
 
 
@@ -96,17 +104,15 @@ def fit_type(cells: pa.Array | pa.ChunkedArray, arrow_type: pa.DataType) -> Fitt
     if arrow_type == pa.string():
         return Fitted(to_text(cells))
     encoded = to_text(cells).dictionary_encode()
-    typed, fits = [], []
-    for name in encoded.dictionary.to_pylist():
-        value = spellings.narrowest(pa.array([name]), pa.null())
+    typed = [pa.nulls(0, arrow_type)]
+    is_misfit = np.zeros(len(encoded.dictionary), np.bool_)
+    for at, name in enumerate(encoded.dictionary.to_pylist()):
         try:
-            typed.append(to_text(value).cast(arrow_type))
-            fits.append(True)
+            typed.append(to_text(spellings.narrowest(pa.array([name]), pa.null())).cast(arrow_type))
         except pa.ArrowException:
             typed.append(pa.nulls(1, arrow_type))
-            fits.append(False)
-    distinct = pa.concat_arrays(typed) if typed else pa.nulls(0, arrow_type)
-    return Fitted(distinct.take(encoded.indices), _rows_where(pc.invert(pa.array(fits, pa.bool_())), encoded))
+            is_misfit[at] = True
+    return Fitted(pa.concat_arrays(typed).take(encoded.indices), _rows_where(pa.array(is_misfit), encoded))
 
 
 def _fit_each(cells: pa.Array, kind: Kind) -> Fitted:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.conforming import fit_type, read_as
+from incdt_schemas.columns.conforming import Fitted, conform, fit_type, wrong_kind
 from incdt_schemas.columns.extensions import is_period
 from incdt_schemas.columns.names import Categories, Classes, holds_values
 from incdt_schemas.columns.outcomes import MOST_AMOUNT, MOST_WEIGHT, Amount, Weights, amounts_of, weights_of
@@ -24,6 +24,7 @@ from incdt_schemas.columns.values import (
     Kind,
     by_name,
     has_names,
+    is_bytes,
     kind_of,
     plain_type,
     positions_among,
@@ -128,13 +129,11 @@ class Column(Record):
     def conformed(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         """Any container's cells as `values` takes them: numbers read from text, and categories spelt as learnt."""
         if self.is_categorical:
-            return self.known.respelled(cells) if has_names(cells.type) else cells
+            return self.known.respelled(cells if has_names(cells.type) else conform(cells, self.kind, self.name))
         if self.kind is Kind.NUMBER and is_period(cells.type):
             # The first release learnt periods by their ordinal numbers.
             return cells.cast(cells.type.storage_type)
-        if self.kind is not Kind.EMPTY and has_names(cells.type) and not holds_values(cells.type):
-            return read_as(to_text(cells), self.kind, self.name)
-        return cells
+        return conform(to_text(cells) if is_bytes(cells.type) else cells, self.kind, self.name)
 
     def takes(self, arrow_type: pa.DataType) -> bool:
         """Whether `values` takes cells of this type."""
@@ -145,10 +144,7 @@ class Column(Record):
 
     def check_type(self, arrow_type: pa.DataType) -> None:
         if not self.takes(arrow_type):
-            raise InputError(
-                f"Column {quoted(self.name)} holds {arrow_type}, but the model learnt it as a {self.kind}. "
-                "Convert the column, or train a new model."
-            )
+            raise wrong_kind(self.name, str(arrow_type), self.kind)
 
     def values(self, cells: pa.Array | pa.ChunkedArray) -> Array:
         if self.kind is Kind.EMPTY or cells.null_count == len(cells):
@@ -263,11 +259,16 @@ class Label(Record):
         meant = pa.array(self.known().meant_by(names.to_pylist(), as_values=holds_values(cells.type)), pa.string())
         return pc.if_else(coded.dictionary.is_valid(), meant, None).take(coded.indices)
 
+    def fit(self, cells: pa.Array | pa.ChunkedArray) -> Fitted:
+        """Classes in this label's own spelling and type, which predictions keep."""
+        may_differ = has_names(cells.type) and (cells.type == pa.string() or cells.type != self.arrow_type)
+        return fit_type(self.respelled(cells) if may_differ else cells, self.arrow_type)
+
     def conformed(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-        """Labels of another type in this label's own, which predictions keep."""
+        """As `fit`, where every cell must fit."""
         if self.amount:
             return pa.array(amounts_of(cells, self.name), from_pandas=True)
-        fitted = fit_type(self.respelled(cells), self.arrow_type)
+        fitted = self.fit(cells)
         is_number = kind_of(cells.type) in (Kind.NUMBER, Kind.BOOLEAN)
         if self.type == "string" and is_number and (self.positions(fitted.cells) < 0).all():
             # Text would take any number for a new class, but these are a new coding.

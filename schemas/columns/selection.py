@@ -14,12 +14,9 @@ def left_out(column: str, reason: str) -> Notice:
     return Notice(topic="left_out", column=column, text=reason)
 
 
-def choose_features(
-    fields: Mapping[str, pa.Field], settings: TrainSettings, partition_keys: Collection[str] = ()
-) -> tuple[list[str], list[Notice]]:
-    """The columns to profile, in the table's order, and why others are left out."""
-    settings = settings.among(fields)
-    roles = {
+def named_columns(settings: TrainSettings) -> dict[str, Collection[str]]:
+    """By the words that end the sentence "The input has no column X ..."."""
+    return {
         "to use as the label": [settings.label],
         "to use as the id": [] if settings.id is None else [settings.id],
         "to use as the weight": [] if settings.weight is None else [settings.weight],
@@ -28,7 +25,14 @@ def choose_features(
         "named in --ignore": settings.ignore,
         "named in --categorical": settings.categorical,
     }
-    for role, names in roles.items():
+
+
+def choose_features(
+    fields: Mapping[str, pa.Field], settings: TrainSettings, partition_keys: Collection[str] = ()
+) -> tuple[list[str], list[Notice]]:
+    """The columns to profile, in the table's order, and why others are left out."""
+    settings = settings.among(fields)
+    for role, names in named_columns(settings).items():
         for name in names:
             if name not in fields:
                 raise InputError(f"The input has no column {quoted(name)} {role}. {suggestion(name, fields)}")

@@ -148,6 +148,13 @@ def is_present(cells: pa.Array | pa.ChunkedArray) -> Array:
     return ~np.asarray(pc.is_null(cells, nan_is_null=True))
 
 
+def is_blank(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether it has rows but no value. Its type then says nothing: pandas gives double to an empty column of text."""
+    if cells.null_count == len(cells):
+        return len(cells) > 0
+    return types.is_floating(cells.type) and not is_present(cells[:1])[0] and not is_present(cells).any()
+
+
 def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The name of each value as a category or class: `true`, `false`, whole numbers with no point, text verbatim."""
     column = decoded_if_text(plain(column))

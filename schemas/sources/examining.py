@@ -86,7 +86,7 @@ def check_readable(table: Table, columns: Sequence[Column]) -> None:
         cells = pa.nulls(0, table.fields[column.name].type)
         if not column.is_categorical and not holds_values(cells.type):
             cells = _first_rows(table, [column.name]).column(0)
-        column.check_type(column.conformed(cells).type)
+        column.conformed(cells)
 
 
 def _is_respelled(table: Table, column: Column, found: Kind, settings: TrainSettings) -> bool:

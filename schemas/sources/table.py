@@ -17,6 +17,7 @@ from incdt_schemas.columns.values import has_names, is_bytes, plain, to_numbers,
 from incdt_schemas.errors import InputError, NoRowsError, quoted, suggestion
 from incdt_schemas.limits import cell_too_long, has_long_cell
 from incdt_schemas.records.record import Record
+from incdt_schemas.sources.blank_columns import unify_filled
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.holdout import Holdout
 from incdt_schemas.sources.parquet import PARQUET
@@ -24,7 +25,7 @@ from incdt_schemas.sources.partitions import key_type, partition_of
 from incdt_schemas.sources.registry import source_of
 from incdt_schemas.sources.source import Part, Selection, TableSource
 from incdt_schemas.sources.text.string_columns import TextReading
-from incdt_schemas.sources.unifying import FileSchema, as_names, unify
+from incdt_schemas.sources.unifying import FileSchema, as_names
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _FOOTER_THREADS = 16
@@ -110,7 +111,9 @@ class Table(Record):
         if not filled:
             where = inputs[0].path if len(inputs) == 1 else f"any of the {len(inputs):,} files"
             raise NoRowsError(f"There are no rows in {where}. Check the job that wrote the input.")
-        fields, conflicts, lacking, mixed, stored_names = unify(
+        fields, conflicts, lacking, mixed, stored_names, _ = unify_filled(
+            [inputs[at] for at in filled],
+            [groups[at] for at in filled],
             [FileSchema(inputs[at].path, schemas[at], may_lack[at]) for at in filled],
             expected or Expected(),
         )

@@ -31,10 +31,12 @@ class Unified(NamedTuple):
     mixed: set[str]
     # For each file: its own spelling of the table's names, where that differs, and None for a column that it lacks.
     stored_names: list[dict[str, str | None]]
+    # By column: the kinds that the files and the model give it.
+    kinds: dict[str, set[Kind | None]]
 
 
 def unify(schemas: list[FileSchema], expected: Expected) -> Unified:
-    unified = Unified({}, {}, {}, set(), [])
+    unified = Unified({}, {}, {}, set(), [], {})
     fields, conflicts = unified.fields, unified.conflicts
     typed_by: dict[str, str] = {}
     declared: dict[str, dict[str, None]] = collections.defaultdict(dict)
@@ -57,6 +59,7 @@ def unify(schemas: list[FileSchema], expected: Expected) -> Unified:
                 conflicts[name] = (
                     f"Column {quoted(name)} of {path} is nested past the limit of {MOST_NESTING} levels. Leave it out."
                 )
+            unified.kinds.setdefault(name, {expected.kinds.get(name, Kind.EMPTY)}).add(kind_of(arrow_type))
             known = fields.setdefault(name, pa.field(name, pa.null()))
             common = _common_type(known.type, arrow_type)
             if common is None and name in expected.named and has_names(known.type) and has_names(arrow_type):

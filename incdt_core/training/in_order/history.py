@@ -21,6 +21,7 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Encoding, Label
+from incdt_schemas.columns.values import Kind, is_present
 from incdt_schemas.records.notices import Notice
 
 
@@ -95,11 +96,16 @@ def with_group_notices(notices: Iterable[Notice], encoding: Encoding) -> list[No
     return [*kept, *map(grouped_notice, grouped.values())]
 
 
-def has_new_values(encoding: Encoding, values: Array, bins: int) -> Array:
-    """bool [rows], from float64 [columns, rows]: whether a row holds a value that a revision would give a code."""
+def has_new_values(encoding: Encoding, table: pa.Table, values: Array, bins: int, rows: slice = slice(None)) -> Array:
+    """bool [rows]: whether a row holds a value that a revision would give a code. `values` are the table's."""
+    values = values[:, rows]
     low, high = np.full((2, len(values), 1), [[[-np.inf]], [[np.inf]]])
     for at, column in enumerate(encoding.columns):
         if has_spare_codes(column, bins):
             ends = (UNSEEN_CATEGORY + 1, np.inf) if column.is_categorical else column.finite_range
             low[at], high[at] = ends or (np.inf, -np.inf)
-    return (((values < low) | (values > high)) & np.isfinite(values)).any(axis=0)
+    is_new = (((values < low) | (values > high)) & np.isfinite(values)).any(axis=0)
+    # A column that has no kind yet gives no values, so its cells must tell.
+    for column in (each for each in encoding.columns if each.kind is Kind.EMPTY):
+        is_new |= is_present(table[column.name])[rows]
+    return is_new

@@ -246,7 +246,9 @@ class OnlineLearner:
                 self._history.add(
                     Trace.of(table, rows, self._crowding_bins(rows.encoding), rows_before), rows.encoding, rows_before
                 )
-                is_revision_due |= self.rows % PROBE_GAP == 0 and self._has_new_values(rows.values[:, -1:]).any()
+                is_revision_due |= (
+                    self.rows % PROBE_GAP == 0 and self._has_new_values(table, rows, slice(-1, None)).any()
+                )
             if is_revision_due:
                 self._revise_columns(self.rows - revision_gap(self.rows - 1))
         elif self.rows == self._recent.capacity:
@@ -254,11 +256,11 @@ class OnlineLearner:
             self._is_warming_up = False
             self._regroup()
 
-    def _has_new_values(self, values: Array) -> Array:
+    def _has_new_values(self, table: pa.Table, rows: Rows, probed: slice) -> Array:
         learner, setup = self._up_to_date()
-        if not values.shape[1] or not learner.reads_codes() or learner.stop_reason:
-            return np.zeros(values.shape[1], np.bool_)
-        return has_new_values(setup.encoding, values, self._bins(setup.encoding.label))
+        if not range(table.num_rows)[probed] or not learner.reads_codes() or learner.stop_reason:
+            return np.zeros(0, np.bool_)
+        return has_new_values(setup.encoding, table, rows.values, self._bins(setup.encoding.label), probed)
 
     def _revise_columns(self, rows_before: int) -> None:
         """`rows_before` is about where the last revision was."""
@@ -363,7 +365,8 @@ class OnlineLearner:
     def _until_new_value(self, table: pa.Table, labels: Array) -> tuple[pa.Table, Rows]:
         """The first rows, up to a probed one that will bring a revision forward."""
         rows, first = self._rows(table, labels), -(self.rows + 1) % PROBE_GAP
-        if self._is_warming_up or not (is_new := self._has_new_values(rows.values[:, first::PROBE_GAP])).any():
+        probed = slice(first, None, PROBE_GAP)
+        if self._is_warming_up or not (is_new := self._has_new_values(table, rows, probed)).any():
             return table, rows
         stop = first + PROBE_GAP * int(is_new.argmax()) + 1
         return table.slice(0, stop), rows[:stop]

@@ -38,7 +38,7 @@ class Arrivals(NamedTuple):
     table: pa.Table
 
 
-class WaitingRoom:
+class LabelJoinStore:
     def __init__(self, path: str, committed_unit: int, counts: JoinCounts) -> None:
         self.counts = counts.model_copy()
         # One merger uses it, though not always from one thread.

@@ -11,15 +11,15 @@ from incdt_core.store.stream_units import Commit, JoinCounts
 from incdt_core.store.versions import ModelVersion
 from incdt_core.training.streams.gate import Evidence, evidence_of
 from incdt_core.training.streams.job import Notes, Status, StreamJob
-from incdt_core.training.streams.label_join_store import Arrivals, WaitingRoom, storable
+from incdt_core.training.streams.label_join_store import Arrivals, LabelJoinStore, storable
 from incdt_core.training.streams.messages import Work
 from incdt_core.training.streams.recent_quality import Scored
 from incdt_core.training.streams.sources.interface import Records, UnreadableError
 from incdt_core.training.streams.typed_rows import RowTyper, TypedRows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.conforming import fit, fit_type
+from incdt_schemas.columns.conforming import fit
 from incdt_schemas.columns.encoding import Encoding
-from incdt_schemas.columns.values import Kind, is_present
+from incdt_schemas.columns.values import is_present
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import ReadSettings, TrainSettings
@@ -86,7 +86,7 @@ def labelled(rows: pa.Table, labels: pa.Table, encoding: Encoding | None) -> tup
     cells = labels.column(0).combine_chunks()
     if encoding and not encoding.label.amount and cells.type != encoding.label.arrow_type:
         # It was read before the model had settled the label's type.
-        fitted = fit_type(encoding.label.respelled(cells), encoding.label.arrow_type)
+        fitted = encoding.label.fit(cells)
         cells = cells if len(fitted.misfits) else fitted.cells
     features = rows.select([name for name in rows.schema.names if not name.startswith((_HASH, _SCORE))])
     return features.add_column(0, labels.schema.names[0], cells), rows[_HASH].to_numpy()
@@ -109,7 +109,9 @@ class Joiner:
     def __init__(self, job: StreamJob, commit: Commit | None) -> None:
         counts = commit and commit.joins
         self._job, self._notes, self._caught_up_at = job, Notes(job), 0.0
-        self.room = WaitingRoom(job.path(WAITING_FILE), commit.position.unit if commit else 0, counts or JoinCounts())
+        self.room = LabelJoinStore(
+            job.path(WAITING_FILE), commit.position.unit if commit else 0, counts or JoinCounts()
+        )
         self._awaited: tuple[int, float] | None = None
         self._versions: dict[int, ModelVersion] = {}
         # Those of the latest rows, for the columns that joined rows bring.
@@ -156,7 +158,5 @@ def _as_known(table: pa.Table, encoding: Encoding) -> pa.Table:
     """The rows were typed by an earlier version, or by none."""
     columns = dict(zip(table.schema.names, table.columns, strict=True))
     for column in encoding.columns:
-        cells = columns.get(column.name)
-        is_empty = cells is None or column.kind is Kind.EMPTY
-        columns[column.name] = pa.nulls(len(table)) if is_empty else fit(cells, column.kind).cells
+        columns[column.name] = fit(columns.get(column.name, pa.nulls(len(table))), column.kind).cells
     return pa.table(columns)

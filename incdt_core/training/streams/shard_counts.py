@@ -83,7 +83,7 @@ class Routing:
         """For labelled rows, label first. Also returns the rows of new classes or values, for the merger to learn."""
         labels = np.array(self.encoding.label.positions(table.column(0)))
         values = self.encoding.values(table)
-        is_new = (labels == UNKNOWN_CLASS) | has_new_values(self.encoding, values, self.bins)
+        is_new = (labels == UNKNOWN_CLASS) | has_new_values(self.encoding, table, values, self.bins)
         if is_new.any():
             table, hashes, labels = table.filter(~is_new), hashes[~is_new], labels[~is_new]
             values = np.ascontiguousarray(values[:, ~is_new])

@@ -12,11 +12,20 @@ from incdt_core.training.streams.sources.interface import Records, UnreadableErr
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns import spellings
 from incdt_schemas.columns.conforming import Fitted, fit, fit_type, likeliest_kind
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import bad_weights, numbers_in
-from incdt_schemas.columns.selection import choose_features
-from incdt_schemas.columns.values import Kind, decoded_if_text, has_names, is_bytes, is_present, kind_of, plain, to_text
+from incdt_schemas.columns.selection import choose_features, named_columns
+from incdt_schemas.columns.values import (
+    Kind,
+    decoded_if_text,
+    is_blank,
+    is_bytes,
+    is_present,
+    kind_of,
+    plain,
+    to_text,
+)
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.expected import Expected
@@ -44,11 +53,9 @@ class RowTyper:
         self._expected = Expected.of(job.settings)
 
     def wanted(self, status: Status) -> set[str] | None:
-        return (
-            None
-            if status.is_warming_up
-            else {self._settings.label, *status.features, *self._job.keep, *self._settings.rename, *self._weight}
-        )
+        if status.is_warming_up:
+            return None
+        return {self._settings.label, *status.features, *self._job.keep, *self._settings.rename, *self._weight}
 
     def typed(self, records: Records, status: Status, encoding: Encoding | None) -> TypedRows:
         known = {
@@ -65,40 +72,27 @@ class RowTyper:
             features = [name for name in features if name not in {notice.column for notice in unread}]
             notices = [*notices, *unread]
         present = {name: cells for name, cells in present.items() if name not in expected.dropped}
-        if records.header is not None and (
-            lost := [name for name in known if name not in {*present, *expected.dropped}]
-        ):
+        lost = [name for name in known if name not in present and name not in expected.dropped]
+        if lost and records.header is not None:
             raise UnreadableError(f"The file has no column {quoted(lost[0])}, which the model learns from.")
         if encoding is None and label not in present and present and not self._job.labels:
             self._notes.once(f"These rows have no label {quoted(label)}. {suggestion(label, present)}")
-        read = self._read_text(
-            records, {name: present.get(name) for name in [label, *features, *known, *self._weight]}, expected
-        )
+        used = {name: present.get(name, pa.nulls(table.num_rows)) for name in [label, *features, *known, *self._weight]}
         columns: dict[str, pa.Array] = {}
         faults = dict(records.faults)
-        for name in dict.fromkeys([label, *features, *known, *self._weight]):
-            cells = read[name] if name in read else present.get(name, pa.nulls(table.num_rows))
-            is_number = name in self._weight or (name == label and self._settings.task == "regression")
-            if name == label and cells.type == pa.string() and not encoding and not is_number:
-                cells = Classes(label).conformed(cells)
-            if is_number:
-                numbers, is_bad = numbers_in(cells)
-                if name != label:
-                    is_bad = bad_weights(cells) & (is_present(columns[label]) | bool(self._job.labels))
-                fitted = Fitted(pa.array(numbers, from_pandas=True), np.flatnonzero(is_bad))
-                wanted = "an amount" if name == label else "a weight of 0 or more"
-            elif name == label and encoding:
-                named = encoding.label.respelled(cells) if _may_be_respelled(cells, encoding.label) else cells
-                fitted, wanted = fit_type(named, encoding.label.arrow_type), f"of the type {encoding.label.type}"
+        for name, cells in (used | self._read_text(records, used, expected)).items():
+            if name == label:
+                fitted, wanted = self._fit_label(cells, encoding, records)
+            elif name in self._weight:
+                is_bad = bad_weights(cells) & (is_present(columns[label]) | bool(self._job.labels))
+                fitted, wanted = _fit_numbers(cells)._replace(misfits=np.flatnonzero(is_bad)), "a weight of 0 or more"
             else:
-                kind = self._kind(name, cells, known.get(name), records.is_text or name in records.partition_keys)
-                fitted, wanted = _fit_column(cells, kind, known.get(name)), f"a {kind}"
+                fitted, wanted = self._fit_feature(name, cells, known.get(name), records)
             columns[name] = fitted.cells
             for row in fitted.misfits.tolist():
                 shown = quoted(str(cells[row].as_py())[:_SHOWN_CHARACTERS])
-                faults.setdefault(
-                    int(records.places[row]), f"column {quoted(name)} holds {shown}, which is not {wanted}"
-                )
+                fault = f"column {quoted(name)} holds {shown}, which is not {wanted}"
+                faults.setdefault(int(records.places[row]), fault)
         kept = {name: self._kept(name, present.get(name), records) for name in self._job.keep}
         typed, places = pa.table(columns), records.places
         if len(faults) > len(records.faults):
@@ -130,9 +124,9 @@ class RowTyper:
             self._encoding, self._expected = encoding, Expected.of(self._settings, encoding)
         return self._expected
 
-    def _read_text(self, records: Records, used: dict[str, pa.Array | None], expected: Expected) -> dict[str, pa.Array]:
+    def _read_text(self, records: Records, used: dict[str, pa.Array], expected: Expected) -> dict[str, pa.Array]:
         """The columns of text, as the other commands read them."""
-        text = {name: cells for name, cells in used.items() if cells is not None and cells.type == pa.string()}
+        text = {name: cells for name, cells in used.items() if cells.type == pa.string()}
         if not records.is_text or not text:
             return {}
         read = read_text(text, expected)
@@ -152,13 +146,7 @@ class RowTyper:
     def _features(self, records: Records, status: Status, has_model: bool) -> tuple[Sequence[str], list[Notice]]:
         settings, fields = self._settings, {field.name: field for field in records.table.schema}
         fields |= {name: pa.field(name, pa.null()) for name in records.header or () if name not in fields}
-        named = [
-            *filter(None, [settings.id, settings.weight]),
-            *settings.monotone,
-            *settings.columns,
-            *settings.ignore,
-            *settings.categorical,
-        ]
+        named = [name for names in named_columns(settings).values() for name in names if name != settings.label]
         if records.header is not None and not has_model:
             for name in self._job.keep:
                 if name not in fields:
@@ -178,13 +166,26 @@ class RowTyper:
             self._notes.once(f"Passing over column {quoted(name)}, which the model does not learn from.")
         return status.features, []
 
-    def _kind(self, name: str, cells: pa.Array, column: Column | None, is_text: bool) -> Kind:
-        if column:
-            return column.kind
-        found = kind_of(cells.type)
-        if found is Kind.CATEGORY and is_text and name not in self._settings.categorical:
-            return likeliest_kind(cells)
-        return found or Kind.CATEGORY
+    def _fit_label(self, cells: pa.Array, encoding: Encoding | None, records: Records) -> tuple[Fitted, str]:
+        """Also says what a cell that does not fit should have been."""
+        name = self._settings.label
+        if self._settings.task == "regression":
+            return _fit_numbers(cells), "an amount"
+        if encoding:
+            return encoding.label.fit(cells), f"of the type {encoding.label.type}"
+        return self._fit_feature(name, Classes(name).conformed(cells), None, records)
+
+    def _fit_feature(self, name: str, cells: pa.Array, column: Column | None, records: Records) -> tuple[Fitted, str]:
+        found = Kind.EMPTY if is_blank(cells) else kind_of(cells.type)
+        kind = column.kind if column else found or Kind.CATEGORY
+        is_text = found is Kind.CATEGORY and (records.is_text or name in records.partition_keys)
+        if is_text and not column and name not in self._settings.categorical:
+            kind = likeliest_kind(cells)
+        if not (column and column.is_categorical) or found in (None, Kind.EMPTY):
+            return fit(pa.nulls(len(cells)) if found is Kind.EMPTY else cells, kind), f"a {kind}"
+        # Between numbers and text, `1.0` is the category `1`, and 1234 may be `01234`.
+        is_respelled = (found is Kind.CATEGORY) != (column.source_kind is Kind.CATEGORY)
+        return Fitted(plain(column.conformed(cells)) if is_respelled else cells), f"a {kind}"
 
     def _kept(self, name: str, cells: pa.Array | None, records: Records) -> pa.Array:
         """A kept column never makes a dead letter. It keeps one type from file to file for as long as it can."""
@@ -209,16 +210,6 @@ def _respelled(records: Records, expected: Expected) -> Records:
     return dataclasses.replace(records, table=records.table.rename_columns(spelled), header=header)
 
 
-def _fit_column(cells: pa.Array, kind: Kind, column: Column | None) -> Fitted:
-    if kind is Kind.EMPTY:
-        return Fitted(pa.nulls(len(cells)))
-    if kind is not Kind.CATEGORY or kind_of(cells.type) is None:
-        return fit(cells, kind)
-    if column and (cells.type == pa.string()) != (column.source_kind is Kind.CATEGORY):
-        # Between numbers and text, `1.0` is the category `1`, and 1234 may be `01234`.
-        return Fitted(plain(column.conformed(cells)))
-    return Fitted(cells)
-
-
-def _may_be_respelled(cells: pa.Array, label: Label) -> bool:
-    return has_names(cells.type) and (cells.type == pa.string() or cells.type != label.arrow_type)
+def _fit_numbers(cells: pa.Array) -> Fitted:
+    numbers, is_bad = numbers_in(cells)
+    return Fitted(pa.array(numbers, from_pandas=True), np.flatnonzero(is_bad))

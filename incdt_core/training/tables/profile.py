@@ -15,12 +15,12 @@ from incdt_core.features.profile_check import Spans
 from incdt_core.rows.reservoir import joined_tables
 from incdt_core.runtime.steps import Step, release_freed_memory
 from incdt_core.training.tables.job import Profile, TrainingJob
-from incdt_core.training.tables.whole_columns import code_by_counts, uniform_sample
+from incdt_core.training.tables.whole_columns import code_by_counts, has_values, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
 from incdt_schemas import arrays
 from incdt_schemas.columns.encoding import NO_LABEL, UNSEEN_CATEGORY, Column, Encoding
 from incdt_schemas.columns.selection import affordable_bins
-from incdt_schemas.columns.values import Kind, kind_of, to_numbers, without_dictionaries
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, to_numbers, without_dictionaries
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import files
@@ -100,7 +100,8 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
     def _findings(self, sample: profiling.Sample, is_whole_table: bool) -> Findings:
         job, is_misled = self.job, sample.name in self.job.inspection.misled
         needs_check = job.is_draft and not is_whole_table
-        if is_misled or (needs_check and _is_in_order(sample)):
+        is_sparse = not is_whole_table and is_blank(sample.cells) and has_values(job, sample.name)
+        if is_misled or is_sparse or (needs_check and _is_in_order(sample)):
             (sample,), needs_check = self._labelled(uniform_sample(job, sample.name)), False
         if job.plan.continues:
             earlier = next(column for column in job.current.model.encoding.columns if column.name == sample.name)

@@ -20,7 +20,7 @@ from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
 from incdt_schemas.columns.selection import affordable_bins
-from incdt_schemas.columns.values import without_dictionaries
+from incdt_schemas.columns.values import is_blank, without_dictionaries
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import files
 from incdt_schemas.storage.arrow_files import read_rows, rows_to_bytes
@@ -37,6 +37,11 @@ def uniform_sample(job: TrainingJob, name: str) -> pa.Table:
     limit, plan = hash_limit(_SAMPLE_ROWS / job.plan.table.rows), job.plan
     taken = (batch.filter(plan.row_hashes(place) <= limit) for place, batch in _batches(job, [name]))
     return pa.concat_tables(without_dictionaries(pa.Table.from_batches([batch])) for batch in taken)
+
+
+def has_values(job: TrainingJob, name: str) -> bool:
+    table = job.plan.table
+    return not all(is_blank(batch[0]) for _, batch in table.read(table.first_rows(table.rows), [name]))
 
 
 def code_by_counts(job: TrainingJob, profile: Profile, columns: list[Column]) -> Profile:

@@ -28,7 +28,7 @@ def test_nothing_is_left_to_compile_for_another_table(tmp_path, monkeypatch, cus
 @pytest.fixture
 def only(monkeypatch):
     def only(*commands):
-        monkeypatch.setattr(compiling, "_rehearsals", lambda learner: [compiling._Rehearsal(learner, list(commands))])
+        monkeypatch.setattr(compiling, "_dry_runs", lambda learner: [compiling._DryRun(learner, list(commands))])
 
     return only
 

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from incdt_core.store.stream_units import JoinCounts
-from incdt_core.training.streams.label_join_store import Arrivals, WaitingRoom
+from incdt_core.training.streams.label_join_store import Arrivals, LabelJoinStore
 from support import streams
 from support.command import refuse, succeed, train
 from support.tables import write
@@ -115,13 +115,13 @@ def test_a_join_that_was_not_committed_is_undone_and_cells_wait_unchanged(tmp_pa
     }
     ids, path = pa.array(["a", "b"]), str(tmp_path / "waiting")
     rows, answers = Arrivals(False, ids, pa.table(cells)), Arrivals(True, ids, pa.table({"label": [1, 2]}))
-    room = WaitingRoom(path, 0, JoinCounts())
+    room = LabelJoinStore(path, 0, JoinCounts())
     assert not list(room.join(rows, 1))
     committed = room.counts.model_copy()
     for _ in range(2):
         assert list(room.join(answers, 2)) == [(rows.table, answers.table)]
         room.close()
-        room = WaitingRoom(path, 1, committed)
+        room = LabelJoinStore(path, 1, committed)
     room.close()
 
 
