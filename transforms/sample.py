@@ -1,5 +1,6 @@
 """The reservoir as a transform."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -100,10 +101,7 @@ class _LowestHashes(beam.CombineFn):
         return reservoir
 
     def merge_accumulators(self, reservoirs: Iterable[Reservoir]) -> Reservoir:
-        merged = self.create_accumulator()
-        for reservoir in reservoirs:
-            merged.merge(reservoir)
-        return merged
+        return functools.reduce(self.add_input, reservoirs, self.create_accumulator())
 
     def extract_output(self, reservoir: Reservoir) -> Reservoir:
         return reservoir

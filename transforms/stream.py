@@ -1,15 +1,13 @@
 """Learns from an unbounded PCollection inside a user's own pipeline."""
 
 import os
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 
-from incdt_core.store.versions import ModelStore
-from incdt_core.training.streams.job import PCOLLECTION, StreamJob
-from incdt_core.training.streams.start_checks import stream_settings, usual_gate
+from incdt_core.training.streams.job import PCOLLECTION
+from incdt_core.training.streams.start_checks import new_job
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.storage import files
@@ -62,28 +60,17 @@ class LearnStream(beam.PTransform):
         **settings: Any,
     ) -> None:
         super().__init__()
-        store = ModelStore(model)
-        files.require_claims(store.folder)
+        files.require_claims(files.absolute(model))
         if settings.get("where"):
             raise InputError("A PCollection has no partitions. Leave out where.")
         if keep and output is None:
             raise InputError("keep was given without output. Pass a folder for the predictions.")
         if not publish_every >= 0:
             raise InputError(f"publish_every is {publish_every}. Pass 0 or more.")
-        resolved = stream_settings(store, {"label": label, **settings})
-        kept = filter(None, [resolved.id]) if keep is None else column_names(keep)
-        self._job = StreamJob(
-            run=uuid.uuid4().hex,
-            source=PCOLLECTION,
-            model=store.folder,
-            settings=resolved,
-            dead_letters=files.join(store.folder, "dead-letters"),
-            output=None if output is None else files.absolute(output),
-            keep=() if output is None else tuple(kept),
-            publish_seconds=publish_every,
-            poll_seconds=0,
-            gate=usual_gate(resolved),
-        )
+        kept = None if keep is None else column_names(keep)
+        fields = {"source": PCOLLECTION, "publish_seconds": publish_every, "poll_seconds": 0}
+        folder = None if output is None else os.fspath(output)
+        self._job = new_job(model, {"label": label, **settings}, folder, kept, **fields)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         return (

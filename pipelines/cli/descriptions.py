@@ -58,7 +58,7 @@ def report(
     shards: options.Shards = None,
 ) -> Output:
     """Write one HTML page on a model: what it does, its quality, drift and changes."""
-    from incdt_core.scoring.inspection import Findings, InspectStep, sample_findings
+    from incdt_core.scoring.report_findings import Findings, InspectStep, sample_findings
     from incdt_pipelines.reports.page import quality_section, rendering
     from incdt_pipelines.reports.page.model_sections import subject_type
 

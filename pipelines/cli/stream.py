@@ -1,5 +1,4 @@
 import enum
-import uuid
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -95,8 +94,7 @@ def stream(
     """Score rows as they arrive, learn from them, and keep storing new versions of the model."""
     from incdt_core.store.promotion import excluded_files
     from incdt_core.store.versions import ModelStore, ModelVersion
-    from incdt_core.training.streams.job import StreamJob
-    from incdt_core.training.streams.start_checks import stream_settings, usual_gate
+    from incdt_core.training.streams.start_checks import new_job
     from incdt_pipelines.jobs.scoring_input import ScoringInput
     from incdt_pipelines.jobs.stream import run_stream, stream_facts
 
@@ -104,22 +102,19 @@ def stream(
     store = ModelStore(model)
     # It chooses this run's files, so it may differ from the model's, and is not stored.
     where = str(settings.pop("where", "")) or None
-    resolved = stream_settings(store, settings)
     if keep and not output:
         raise InputError("--keep was given without --output. Pass a folder for the predictions.")
     if label_wait and not labels:
         raise InputError("--label-wait was given without --labels. Pass the source of the labels.")
-    kept = filter(None, [resolved.id]) if keep is None else split_names(keep)
-    job = StreamJob(
-        run=uuid.uuid4().hex,
+    job = new_job(
+        model,
+        settings,
+        output,
+        None if keep is None else split_names(keep),
         source=files.absolute(source),
-        model=store.folder,
-        settings=resolved,
         where=where,
         excluded=frozenset(excluded_files(store.events())),
-        output=output and files.absolute(output),
-        keep=tuple(kept) if output else (),
-        dead_letters=files.absolute(dead_letters or files.join(store.folder, "dead-letters")),
+        dead_letters=files.absolute(dead_letters) if dead_letters else None,
         work_dir=work_dir and files.absolute(work_dir),
         kafka_config=kafka_config and files.absolute(kafka_config),
         shards=shards,
@@ -129,7 +124,7 @@ def stream(
         keep_versions=keep_versions,
         window_rows=window,
         idle_seconds=stop_after_idle,
-        gate=usual_gate(resolved) if gate is None else gate.value,
+        gate=gate and gate.value,
         labels=labels and files.absolute(labels),
         label_wait_seconds=seconds_of(label_wait or _LABEL_WAIT, "--label-wait"),
     )

@@ -12,18 +12,14 @@ from incdt_core.research.generators import make_generator
 from incdt_core.research.generators.interface import LABEL
 from incdt_core.training.in_order.one_pass import OnePassLearner, for_one_pass
 from incdt_core.training.in_order.prequential import Prequential
-from incdt_core.training.tables.job import Plan
 from incdt_pipelines.console import size_text, table_lines
 from incdt_pipelines.experiments.interface import Experiment, Request, Result
-from incdt_pipelines.jobs.input_table import open_table
+from incdt_pipelines.jobs.one_pass_input import planned_job, survey_of
 from incdt_pipelines.jobs.runner import Runner
-from incdt_pipelines.jobs.single_read import survey_of
 from incdt_pipelines.progress import showing_rows
 from incdt_pipelines.reports.charts import Axis, Panel, Series, chart
 from incdt_schemas.columns.encoding import Label
 from incdt_schemas.errors import InputError
-from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.inputs import find_inputs
 
 # In the thesis's order, and then incdt's own two.
 SYSTEMS: dict[str, dict[str, Any]] = {
@@ -118,10 +114,10 @@ def _concepts(request: Request, seed: int) -> _Course:
 
 
 def _first_rows(path: str, request: Request, runner: Runner) -> _Course:
-    settings, found = resolve_settings({"label": request.label}), find_inputs([path], None)
-    with runner.scratch() as scratch:
-        plan = Plan.of(settings, open_table(found, scratch, runner, Expected.of(settings)))
-        label = survey_of(plan, scratch, runner).label
+    settings = resolve_settings({"label": request.label})
+    with planned_job([path], settings, runner) as job:
+        plan = job.plan
+        label = survey_of(job, runner).label
         parts = plan.table.first_rows(min(plan.table.rows, request.scaled(_MOST_ROWS, _LEAST_ROWS)))
         rows = pa.Table.from_batches(batch for _, batch in plan.table.read(parts, [label.name, *plan.features]))
     return _Course(path.rstrip("/").rpartition("/")[2].removesuffix(".parquet"), rows, label, plan.features)

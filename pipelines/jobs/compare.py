@@ -15,8 +15,8 @@ from incdt_core.scoring.evaluation import unmatched_labels
 from incdt_core.training.in_order.one_pass import for_one_pass
 from incdt_core.training.tables.job import Plan
 from incdt_pipelines.jobs.input_table import open_table
+from incdt_pipelines.jobs.one_pass_input import planned_job, survey_of
 from incdt_pipelines.jobs.runner import Runner
-from incdt_pipelines.jobs.single_read import survey_of
 from incdt_pipelines.progress import showing_rows
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
@@ -28,7 +28,6 @@ from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import find_inputs
 from incdt_schemas.sources.table import Slice, Table
-from incdt_schemas.storage import files
 
 HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT_ROWS = 200_000
@@ -51,14 +50,14 @@ def compare_on_table(
     settings = next(iter(settings_by_name.values()))
     if not all(each.has_plain_labels for each in settings_by_name.values()):
         raise InputError("compare takes neither regression nor weights. Use `train --validation` for each instead.")
-    found, found_validation = find_inputs(inputs, settings.where), find_inputs(validation) if validation else None
-    with runner.scratch() as scratch:
-        plan = Plan.of(settings, open_table(found, scratch, runner, Expected.of(settings)))
+    found_validation = find_inputs(validation) if validation else None
+    with planned_job(inputs, settings, runner) as job:
+        plan = job.plan
         reading = _Reading(plan, max(round(plan.table.rows * share_read), 1))
         if found_validation:
             expected = Expected.of_fields(settings, plan.table.fields)
-            reading.hold_out_table(open_table(found_validation, files.join(scratch, "validation"), runner, expected))
-        effect = 1.0 if settings.id is None else survey_of(plan, scratch, runner).design_effect
+            reading.hold_out_table(open_table(found_validation, job.path("validation"), runner, expected))
+        effect = 1.0 if settings.id is None else survey_of(job, runner).design_effect
         rehearsing, entrants = (
             [TableEntrant(name, for_one_pass(own), plan.features, effect) for name, own in settings_by_name.items()]
             for _ in range(2)

@@ -9,7 +9,7 @@ import tempfile
 from typing import Any
 
 from incdt_core.exports import mlflow_model
-from incdt_core.scoring.inspection import sample_findings
+from incdt_core.scoring.report_findings import sample_findings
 from incdt_core.store.measures import measures_of
 from incdt_core.store.versions import ModelVersion, software_version
 from incdt_pipelines.reports.page import rendering

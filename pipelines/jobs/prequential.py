@@ -7,15 +7,12 @@ from typing import Any
 from incdt_core.runtime.threads import read_ahead
 from incdt_core.training.in_order.one_pass import OnePassLearner, for_one_pass
 from incdt_core.training.in_order.prequential import Prequential
-from incdt_core.training.tables.job import Plan, Survey
-from incdt_pipelines.jobs.input_table import open_table
+from incdt_core.training.tables.job import Survey
+from incdt_pipelines.jobs.one_pass_input import planned_job, survey_of
 from incdt_pipelines.jobs.runner import Runner
-from incdt_pipelines.jobs.single_read import survey_of
 from incdt_pipelines.progress import showing_rows
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import TrainSettings
-from incdt_schemas.sources.expected import Expected
-from incdt_schemas.sources.inputs import find_inputs
 
 _USUAL_WINDOWS = 100
 _LEAST_USUAL_WINDOW = 100
@@ -30,11 +27,10 @@ def prequential_on_table(
             "prequential measures classes. For an amount, `incdt stream` scores each row before it learns it."
         )
     settings.refuse_holdout("prequential")
-    found = find_inputs(inputs, settings.where)
-    with runner.scratch() as scratch:
-        plan = Plan.of(settings, open_table(found, scratch, runner, Expected.of(settings)))
+    with planned_job(inputs, settings, runner) as job:
+        plan = job.plan
         # The classes are read first, so that every row's probabilities are over the same ones.
-        survey = survey_of(plan, scratch, runner)
+        survey = survey_of(job, runner)
         _check_lengths(survey, delay, window)
         online = OnePassLearner(for_one_pass(settings), plan.features, plan.notices, survey.design_effect)
         run = Prequential(

@@ -20,7 +20,7 @@ from incdt_pipelines.console import say
 from incdt_pipelines.jobs import flink_jobs
 from incdt_pipelines.jobs.beam_flags import parse_flags
 from incdt_pipelines.jobs.failures import explained
-from incdt_pipelines.jobs.running import RunningPipeline
+from incdt_pipelines.jobs.running_pipeline import RunningPipeline
 from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_schemas.errors import InputError, JobError
 from incdt_schemas.storage import files

@@ -14,7 +14,7 @@ from incdt_core.training.streams.start_checks import begin
 from incdt_pipelines.console import counted, duration_text, say
 from incdt_pipelines.jobs.monitoring import reading_of, serving_metrics
 from incdt_pipelines.jobs.runner import Runner, on_first_signal
-from incdt_pipelines.jobs.running import RunningPipeline
+from incdt_pipelines.jobs.running_pipeline import RunningPipeline
 from incdt_pipelines.reports import summaries
 from incdt_schemas.errors import InputError, JobError, quoted
 from incdt_schemas.storage import files

@@ -1,8 +1,10 @@
 """What comes before a stream's first unit, for the command and for `LearnStream`."""
 
 import json
+import os
 import re
 import uuid
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from incdt_core.learners.registry import follows_drift, resolve_settings
@@ -16,7 +18,25 @@ from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.storage import files
 
 
-def stream_settings(store: ModelStore, asked: dict[str, Any]) -> TrainSettings:
+def new_job(
+    model: str | os.PathLike[str], asked: dict[str, Any], output: str | None, keep: Sequence[str] | None, **fields: Any
+) -> StreamJob:
+    """`asked` are settings. `fields` are the job's own, and None leaves one at its default."""
+    store = ModelStore(model)
+    settings = _stream_settings(store, asked)
+    kept = filter(None, [settings.id]) if keep is None else keep
+    defaults: dict[str, Any] = {"gate": _usual_gate(settings), "dead_letters": files.join(store.folder, "dead-letters")}
+    return StreamJob(
+        run=uuid.uuid4().hex,
+        model=store.folder,
+        settings=settings,
+        output=output and files.absolute(output),
+        keep=tuple(kept) if output else (),
+        **defaults | {name: value for name, value in fields.items() if value is not None},
+    )
+
+
+def _stream_settings(store: ModelStore, asked: dict[str, Any]) -> TrainSettings:
     log = StreamLog(store)
     if (start := log.starting_version(log.commit())) is None:
         (settings := resolve_settings(asked)).refuse_holdout("A stream")
@@ -24,7 +44,7 @@ def stream_settings(store: ModelStore, asked: dict[str, Any]) -> TrainSettings:
     return _stored_settings(store.manifest(start).training.settings, asked, store.folder)
 
 
-def usual_gate(settings: TrainSettings) -> Literal["hold", "warn", "off"]:
+def _usual_gate(settings: TrainSettings) -> Literal["hold", "warn", "off"]:
     """A learner that is made for drift must follow a real change, which no gate can tell from bad labels."""
     return "off" if settings.gate_metric == "none" else "warn" if follows_drift(settings) else "hold"
 

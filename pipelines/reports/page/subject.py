@@ -13,7 +13,7 @@ from incdt_core.models.description import amount_text, percent, printable
 from incdt_core.models.model import Model
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_core.rows.downsampling import kept_shares
-from incdt_core.scoring.inspection import Findings, reported_classes
+from incdt_core.scoring.report_findings import Findings, reported_classes
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.records.manifest import Training
