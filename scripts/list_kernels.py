@@ -14,7 +14,7 @@ from numba.core.dispatcher import Dispatcher
 
 TARGETS = {
     "classes": {"label": "label"},
-    "amounts": {"label": "usage_gb", "task": "regression"},
+    "regression": {"label": "usage_gb", "task": "regression"},
     "weights": {"label": "label", "class_weight": "balanced"},
 }
 JOBS = [(learner, target) for learner in ("hoeffding", "boosted") for target in TARGETS]

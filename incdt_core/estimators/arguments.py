@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from incdt_core.learners.registry import resolve_settings
 from incdt_schemas.columns.declared import DECLARED_KEY
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import is_bytes, kind_of, to_text
 from incdt_schemas.errors import InputError, listing, quoted, suggestion
 from incdt_schemas.records.settings import TrainSettings
@@ -61,7 +61,7 @@ def labels_of(y: Any, task: str = "classification") -> pa.Array:
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
     labels = cells_to_arrow(y)
     if task == "regression":
-        return pa.array(amounts_of(labels, "y"), from_pandas=True)
+        return pa.array(targets_of(labels, "y"), from_pandas=True)
     labels = to_text(labels) if is_bytes(labels.type) else labels
     if kind_of(labels.type) is None:
         raise InputError(f"Unknown label type: {labels.type}. Pass classes that are text, whole numbers or booleans.")
@@ -70,7 +70,7 @@ def labels_of(y: Any, task: str = "classification") -> pa.Array:
             raise InputError("Input y contains infinity. Pass None or NaN for a row that has no label.")
         if pc.any(pc.greater(pc.abs(pc.subtract(labels, pc.floor(labels))), 0)).as_py():
             raise InputError(
-                "Unknown label type: continuous. A classifier needs classes. Use TreeRegressor for an amount."
+                "Unknown label type: continuous. A classifier needs classes. Use TreeRegressor for regression."
             )
     return labels
 

@@ -47,7 +47,7 @@ class Fitted:
         self._stored_columns = {column.name: column for column in learnt}
         self._categorical = {*settings.categorical, *(column.name for column in learnt if column.is_categorical)}
         self._late_keys = set() if settings.weight is None else {settings.weight}
-        self._waiting = WaitingRecords(has_amounts=settings.task == "regression")
+        self._waiting = WaitingRecords(is_regression=settings.task == "regression")
         self._scorer: LiveScorer | ModelScorer | None = None
         self._has_warned_of_stop = False
         self.has_cut_off = settings.decision_threshold is not None

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from incdt_core.estimators.records import Record, RecordLayout, column_of, with_text_keys
-from incdt_schemas.columns.encoding import AMOUNT
+from incdt_schemas.columns.encoding import REGRESSION_CLASS
 from incdt_schemas.columns.outcomes import LARGEST_NUMBER
 from incdt_schemas.columns.values import to_text
 
@@ -16,8 +16,8 @@ _MOST_CELLS = 500_000
 class WaitingRecords:
     """A dictionary may wait only if earlier ones have passed the checks with its keys, its types and its class."""
 
-    def __init__(self, *, has_amounts: bool = False) -> None:
-        self._has_amounts = has_amounts
+    def __init__(self, *, is_regression: bool = False) -> None:
+        self._is_regression = is_regression
         self.layout = RecordLayout([], ())
         # Each with its label, and the name of its class or None.
         self.rows: list[tuple[Record, Any, str | None]] = []
@@ -33,7 +33,7 @@ class WaitingRecords:
     def note_passed(self, x: Mapping[str, Any], y: Any, label: pa.Array) -> None:
         self._passed_keys.update(x)
         self._passed_cells.update(self._cell_types(tuple(map(x.get, self.layout.others))))
-        if not self._has_amounts and ((name := to_text(label)[0].as_py()) is not None or y is None):
+        if not self._is_regression and ((name := to_text(label)[0].as_py()) is not None or y is None):
             self._passed_labels[y, type(y)] = name
 
     def add(self, x: Mapping[Any, Any], y: Any) -> bool:
@@ -41,9 +41,9 @@ class WaitingRecords:
         try:
             class_name = self._passed_labels[y, type(y)]
         except (KeyError, TypeError):
-            if not (self._has_amounts and isinstance(y, int | float) and abs(y) <= LARGEST_NUMBER):
+            if not (self._is_regression and isinstance(y, int | float) and abs(y) <= LARGEST_NUMBER):
                 return False
-            y, class_name = float(y), AMOUNT
+            y, class_name = float(y), REGRESSION_CLASS
         record = self.layout.whole_record(x)
         if record is None:
             x = with_text_keys(x)

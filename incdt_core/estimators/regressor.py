@@ -47,11 +47,11 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
         return self._fitted.score_record(x)[1][0] if "_fitted" in vars(self) else 0.0
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on the rows that have an amount. `y` is as for `fit`."""
+        """R² on the rows that have a target. `y` is as for `fit`."""
         rows, labels, _ = rows_and_labels(X, y, self._task)
-        is_labelled = ~np.isnan(amounts := to_numbers(labels))
+        is_labelled = ~np.isnan(targets := to_numbers(labels))
         weights = None if sample_weight is None else np.asarray(sample_weight, np.float64)[is_labelled]
-        return float(r2_score(amounts[is_labelled], self._scores(rows)[is_labelled, 0], sample_weight=weights))
+        return float(r2_score(targets[is_labelled], self._scores(rows)[is_labelled, 0], sample_weight=weights))
 
 
 with contextlib.suppress(ImportError):

@@ -62,7 +62,7 @@ class BaseExplainer(abc.ABC):
 
     @property
     def output_names(self) -> list[str]:
-        explained = [] if self.model.encoding.label.amount else ["explained_class"]
+        explained = [] if self.model.encoding.label.regression else ["explained_class"]
         return ["leaf", "rule", *explained, "baseline", *(f"contribution_{name}" for name in self.model.columns)]
 
     def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
@@ -74,7 +74,13 @@ class BaseExplainer(abc.ABC):
         if self._explained_class is not None:
             classes[:] = self._explained_class
         leaf, rule, baseline, contributions = self.explain(self.model.used_values(rows), probabilities, classes)
-        added = [leaf, rule, *([] if label.amount else [label.typed_classes.take(classes)]), baseline, *contributions]
+        added = [
+            leaf,
+            rule,
+            *([] if label.regression else [label.typed_classes.take(classes)]),
+            baseline,
+            *contributions,
+        ]
         return pa.table([*predicted.columns, *added], names=[*predicted.column_names, *self.output_names])
 
 

@@ -87,7 +87,7 @@ class EnsembleDependence:
     def effects(self, position: int, label: int, usual: Array, most: int) -> Effects:
         """The `usual` scores, moved by each value's shift of the margins."""
         model = self._model
-        is_linear = model.encoding.label.amount and not model.is_logarithmic
+        is_linear = model.encoding.label.regression and not model.is_logarithmic
         start = (usual if is_linear else np.log(np.maximum(usual, 1e-300)))[:, np.newaxis]
         return effects_of(
             model.encoding.columns[position],

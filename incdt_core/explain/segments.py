@@ -19,16 +19,16 @@ def learnt_rows(model: TreeModel, sampling_rates: dict[str, float]) -> Array:
     """
     tree, label = model.tree, model.encoding.label
     counted = tree.counts.sum(axis=1, keepdims=True)
-    uncounted = np.ones(tree.counts.shape) if label.amount else tree.probabilities.copy()
+    uncounted = np.ones(tree.counts.shape) if label.regression else tree.probabilities.copy()
     mix = np.divide(tree.counts, counted, out=uncounted, where=counted > 0)
     rates = kept_shares(label, sampling_rates)
     return (tree.is_leaf * tree.reach * max(counted[0, 0], 1))[:, np.newaxis] * mix / rates
 
 
 def learnt_stops(model: TreeModel, positive: int, sampling_rates: dict[str, float]) -> Array:
-    """float64 [2, nodes]: the rows in each leaf, and the positive ones among them or the sum of their amounts."""
+    """float64 [2, nodes]: the rows in each leaf, and the positive ones among them or the sum of their targets."""
     rows = learnt_rows(model, sampling_rates)
-    each = model.tree.probabilities[:, 0] if model.encoding.label.amount else 1
+    each = model.tree.probabilities[:, 0] if model.encoding.label.regression else 1
     return np.stack([rows.sum(axis=1), rows[:, positive] * each])
 
 

@@ -32,7 +32,9 @@ def to_onnx(model: Model, software: str, version: int) -> bytes:
     graph = Graph(name for number in itertools.count() if (name := f"v{number}") not in taken)
     values = [_read(graph, column) for column in columns]
     probabilities = for_kind(model, SCORE_OPERATORS, "onnx")(graph, model, values)
-    outputs = _amount(graph, probabilities) if model.encoding.label.amount else _classified(graph, model, probabilities)
+    outputs = (
+        _amount(graph, probabilities) if model.encoding.label.regression else _classified(graph, model, probabilities)
+    )
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "incdt", [_input(column) for column in columns], outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid("ai.onnx.ml", graph.ml_version)],

@@ -202,7 +202,7 @@ def _ensemble_scores(graph: Graph, model: EnsembleModel, values: list[str]) -> s
         margins = add("Add", _summed_trees(graph, model, values), model.baseline)
     else:
         margins = add("Expand", model.baseline, add("Concat", add("Shape", values[0]), [len(model.baseline)], axis=0))
-    if model.encoding.label.amount:
+    if model.encoding.label.regression:
         return add("Exp", margins) if model.is_logarithmic else margins
     return add("Softmax", margins, axis=1)
 

@@ -159,11 +159,11 @@ class EnsembleWriter(SqlWriter):
 
     def helpers(self) -> dict[str, str]:
         label = self._model.encoding.label
-        return {} if label.amount else {f"margin_{name}": self._margin(at) for at, name in enumerate(label.classes)}
+        return {} if label.regression else {f"margin_{name}": self._margin(at) for at, name in enumerate(label.classes)}
 
     def probability(self, label: int) -> str:
         model = self._model
-        if model.encoding.label.amount:
+        if model.encoding.label.regression:
             return f"EXP({self._margin(0)})" if model.is_logarithmic else self._margin(0)
         margins = [f"{ROWS}.{self._dialect.identifier(f'margin_{name}')}" for name in model.encoding.label.classes]
         own = margins.pop(label)

@@ -49,7 +49,7 @@ def _if_lines(clauses: list[str], joint: str = "AND") -> list[str]:
 
 def _then_lines(model: Model, scores: Array) -> list[str]:
     label = model.encoding.label
-    if label.amount:
+    if label.regression:
         return [f"  THEN {printable(label.name)} is {scores[0]:.9g}"]
     shares = (f"{quoted(name)} {share:.6g}" for name, share in zip(label.classes, scores, strict=True))
     predicted = label.classes[model.choose(scores[np.newaxis])[0]]
@@ -84,10 +84,10 @@ def _ensemble_listing(model: EnsembleModel, ranked: int | None) -> _Listing:
     """Tree by tree, and within a tree the rule that raises the score most comes first."""
     label = model.encoding.label
     # A class's margin is not its log odds. With two classes, the difference of the margins is.
-    titles = [model.title_of(0)] if label.amount else [f"the margin of {printable(name)}" for name in label.classes]
+    titles = [model.title_of(0)] if label.regression else [f"the margin of {printable(name)}" for name in label.classes]
     preamble = ["A row meets exactly one rule of each tree."]
     preamble += [f"Start {title} at {start:.9g}" for title, start in zip(titles, model.baseline, strict=True)]
-    preamble += [] if label.amount else ["The probabilities are the softmax of the margins."]
+    preamble += [] if label.regression else ["The probabilities are the softmax of the margins."]
     rules = []
     for number, (output, boosted) in enumerate(zip(model.trees.output, model.trees.each(), strict=True), start=1):
         tree = boosted.as_tree(model.encoding)
@@ -143,7 +143,7 @@ def _dot_lines(model: TreeModel, positive: str) -> Iterator[str]:
     yield 'node [shape=box, style="rounded,filled", color="#8a919c", fontname=Helvetica, fontsize=11];'
     yield 'edge [color="#8a919c", fontname=Helvetica, fontsize=10, arrowhead=none];'
     shown = tree.probabilities[:, classes.index(positive)] if len(classes) == 2 else tree.probabilities.max(axis=1)
-    shown = shown - shown.min() if model.encoding.label.amount else shown
+    shown = shown - shown.min() if model.encoding.label.regression else shown
     shades = np.rint(_WHITE + np.outer(shown / (shown.max() or 1), _BLUE - _WHITE)).astype(np.uint8)
     for node in range(tree.node_count):
         lines = [

@@ -25,30 +25,30 @@ class _Inspection(NamedTuple):
     low: Array
     high: Array
     is_checked: Array  # bool [columns]
-    strays: Array  # int64 [columns, 256], to add to
+    outliers: Array  # int64 [columns, 256], to add to
     # A row's hash takes the values of these plain columns, and these bits of the words that hold packed ones.
     is_hashed: Array  # bool [columns]
     hashed_bits: Array  # uint64 [words]
 
 
 class BatchEncoder:
-    """For one thread. `strays` counts, by column and code, the checked cells that lay outside `spans`."""
+    """For one thread. `outliers` counts, by column and code, the checked cells that lay outside `spans`."""
 
     def __init__(self, encoding: Encoding, layout: RowLayout, spans: Spans | None = None) -> None:
         self._book, self._layout, self._sources = codebook_of(encoding), layout, CellSources(encoding.columns)
         spans, is_hashed = spans or Spans.unchecked(len(encoding.columns)), encoding.identifying
-        self.strays = np.zeros((len(encoding.columns), MOST_CODES), np.int64)
+        self.outliers = np.zeros((len(encoding.columns), MOST_CODES), np.int64)
         bits = np.zeros((layout.cell_count // 8 + 1) * WORD_BITS, np.bool_)
         for column, first in zip(layout.columns[: layout.packed_count], layout.first_bit, strict=False):
             bits[first : first + encoding.columns[column].code_count - 1] = is_hashed[column]
         words = np.packbits(bits, bitorder="little").view(np.uint64)
-        self._inspection = _Inspection(*spans[:2], spans.fair_share < np.inf, self.strays, is_hashed, words)
+        self._inspection = _Inspection(*spans[:2], spans.fair_share < np.inf, self.outliers, is_hashed, words)
 
     def encode(self, batch: pa.RecordBatch, rows: Array, labels: Array | None = None, first_row: int = 0) -> Array:
         """Fills the words of `rows` that hold cells. The batch has the encoding's columns, in their order.
 
         Returns uint64 [rows], equal for the copies of a row. Only rows that have one of the int32 `labels` are checked
-        for strays, and `first_row` is where the batch starts in its file.
+        for outliers, and `first_row` is where the batch starts in its file.
         """
         hashes = np.zeros(len(rows), np.uint64)
         if len(rows):
@@ -59,11 +59,11 @@ class BatchEncoder:
 
 
 @inlined_kernel
-def _count_strays(values: Array, codes: Array, checked: Array, low: Array, high: Array, strays: Array) -> None:
+def _count_strays(values: Array, codes: Array, checked: Array, low: Array, high: Array, outliers: Array) -> None:
     for place in checked:
         row = np.uint64(place) % np.uint64(BLOCK_ROWS)
         if values[row] < low[codes[row]] or values[row] > high[codes[row]]:
-            strays[codes[row]] += 1
+            outliers[codes[row]] += 1
 
 
 @inlined_kernel
@@ -87,7 +87,7 @@ def _encode(
     hashes: Array,
 ) -> None:
     """A block's words are gathered one at a time, so that only whole words are turned from columns into rows."""
-    low, high, is_checked, strays, is_hashed, hashed_bits = inspection
+    low, high, is_checked, outliers, is_hashed, hashed_bits = inspection
     all_values, next_checked = np.empty(BLOCK_ROWS), 0
     codes, all_gathered = np.zeros(BLOCK_ROWS, np.uint64), np.zeros(BLOCK_ROWS, np.uint64)
     for start in range(0, len(words), BLOCK_ROWS):
@@ -108,7 +108,7 @@ def _encode(
                 _gather(codes, is_packed, shift, gathered)
                 if is_checked[column]:
                     in_block = checked[first_checked:next_checked]
-                    _count_strays(values, codes, in_block, low[column], high[column], strays[column])
+                    _count_strays(values, codes, in_block, low[column], high[column], outliers[column])
                 if is_hashed[column] and not is_packed:
                     absorb_values(values, states)
             if place + 1 == len(layout.columns) or layout.first_bit[place + 1] // WORD_BITS != word:

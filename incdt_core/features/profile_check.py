@@ -1,7 +1,7 @@
 """Finds out whether the rows that an encoding was made from were like all the others.
 
-A *stray* is a cell unlike any that was profiled: a category with no code, or a number outside the span of the profiled
-numbers in its bin. A fair sample leaves few strays. Many mean that the sample missed a part of the table.
+A *outlier* is a cell unlike any that was profiled: a category with no code, or a number outside the span of the
+profiled numbers in its bin. A fair sample leaves few outliers. Many mean that the sample missed a part of the table.
 """
 
 from typing import NamedTuple, Self
@@ -16,14 +16,14 @@ from incdt_schemas.columns.encoding import MOST_CODES, RARE_CODE, Column
 CHECK_STRIDE = 11
 # A fair sample of n rows leaves a gap of this many times 1/n of the table about once in 25 billion gaps.
 _FAIR_GAPS = 24
-# Where every profiled value came this often, the sample suggests that there are no others, and fewer strays count.
+# Where every profiled value came this often, the sample suggests that there are no others, and fewer outliers count.
 _ROWS_OF_A_COMMON_VALUE = 30
 _LEAST_SHARE_BESIDE_COMMON_VALUES = 1e-5
 _LEAST_STRAYS = 100
 
 
 class Spans(NamedTuple):
-    """By column. A value is a stray if it lies below `low` or above `high` at its code."""
+    """By column. A value is an outlier if it lies below `low` or above `high` at its code."""
 
     low: Array  # float64 [columns, 256]
     high: Array
@@ -56,6 +56,6 @@ class Spans(NamedTuple):
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*map(np.concatenate, zip(cls.unchecked(0), *parts, strict=True)))
 
-    def is_misled(self, strays: Array, rows: int) -> Array:
-        """bool [columns], from int64 [columns, 256]: the strays among the checked ones of `rows` rows."""
-        return strays.max(axis=1, initial=0) * CHECK_STRIDE >= np.maximum(self.fair_share * rows, _LEAST_STRAYS)
+    def is_misled(self, outliers: Array, rows: int) -> Array:
+        """bool [columns], from int64 [columns, 256]: the outliers among the checked ones of `rows` rows."""
+        return outliers.max(axis=1, initial=0) * CHECK_STRIDE >= np.maximum(self.fair_share * rows, _LEAST_STRAYS)

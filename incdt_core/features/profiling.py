@@ -53,7 +53,7 @@ def check_classes(label: str, class_count: int, rows: int, *, are_first_rows: bo
     if class_count > MOST_CLASSES or (class_count > max(rows / 2, 100) and not are_first_rows) or is_unique:
         raise InputError(
             f"The label {quoted(label)} has {class_count:,} values or more in {rows:,} rows, so it looks like an id "
-            f"or an amount. For an amount, pass --task regression. Otherwise choose a column of at most "
+            f"or a regression target. For regression, pass --task regression. Otherwise choose a column of at most "
             f"{MOST_CLASSES:,} classes."
         )
 
@@ -65,18 +65,18 @@ def label_of(field: pa.Field, classes: Iterable[str]) -> Label:
         raise InputError(f"The label {quoted(field.name)} declares over {MOST_CLASSES:,} classes. Group its values.")
     if kind_of(field.type) is Kind.NUMBER and sum("." in name for name in names) > _MOST_FRACTIONS:
         raise InputError(
-            f"The label {quoted(field.name)} has {len(names):,} different numbers with fractions, so it looks like an "
-            "amount. To predict it, pass --task regression. For classes, group its values first."
+            f"The label {quoted(field.name)} has {len(names):,} different numbers with fractions, so it looks like a "
+            "regression target. To predict it, pass --task regression. For classes, group its values first."
         )
     return Label.of(field.name, field.type, names)
 
 
-def amount_notices(label: Label) -> list[Notice]:
+def regression_notices(label: Label) -> list[Notice]:
     if len(label.classes) <= _MOST_NUMBERED_CLASSES or kind_of(label.arrow_type) is not Kind.NUMBER:
         return []
     text = (
         f"has {len(label.classes):,} different numbers, each learnt as a class of its own. "
-        "If it is an amount, pass --task regression"
+        "If it is a regression target, pass --task regression"
     )
     return [warning(text, column=label.name, cause="amount")]
 

@@ -1,10 +1,10 @@
-"""Measures the scales of a label's amounts and weights on a sample, and says where rows do not fit them."""
+"""Measures the scales of a label's targets and weights on a sample, and says where rows do not fit them."""
 
 import numpy as np
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import AMOUNT, Batch, Label
-from incdt_schemas.columns.outcomes import MOST_AMOUNT, MOST_WEIGHT, Amount, Weights, amounts_of
+from incdt_schemas.columns.encoding import REGRESSION_CLASS, Batch, Label
+from incdt_schemas.columns.outcomes import MOST_TARGET, MOST_WEIGHT, TargetScale, Weights, targets_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import TrainSettings
@@ -12,10 +12,10 @@ from incdt_schemas.records.settings import TrainSettings
 _LEAST_ROWS_FOR_A_TAIL = 100
 
 
-def amount_label(name: str, sample: Batch, extremes: Batch) -> Label:
-    """Both tables hold labelled rows only. `extremes` has the lowest and the highest amount of all."""
-    amount = Amount.of(*(amounts_of(rows[name], name) for rows in (sample, extremes)))
-    return Label(name=name, type="double", classes=(AMOUNT,), amount=amount)
+def regression_label(name: str, sample: Batch, extremes: Batch) -> Label:
+    """Both tables hold labelled rows only. `extremes` has the lowest and the highest target of all."""
+    target = TargetScale.of(*(targets_of(rows[name], name) for rows in (sample, extremes)))
+    return Label(name=name, type="double", classes=(REGRESSION_CLASS,), amount=target)
 
 
 def with_weights(label: Label, settings: TrainSettings, sample: Batch, extremes: Batch, class_rows: Array) -> Label:
@@ -40,8 +40,8 @@ def require_some_weight(label: Label, rows: Batch) -> None:
 def limit_notices(label: Label, outcomes: Array) -> list[Notice]:
     """For rows that `Label.outcomes` has held at a limit."""
     notices = []
-    if label.amount and (np.abs(outcomes[:, 0]) >= MOST_AMOUNT).any():
-        notices.append((label.name, f"amounts over {MOST_AMOUNT * label.amount.scale:.3g} from its median"))
+    if label.regression and (np.abs(outcomes[:, 0]) >= MOST_TARGET).any():
+        notices.append((label.name, f"values over {MOST_TARGET * label.regression.scale:.3g} from its median"))
     if label.weights and (outcomes[:, 1] >= MOST_WEIGHT).any():
         notices.append((label.columns[-1], f"weights over {MOST_WEIGHT * label.weights.scale:.3g}"))
     remedy = "far beyond those of its first rows, so they were clipped. Train afresh to learn them in full"
@@ -49,17 +49,17 @@ def limit_notices(label: Label, outcomes: Array) -> list[Notice]:
 
 
 def tail_notices(label: Label, sample: Batch, extremes: Batch, rows: int) -> list[Notice]:
-    """Where one amount outweighs the squared errors of all the others."""
-    if not label.amount or rows < _LEAST_ROWS_FOR_A_TAIL or not sample.num_rows:
+    """Where one target outweighs the squared errors of all the others."""
+    if not label.regression or rows < _LEAST_ROWS_FOR_A_TAIL or not sample.num_rows:
         return []
     usual, ends = (
-        np.abs(amounts_of(part[label.name], label.name) - label.amount.middle) for part in (sample, extremes)
+        np.abs(targets_of(part[label.name], label.name) - label.regression.middle) for part in (sample, extremes)
     )
     others = usual[usual < ends.max()]
     if not others.any() or ends.max() ** 2 < rows * np.mean(others**2):
         return []
     text = (
-        f"has an amount {ends.max():.3g} from its median, which alone outweighs all other rows in the squared error. "
+        f"has a value {ends.max():.3g} from its median, which alone outweighs all other rows in the squared error. "
         f"If it is a fault, correct it. Otherwise predict the log of {quoted(label.name)}, or a quantile with `boosted`"
     )
     return [warning(text, column=label.name)]

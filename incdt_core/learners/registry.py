@@ -83,7 +83,7 @@ def _refuse_limit(learner: str, key: str) -> None:
 
 def _require_abilities(settings: TrainSettings, abilities: frozenset[str]) -> None:
     needs = {
-        "regression": (settings.task == "regression", "predict an amount"),
+        "regression": (settings.task == "regression", "learn a regression"),
         "weights": (settings.is_weighted, "weigh rows or classes"),
         "monotone": (bool(settings.monotone), "keep a column monotone"),
     }

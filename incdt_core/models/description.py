@@ -32,14 +32,14 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 or share == 0 else f"{share:.3%}" if share >= 1e-5 else "<0.001%"
 
 
-def amount_text(amount: float) -> str:
+def number_text(target: float) -> str:
     """To five digits or more."""
-    return f"{amount:,.0f}" if 1e4 <= abs(amount) < 1e15 else f"{amount:,.5g}"
+    return f"{target:,.0f}" if 1e4 <= abs(target) < 1e15 else f"{target:,.5g}"
 
 
 def outcome(label: Label, scores: Array, positive: str) -> str:
     """A regression's prediction. For two classes, the positive one's probability, and for more the likeliest one's."""
-    if label.amount:
-        return amount_text(scores[0])
+    if label.regression:
+        return number_text(scores[0])
     shown = label.classes.index(positive) if len(label.classes) == 2 else int(scores.argmax())
     return f"{percent(scores[shown])} {printable(label.classes[shown])}"

@@ -24,7 +24,7 @@ _BY_LEAF = {"value": np.float64, "share": np.float32}
 
 
 class Ensemble(NamedTuple):
-    # By tree: the class whose score it adds to, or 0 for an amount.
+    # By tree: the class whose score it adds to, or 0 for regression.
     output: Array
     leaf_count: Array
     # By split, tree after tree.

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from incdt_core.models.description import amount_text, percent, printable
+from incdt_core.models.description import number_text, percent, printable
 from incdt_core.models.ensemble import Ensemble, nodes_of
-from incdt_core.models.model import AMOUNT_LOSSES, AmountLoss, Model, Size
+from incdt_core.models.model import REGRESSION_LOSSES, Model, RegressionLoss, Size
 from incdt_core.models.tree import TIE
 from incdt_core.models.tree_description import branch_text, indented_nodes
 from incdt_core.runtime.logarithms import stable_log
@@ -23,7 +23,7 @@ _LARGEST_MARGIN = 1e200
 class EnsembleModel(Model):
     """A row's *margin* for an output is the baseline plus one leaf's value from each of that output's trees.
 
-    Margins are log odds for classes, the log of the amount under the Poisson loss, and otherwise the amount.
+    Margins are log odds for classes, the log of the target under the Poisson loss, and otherwise the target.
 
     Parameters
     ----------
@@ -56,12 +56,12 @@ class EnsembleModel(Model):
         baseline: Array,
         usual_margins: Array,
         class_rows: Array,
-        loss: AmountLoss,
+        loss: RegressionLoss,
     ) -> None:
         super().__init__(encoding)
         self.trees = trees
         self.baseline = baseline
-        self.amount_loss = loss
+        self.regression_loss = loss
         self.class_rows = class_rows
         self._usual_margins = usual_margins
 
@@ -73,29 +73,31 @@ class EnsembleModel(Model):
         loss, quantile = stored_array(arrays, "loss", np.int64, ()), stored_array(arrays, "quantile", np.float64, ())
         require(np.abs([baseline, usual]) < _LARGEST_MARGIN, "a baseline is out of range")
         require(within(class_rows, 0, MOST_ROWS), "a count is out of range")
-        require(within(loss, 0, len(AMOUNT_LOSSES)) & within(quantile, 0, 1), "it names no loss")
-        amount_loss = AmountLoss(AMOUNT_LOSSES[loss], float(quantile))
-        return cls(encoding, Ensemble.from_arrays(arrays, encoding), baseline, usual, class_rows, amount_loss)
+        require(within(loss, 0, len(REGRESSION_LOSSES)) & within(quantile, 0, 1), "it names no loss")
+        regression_loss = RegressionLoss(REGRESSION_LOSSES[loss], float(quantile))
+        return cls(encoding, Ensemble.from_arrays(arrays, encoding), baseline, usual, class_rows, regression_loss)
 
     def to_arrays(self) -> Arrays:
         return self.trees.to_arrays(self.encoding) | {
             "baseline": self.baseline,
             "usual": self._usual_margins,
             "class_rows": self.class_rows,
-            "loss": np.array(AMOUNT_LOSSES.index(self.amount_loss.name)),
-            "quantile": np.array(self.amount_loss.quantile),
+            "loss": np.array(REGRESSION_LOSSES.index(self.regression_loss.name)),
+            "quantile": np.array(self.regression_loss.quantile),
         }
 
     def under(self, encoding: Encoding) -> Self:
         """For an encoding with the same codes."""
         if encoding is self.encoding:
             return self
-        return type(self)(encoding, self.trees, self.baseline, self._usual_margins, self.class_rows, self.amount_loss)
+        return type(self)(
+            encoding, self.trees, self.baseline, self._usual_margins, self.class_rows, self.regression_loss
+        )
 
     @property
     def is_logarithmic(self) -> bool:
-        """Whether the margin is the log of an amount."""
-        return bool(self.encoding.label.amount) and self.amount_loss.name == "poisson"
+        """Whether the margin is the log of a target."""
+        return bool(self.encoding.label.regression) and self.regression_loss.name == "poisson"
 
     def _deciding(self) -> tuple[list[Any], list[Array]]:
         trees, encoding = self.trees, self.encoding
@@ -140,8 +142,8 @@ class EnsembleModel(Model):
         return sums + self.baseline[:, np.newaxis]
 
     def outputs(self, margins: Array) -> Array:
-        """float64 [rows, outputs]: probabilities, or the amount."""
-        if self.encoding.label.amount:
+        """float64 [rows, outputs]: probabilities, or the target."""
+        if self.encoding.label.regression:
             return (np.exp(margins) if self.is_logarithmic else margins).T
         below = margins - margins.max(axis=0)
         odds = np.exp(np.where(below >= -TIE, 0.0, below))
@@ -166,7 +168,9 @@ class EnsembleModel(Model):
 
     def reweighted(self, class_weights: Array) -> Self:
         baseline = self.baseline + stable_log(class_weights)
-        return type(self)(self.encoding, self.trees, baseline, self._usual_margins, self.class_rows, self.amount_loss)
+        return type(self)(
+            self.encoding, self.trees, baseline, self._usual_margins, self.class_rows, self.regression_loss
+        )
 
     @property
     def usual(self) -> Array:
@@ -185,7 +189,7 @@ class EnsembleModel(Model):
     def information_gained(self) -> Array:
         """No more in all than the label holds, since the gains of trees that grew from the same gradients overlap."""
         gained = np.bincount(self.trees.column, self.trees.gain, len(self.encoding.columns))
-        if self.encoding.label.amount:
+        if self.encoding.label.regression:
             return gained
         shares = self.usual[self.usual > 0]
         return gained * min(-(shares @ np.log(shares)) / (gained.sum() or 1), 1)
@@ -193,14 +197,16 @@ class EnsembleModel(Model):
     def title_of(self, output: int) -> str:
         """What an output's margin is."""
         label = self.encoding.label
-        if label.amount:
+        if label.regression:
             return f"{'the log of ' * self.is_logarithmic}{printable(label.name)}"
         return f"the log odds of {printable(label.classes[output])}"
 
     def outline(self, positive: str, most_nodes: int | None = None) -> Iterator[str]:
         label, count = self.encoding.label, self.trees.tree_count
-        shown = 0 if label.amount else label.classes.index(positive)
-        usual = amount_text(self.usual[0]) if label.amount else f"{percent(self.usual[shown])} {printable(positive)}"
+        shown = 0 if label.regression else label.classes.index(positive)
+        usual = (
+            number_text(self.usual[0]) if label.regression else f"{percent(self.usual[shown])} {printable(positive)}"
+        )
         yield f"all rows: {usual}{f'; each of {count:,} trees adds the value of one leaf' if count else ''}"
         room = most_nodes or self.size.nodes
         for number, tree in enumerate(self.trees.each()):

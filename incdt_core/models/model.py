@@ -35,19 +35,19 @@ class Size(NamedTuple):
     depth: int
 
 
-AMOUNT_LOSSES = ("squared", "poisson", "quantile")
+REGRESSION_LOSSES = ("squared", "poisson", "quantile")
 
 
-class AmountLoss(NamedTuple):
-    """What a model of amounts has learnt to keep low."""
+class RegressionLoss(NamedTuple):
+    """What a regression model has learnt to keep low."""
 
     name: str = "squared"
     quantile: float = 0.5
 
-    def of(self, amounts: Array, predictions: Array) -> Array:
-        errors = predictions - amounts
+    def of(self, targets: Array, predictions: Array) -> Array:
+        errors = predictions - targets
         if self.name == "poisson":
-            counts, means = np.maximum(amounts, 0), np.maximum(predictions, 1e-100)
+            counts, means = np.maximum(targets, 0), np.maximum(predictions, 1e-100)
             return 2 * (means - counts + counts * np.log(np.maximum(counts, 1e-100) / means))
         return errors * ((errors > 0) - self.quantile) if self.name == "quantile" else errors**2
 
@@ -81,7 +81,7 @@ class Model(abc.ABC):
     kind: ClassVar[str]
     # Set where users call the model themselves. A job adds up its batches, and reports once.
     warns_of_unseen = False
-    amount_loss = AmountLoss()
+    regression_loss = RegressionLoss()
     # It follows from a version's settings, and changes no score.
     cut_off: CutOff | None = None
     # Whether a row's probabilities are looked up. If they are computed, those within `TIE` count as equal.
@@ -94,7 +94,7 @@ class Model(abc.ABC):
 
     @property
     def classes(self) -> list[Any]:
-        """The classes in the label's own type, sorted. A model of amounts has none."""
+        """The classes in the label's own type, sorted. A regression model has none."""
         return self.encoding.label.typed_classes.to_pylist()
 
     @property
@@ -104,12 +104,12 @@ class Model(abc.ABC):
 
     def predict_proba(self, rows: Batch) -> Array:
         """float64 [rows, classes] for an Arrow table or record batch."""
-        if self.encoding.label.amount:
-            raise InputError("This model predicts an amount, which has no probabilities. Call predict.")
+        if self.encoding.label.regression:
+            raise InputError("This is a regression model, which has no probabilities. Call predict.")
         return self.scores(rows)
 
     def scores(self, rows: Batch) -> Array:
-        """The probabilities, or float64 [rows, 1] of amounts."""
+        """The probabilities, or float64 [rows, 1] of targets."""
         rows = self.conformed(arrow_rows(rows, _CONVERTING))
         if self.warns_of_unseen:
             for text in self.unseen(rows).warnings(self.encoding):
@@ -124,7 +124,7 @@ class Model(abc.ABC):
 
     def predictions(self, rows: Batch, scores: Array, keep: Sequence[str] = ()) -> pa.Table:
         label = self.encoding.label
-        predicted = [] if label.amount else [label.typed_classes.take(self.choose(scores))]
+        predicted = [] if label.regression else [label.typed_classes.take(self.choose(scores))]
         return pa.table(
             [*(cells_of(rows, name) for name in keep), *predicted, *scores.T], names=[*keep, *self.output_names]
         )
@@ -161,7 +161,7 @@ class Model(abc.ABC):
     def output_names(self) -> list[str]:
         """The columns that `predict` adds."""
         label = self.encoding.label
-        return ["prediction", *(f"probability_{name}" for name in label.classes if not label.amount)]
+        return ["prediction", *(f"probability_{name}" for name in label.classes if not label.regression)]
 
     def _repr_html_(self) -> str:
         return self.html("This model")

@@ -46,7 +46,7 @@ class Tree:
     category_branch: Array  # int32 [listed]
     counts: Array  # int64 [nodes, classes]: rows known to have reached the node
     share: Array  # float64 [nodes]: the node's part of its parent's rows
-    probabilities: Array  # float64 [nodes, classes]; for amounts, each node's mean
+    probabilities: Array  # float64 [nodes, classes]; for regression, each node's mean
     bayes: BayesLeaves | None = None
 
     @property
@@ -247,8 +247,8 @@ def _check_shape(tree: Tree, encoding: Encoding) -> None:
     require(depth <= MOST_DEPTH, f"its tree is deeper than the limit of {MOST_DEPTH:,} levels")
     require(tree.counts >= 0, "a count is negative")
     require((tree.share >= 0) & (tree.share <= 1 + 1e-9), "a share is out of range")
-    if encoding.label.amount:
-        require(np.abs(tree.probabilities) < 1e200, "an amount is out of range")
+    if encoding.label.regression:
+        require(np.abs(tree.probabilities) < 1e200, "a target is out of range")
         return
     require(tree.probabilities >= 0, "a probability is negative")
     require(np.abs(tree.probabilities.sum(axis=1) - 1) < 1e-6, "probabilities do not sum to 1")

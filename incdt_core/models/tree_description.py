@@ -23,8 +23,8 @@ _STYLE = "font-family:monospace;line-height:1.25;white-space:pre;overflow-x:auto
 def information_gained(tree: Tree, encoding: Encoding) -> Array:
     children = np.arange(1, tree.node_count)
     parents = tree.parent[children]
-    if encoding.label.amount:
-        moved = (tree.probabilities[children, 0] - tree.probabilities[parents, 0]) / encoding.label.amount.scale
+    if encoding.label.regression:
+        moved = (tree.probabilities[children, 0] - tree.probabilities[parents, 0]) / encoding.label.regression.scale
         return np.bincount(tree.column[parents], tree.reach[children] * moved**2, minlength=len(encoding.columns))
     counts = tree.counts[children].astype(np.float64)
     # Children are compared with their own sum, since a parent has also seen rows from before they existed.

@@ -99,7 +99,7 @@ class TreeModel(Model):
 
     @property
     def usual(self) -> Array:
-        return self.tree.probabilities[0] if self.encoding.label.amount else super().usual
+        return self.tree.probabilities[0] if self.encoding.label.regression else super().usual
 
     @property
     def leaf_rows(self) -> Array | None:

@@ -16,7 +16,7 @@ from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.weighted import WeightedSums
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.records.quality import CurvePoint
 
 _MOST_POINTS = 300
@@ -33,12 +33,13 @@ def point_of(growing: GrowingTree, sums: Array, grower: Grower) -> CurvePoint:
     model = TreeModel(grower.encoding, shaped.tree)
     sums, scores = sums[: growing.node_count], shaped.tree.probabilities[shaped.node_of_grown]
     rows, totals = int(growing.target.rows(sums).sum()), sums if label.is_plain else WeightedSums(label).totals(sums)
-    if label.amount:
-        weights, (amounts, squares) = WeightedSums(label).weights(sums), totals.T
+    if label.regression:
+        weights, (targets, squares) = WeightedSums(label).weights(sums), totals.T
         means = (
-            (each - label.amount.middle) / label.amount.scale for each in (scores[:, 0], model.usual, scores[:, 0])
+            (each - label.regression.middle) / label.regression.scale
+            for each in (scores[:, 0], model.usual, scores[:, 0])
         )
-        losses = [(squares - mean * (2 * amounts - mean * weights)).sum() * label.amount.scale**2 for mean in means]
+        losses = [(squares - mean * (2 * targets - mean * weights)).sum() * label.regression.scale**2 for mean in means]
     else:
         by_class = log_losses(scores), log_losses(model.usual), bounded_log_losses(scores, model.usual)
         losses = [(totals * each).sum() for each in by_class]
@@ -92,7 +93,10 @@ def row_losses(model: Model, batch: Batch, sampling_rates: dict[str, float]) -> 
     """`judged_losses` of the rows whose label the model knows."""
     label = model.encoding.label
     labels = label.positions(batch[label.name])
-    truths, (known,) = amounts_of(batch[label.name], label.name) if label.amount else labels, (labels >= 0).nonzero()
+    truths, (known,) = (
+        targets_of(batch[label.name], label.name) if label.regression else labels,
+        (labels >= 0).nonzero(),
+    )
     scores = as_sampled(model.scores(batch), label, sampling_rates)
     return judged_losses(model, scores[known], truths[known], label.row_weights(batch, labels)[known])
 

@@ -13,7 +13,7 @@ from incdt_core.features.bin_edges import cuts, finite_edges, readable_edges
 from incdt_core.models.model import Model
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Batch, Column
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import Kind, positions_among, to_text
 from incdt_schemas.records.quality import LARGE_PSI, MODERATE_PSI, Drift, Histogram, Reference, Shift
 
@@ -45,8 +45,8 @@ def reference_of(model: Model, positive: str, sample: pa.Table) -> Reference:
     scores = model.scores(sample)[:, label.classes.index(positive)]
     score_bins = _number_bins(positive, scores)
     class_bins = Histogram(name=label.name, categories=label.classes, shares=(0,) * len(label.classes))
-    if label.amount:
-        class_bins = _number_bins(label.name, amounts_of(sample[label.name], label.name))
+    if label.regression:
+        class_bins = _number_bins(label.name, targets_of(sample[label.name], label.name))
     return Reference(
         sampled_rows=sample.num_rows,
         columns=tuple(columns),
@@ -166,7 +166,7 @@ def _count_numbers(bins: Histogram, values: Array) -> Array:
 def _count_labels(bins: Histogram, cells: pa.Array | pa.ChunkedArray) -> tuple[Array, list[str]]:
     """And the first of the classes that have no bin."""
     if bins.categories is None:
-        return _count_numbers(bins, amounts_of(cells, bins.name)), []
+        return _count_numbers(bins, targets_of(cells, bins.name)), []
     cell_count, classes = len(bins.cells), pa.array(bins.categories, pa.string())
     labels = positions_among(cells, classes, unknown=cell_count + _UNSEEN, missing=cell_count + _MISSING)
     return np.bincount(labels, minlength=cell_count), _first_names(cells.filter(labels == cell_count + _UNSEEN))

@@ -18,8 +18,8 @@ STANDARD_ERRORS = 3
 # The key of a version's metrics for the lead that a stream's versions have had lately.
 STREAM_LEAD = "stream_lead"
 METRIC_NAMES = {"log_loss": "log loss", "brier": "Brier score", "error": "error rate"}
-_AMOUNT_LOSS_NAMES = {"squared": "squared error", "poisson": "Poisson deviance", "quantile": "quantile loss"}
-METRIC_NAMES |= _AMOUNT_LOSS_NAMES
+_REGRESSION_LOSS_NAMES = {"squared": "squared error", "poisson": "Poisson deviance", "quantile": "quantile loss"}
+METRIC_NAMES |= _REGRESSION_LOSS_NAMES
 # A score has collapsed when it has lost this much of its usual lead over the class shares.
 _COLLAPSE_SHARE = 0.5
 _RECORD_ROWS = 10_000
@@ -32,7 +32,7 @@ class FileScore(NamedTuple):
     loss: PairedLoss
     # Rows of classes that the version does not know, which `loss` leaves out.
     unknown_rows: int
-    # For amounts: the loss by itself.
+    # For regression: the loss by itself.
     alone: PairedLoss = PairedLoss.empty()
 
     def joined(self, other: "FileScore") -> "FileScore":
@@ -44,7 +44,7 @@ class Lead(NamedTuple):
 
     lead: float
     rows: int
-    # Only amounts need it.
+    # Only regression needs it.
     baseline: float = 0.0
 
 
@@ -147,7 +147,7 @@ class Gate:
         if self.lead is None or not paired.is_enough:
             return None
         lead, lead_rows, usual_baseline = self.lead
-        # Amounts in another unit leave the lead as large as ever, beside a loss that dwarfs it.
+        # Targets in another unit leave the lead as large as ever, beside a loss that dwarfs it.
         if score.alone.is_enough and -paired.excess * usual_baseline < _COLLAPSE_SHARE * lead * paired.baseline:
             soared = _check(score.alone, usual_baseline - lead, usual_baseline + lead, score.alone.standard_error)
             if lead > 0 and not soared.passed:
@@ -169,7 +169,7 @@ class Gate:
             )
         return (
             f"Version {self.version}'s performance collapsed on {check.rows:,} new rows, so they may be faulty: its "
-            f"{_AMOUNT_LOSS_NAMES.get(self.metric, 'log loss')} is "
+            f"{_REGRESSION_LOSS_NAMES.get(self.metric, 'log loss')} is "
             f"{check.loss:.4f} where {check.expected:.4f} was expected, and {_limit(check):.4f} is the limit."
         )
 

@@ -51,10 +51,10 @@ def class_shares(class_rows: Array) -> Array:
 def judged_losses(model: Model, scores: Array, truths: Array, weights: Array) -> Array:
     """float64 [rows, 3], times the weights: the loss of the scores, that of the model's usual ones, and a bounded loss.
 
-    `truths` are amounts, or the positions of classes that the model knows.
+    `truths` are targets, or the positions of classes that the model knows.
     """
-    if model.encoding.label.amount:
-        own, usual = (model.amount_loss.of(truths, each) for each in (scores[:, 0], model.usual[0]))
+    if model.encoding.label.regression:
+        own, usual = (model.regression_loss.of(truths, each) for each in (scores[:, 0], model.usual[0]))
         losses = np.column_stack([own, usual, own])
     else:
         labels = truths.astype(np.int64)

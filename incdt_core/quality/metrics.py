@@ -12,7 +12,7 @@ from incdt_core.models.model import Model
 from incdt_core.quality.losses import log_losses, of_true_class
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 
 # A plain tree has one score a leaf. Naive Bayes has one a row, and past this many they are rounded to stay in memory.
 _MOST_SCORES = 250_000
@@ -146,18 +146,18 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class AmountTally:
+class RegressionTally:
     rows: int
     skipped_rows: int
-    # Weighted sums of 1, the amount and its square, both from the label's middle, and the error, its square and size.
+    # Weighted sums of 1, the target and its square, both from the label's middle, and the error, its square and size.
     sums: Array
 
     @classmethod
-    def of(cls, predictions: Array, amounts: Array, weights: Array, middle: float) -> Self:
-        is_labelled = ~np.isnan(amounts)
-        errors, amounts = (predictions - amounts)[is_labelled], amounts[is_labelled] - middle
-        parts = np.stack([np.ones(len(amounts)), amounts, amounts**2, errors, errors**2, np.abs(errors)])
-        return cls(len(amounts), len(is_labelled) - len(amounts), parts @ weights[is_labelled])
+    def of(cls, predictions: Array, targets: Array, weights: Array, middle: float) -> Self:
+        is_labelled = ~np.isnan(targets)
+        errors, targets = (predictions - targets)[is_labelled], targets[is_labelled] - middle
+        parts = np.stack([np.ones(len(targets)), targets, targets**2, errors, errors**2, np.abs(errors)])
+        return cls(len(targets), len(is_labelled) - len(targets), parts @ weights[is_labelled])
 
     @classmethod
     def merged(cls, tallies: Iterable[Self]) -> Self:
@@ -165,8 +165,8 @@ class AmountTally:
         return cls(sum(rows), sum(skipped_rows), np.sum(sums, axis=0))
 
     def report(self, classes: list[Any], *, ranks: bool) -> dict[str, Any]:
-        weight, amounts, squares, errors, squared_errors, sizes = self.sums
-        spread = squares - amounts * (amounts / weight) if weight else 0.0
+        weight, targets, squares, errors, squared_errors, sizes = self.sums
+        spread = squares - targets * (targets / weight) if weight else 0.0
         return {
             "rows": self.rows,
             "skipped_rows": self.skipped_rows,
@@ -177,13 +177,13 @@ class AmountTally:
         }
 
 
-AnyTally: TypeAlias = Tally | AmountTally
+AnyTally: TypeAlias = Tally | RegressionTally
 
 
 def tally_of(model: Model, scores: Array, cells: pa.Array | pa.ChunkedArray, weights: Array, positive: int) -> AnyTally:
     label = model.encoding.label
-    if label.amount:
-        return AmountTally.of(scores[:, 0], amounts_of(cells, label.name), weights, label.amount.middle)
+    if label.regression:
+        return RegressionTally.of(scores[:, 0], targets_of(cells, label.name), weights, label.regression.middle)
     return Tally.of(scores, label.positions(cells), weights, positive, model.cut_off)
 
 

@@ -15,7 +15,7 @@ from incdt_core.quality.losses import (
 )
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Label
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import positions_among
 
 
@@ -31,8 +31,8 @@ def paired_loss(
     """The candidate's loss against the current version's, on rows of a class that either knows."""
     old, new = current.encoding.label, candidate.encoding.label
     weights = _weights(old, batch)
-    if old.amount:
-        return _paired_amounts(current, candidate.scores(batch), of_current, batch, weights, hashes)
+    if old.regression:
+        return _paired_targets(current, candidate.scores(batch), of_current, batch, weights, hashes)
     classes = list(dict.fromkeys([*old.classes, *new.classes]))
     labels = positions_among(batch[old.name], pa.array(classes), unknown=NO_LABEL, missing=NO_LABEL)
     is_known = labels != NO_LABEL
@@ -50,23 +50,23 @@ def _weights(label: Label, batch: Batch) -> Array:
     return label.row_weights(batch, label.positions(batch[label.name]))[:, np.newaxis]
 
 
-def _paired_amounts(
+def _paired_targets(
     model: Model, scores: Array, baseline: Array, batch: Batch, weights: Array, hashes: Array
 ) -> PairedLoss:
-    amounts = amounts_of(batch[model.encoding.label.name], model.encoding.label.name)[:, np.newaxis]
-    (known,) = np.isfinite(amounts[:, 0]).nonzero()
-    own, other = ((model.amount_loss.of(amounts, each) * weights)[known] for each in (scores, baseline))
+    targets = targets_of(batch[model.encoding.label.name], model.encoding.label.name)[:, np.newaxis]
+    (known,) = np.isfinite(targets[:, 0]).nonzero()
+    own, other = ((model.regression_loss.of(targets, each) * weights)[known] for each in (scores, baseline))
     return PairedLoss.of(own, other, np.zeros(len(known), np.int64), np.zeros(own.shape), hashes[known])
 
 
 def against_usual(model: Model, scores: Array, batch: Batch, hashes: Array) -> FileScore:
     label = model.encoding.label
     labels, weights = label.positions(batch[label.name]), _weights(label, batch)
-    if label.amount:
+    if label.regression:
         # Against a perfect model, the excess is the loss itself.
-        perfect = amounts_of(batch[label.name], label.name)[:, np.newaxis]
+        perfect = targets_of(batch[label.name], label.name)[:, np.newaxis]
         paired, alone = (
-            _paired_amounts(model, scores, each, batch, weights, hashes) for each in (model.usual, perfect)
+            _paired_targets(model, scores, each, batch, weights, hashes) for each in (model.usual, perfect)
         )
         return FileScore(paired, 0, alone)
     scores, weights, is_known = scores[labels >= 0], weights[labels >= 0], labels >= 0

@@ -19,10 +19,12 @@ def positive_position(label: Label, rows_by_class: Array, settings: TrainSetting
 
 
 def directions_of(encoding: Encoding, settings: TrainSettings, positive: int) -> Array:
-    """int8 [columns]: 1 where the last class's score, or the amount, may only rise with a column, and -1 for fall."""
+    """int8 [columns]: 1 where the last class's score, or the target, may only rise with a column, and -1 for fall."""
     directions, columns = np.zeros(len(encoding.columns), np.int8), {each.name: each for each in encoding.columns}
     if settings.monotone and encoding.class_count > 2:
-        raise InputError(f"--monotone needs two classes or an amount, and {quoted(encoding.label.name)} has more.")
+        raise InputError(
+            f"--monotone needs two classes or a regression target, and {quoted(encoding.label.name)} has more."
+        )
     for name, way in settings.monotone.items():
         if name not in columns:
             raise InputError(

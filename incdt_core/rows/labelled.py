@@ -35,7 +35,7 @@ class Rows:
     @property
     def strata(self) -> Array:
         """Positions among the classes of `Label.strata`."""
-        return (self.targets[:, 0] > 0).astype(np.int32) if self.encoding.label.amount else self.labels
+        return (self.targets[:, 0] > 0).astype(np.int32) if self.encoding.label.regression else self.labels
 
     @cached_property
     def codes(self) -> Array:

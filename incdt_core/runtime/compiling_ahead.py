@@ -34,8 +34,8 @@ _NO_PATH_OF_ITS_OWN = "-P"
 
 
 def job_name(settings: TrainSettings) -> str:
-    """Weights, amounts and learning in order have kernels of their own."""
-    target = "classes" if settings.has_plain_labels else "amounts" if settings.task == "regression" else "weights"
+    """Weights, regression and learning in order have kernels of their own."""
+    target = "classes" if settings.has_plain_labels else "regression" if settings.task == "regression" else "weights"
     return f"{settings.learner}, {target}{', in order' * settings.keep_order}"
 
 

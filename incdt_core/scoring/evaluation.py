@@ -87,7 +87,7 @@ class Evaluation:
         if needs_labels and not any(tally.rows for tally in tallies.values()):
             raise InputError(f"No row has a value in the label {quoted(label.name)}. Evaluate on labelled rows.")
         total = merged(tallies.values())
-        if needs_labels and not label.amount and not total.confusion[:-1].any() and total.confusion[-1].any():
+        if needs_labels and not label.regression and not total.confusion[:-1].any() and total.confusion[-1].any():
             raise InputError(unmatched_labels(label))
         classes = label.json_classes()
         choices = (self.positive, training.settings.positive, training.settings.decision_threshold)

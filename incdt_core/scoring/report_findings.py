@@ -18,7 +18,7 @@ from incdt_core.scoring.table_steps import ScoringStep, Task
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
-from incdt_schemas.columns.outcomes import Amount, amounts_of
+from incdt_schemas.columns.outcomes import TargetScale, targets_of
 from incdt_schemas.records.quality import Drift
 from incdt_schemas.sources.table import Table
 from incdt_schemas.storage.arrow_files import read_rows
@@ -40,14 +40,16 @@ class Measured:
 
     # As `evaluate` reports them.
     measures: dict[str, Any]
-    # By the name of each reported class that the version knows. Empty for amounts.
+    # By the name of each reported class that the version knows. Empty for regression.
     rankings: dict[str, ScoreCounts]
     errors: ErrorCounts | None
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:
         rankings = {name: ScoreCounts(*np.array(arrays)) for name, arrays in stored["rankings"].items()}
-        errors = stored["errors"] and ErrorCounts(Amount(**stored["errors"][0]), *map(np.array, stored["errors"][1:]))
+        errors = stored["errors"] and ErrorCounts(
+            TargetScale(**stored["errors"][0]), *map(np.array, stored["errors"][1:])
+        )
         return cls(stored["measures"], rankings, errors)
 
 
@@ -58,7 +60,7 @@ class Findings:
     own: Measured
     earlier: Measured | None
     # float64 [1 + reported classes, nodes]: the weight of all rows that stop at each node, and then of each class's.
-    # For amounts the second is the weighted sum of the amounts.
+    # For regression the second is the weighted sum of the targets.
     stops: Array
     drift: Drift | None
     changed_predictions: int
@@ -91,7 +93,8 @@ class _VersionSums:
                 name: np.stack([each.scores, each.positives, each.negatives]).tolist()
                 for name, each in self.rankings.items()
             },
-            "errors": errors and [errors.amount.model_dump(), errors.by_prediction.tolist(), errors.by_error.tolist()],
+            "errors": errors
+            and [errors.regression.model_dump(), errors.by_prediction.tolist(), errors.by_error.tolist()],
         }
 
 
@@ -133,7 +136,7 @@ class InspectStep(ScoringStep[_Sums]):
         self._evaluations = [evaluation]
         if earlier:
             old = earlier.model.encoding
-            is_same_task = (old.label.name, bool(old.label.amount)) == (label.name, bool(label.amount))
+            is_same_task = (old.label.name, bool(old.label.regression)) == (label.name, bool(label.regression))
             is_readable = all(_is_readable(old.columns[at], table) for at in earlier.model.used_columns)
             if is_same_task and is_readable and evaluation.positive in old.label.classes:
                 self._evaluations.append(replace(evaluation, stored=earlier))
@@ -175,7 +178,7 @@ def _sums_of(batch: Batch, evaluations: list[Evaluation]) -> _Sums:
     rows, weights, labels = batch.filter(is_labelled), weights[is_labelled], labels[is_labelled]
     scores, names = [each.stored.model.scores(rows) for each in evaluations], [label.classes[at] for at in classes]
     own, other = (_predictions(evaluations[at].stored.model, scores[at]) for at in (0, -1))
-    outcomes = [amounts_of(rows[label.name], label.name)] if label.amount else [labels == at for at in classes]
+    outcomes = [targets_of(rows[label.name], label.name)] if label.regression else [labels == at for at in classes]
     stops, nodes = model.stops(model.used_values(rows)), model.size.nodes if model.kind == "tree" else 1
     return _Sums(
         [_version_sums(*pair, rows, weights, names) for pair in zip(evaluations, scores, strict=True)],
@@ -187,15 +190,15 @@ def _sums_of(batch: Batch, evaluations: list[Evaluation]) -> _Sums:
 
 def _predictions(model: Model, scores: Array) -> Array:
     label = model.encoding.label
-    return scores[:, 0] if label.amount else np.array(label.classes, dtype=object)[model.choose(scores)]
+    return scores[:, 0] if label.regression else np.array(label.classes, dtype=object)[model.choose(scores)]
 
 
 def _version_sums(evaluation: Evaluation, scores: Array, rows: Batch, weights: Array, names: list[str]) -> _VersionSums:
     model = evaluation.stored.model
     label, cells = model.encoding.label, rows[model.encoding.label.name]
     tally = tally_of(model, scores, cells, weights, evaluation.positive_class)
-    if label.amount:
-        errors = ErrorCounts.of(label.amount, scores[:, 0], amounts_of(cells, label.name), weights)
+    if label.regression:
+        errors = ErrorCounts.of(label.regression, scores[:, 0], targets_of(cells, label.name), weights)
         return _VersionSums(tally, {}, errors)
     labels, rankings = label.positions(cells), {}
     for at in (label.classes.index(name) for name in names if name in label.classes):

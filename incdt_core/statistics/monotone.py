@@ -27,7 +27,7 @@ class _Nodes(NamedTuple):
 
 
 def monotone_scores(tree: Tree, right_codes: Array, categorical: Array, directions: Array, mass: Array) -> Array:
-    """float64 [nodes], for the last class or the amount. An inner node gets the mean of its leaves."""
+    """float64 [nodes], for the last class or the target. An inner node gets the mean of its leaves."""
     nodes = _Nodes(tree.column, tree.threshold, right_codes, tree.first_child, tree.parent)
     lower, higher = _neighbours(nodes, categorical, directions)
     mass = np.maximum(mass, _LEAST_MASS)

@@ -38,7 +38,7 @@ def split_for_pair(
     """
     none, encoding = Splits.blank(0, grower.target.channel_count), grower.encoding
     columns, right_codes, cuts = _halves(grower, histogram)
-    is_high = _is_high(labels, bool(encoding.label.amount))
+    is_high = _is_high(labels, bool(encoding.label.regression))
     if len(columns) < 2 or is_high.all() or not is_high.any():
         return none
     tests = CellTests.of(layout, columns, right_codes)
@@ -91,10 +91,10 @@ def _agreements(rows: Array, cell: Array, right_bytes: Array) -> Array:
     return agreements
 
 
-def _is_high(labels: Array, is_amount: bool) -> Array:
-    """Two groups of labels: by the median amount, or the commonest class against the others."""
+def _is_high(labels: Array, is_regression: bool) -> Array:
+    """Two groups of labels: by the median target, or the commonest class against the others."""
     values = labels if labels.ndim == 1 else labels[:, 0]
-    if not is_amount:
+    if not is_regression:
         classes, counts = np.unique(values, return_counts=True)
         return values == classes[counts.argmax()]
     middle = np.median(values)

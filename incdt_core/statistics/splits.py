@@ -29,8 +29,8 @@ _MOST_CLASS_ORDERINGS = 16
 # The G-test allows half a nat for each class. No class gains more than ln 2 by chance, on average.
 _MOST_BIAS_A_CLASS = math.log(2) - 0.5
 _SUPPORTING_NATS = 3.0
-# A lone extreme amount would otherwise pass for strong evidence.
-_LEAST_ROWS_OF_AMOUNTS = 3
+# A lone extreme target would otherwise pass for strong evidence.
+_LEAST_ROWS_OF_TARGETS = 3
 _N_LOG_N = n_log_n_table(8192)
 
 
@@ -79,7 +79,7 @@ class ColumnGains(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """An *output* is a class, or the one amount."""
+    """An *output* is a class, or the one regression target."""
 
     # int64 [codes]: lists of codes.
     occupied: Array
@@ -89,7 +89,7 @@ class _Scratch(NamedTuple):
     code_rows: Array
     code_weights: Array
     keys: Array
-    # float64 [codes, outputs]: each class's weight, or the amounts' weighted distance from the leaf's mean.
+    # float64 [codes, outputs]: each class's weight, or the targets' weighted distance from the leaf's mean.
     parts: Array
     totals: Array  # float64 [outputs]
     # int64: the outputs that are scanned. float64: the sum of each of those on the left.
@@ -186,7 +186,7 @@ def _gather(cells: Array, criterion: int, scratch: _Scratch) -> tuple[int, int, 
 
 @hot_helper
 def _dispersion(cells: Array, count: int, rows: int, weight: float, criterion: int, scratch: _Scratch) -> float:
-    """What a weighted gain is divided by to give nats, or 0 if all amounts are equal. Centres the amounts' parts."""
+    """What a weighted gain is divided by to give nats, or 0 if all targets are equal. Centres the targets' parts."""
     squared_weight = squares = 0.0
     for code in scratch.occupied[:count]:
         squared_weight += cells[code, SQUARED_WEIGHT] * WEIGHT_UNIT
@@ -246,7 +246,7 @@ def _search(
     """The best gain in one column's cells, its codes on the left, the occupied codes, the rows and the classes.
 
     Every candidate is a prefix of an ordering of the occupied codes. The best one is left in `scratch.best_ordering`.
-    Amounts that differ count as two classes.
+    Targets that differ count as two classes.
     """
     is_plain = cells.shape[1] == 2 and criterion == ENTROPY and not is_categorical
     if is_plain and not cells[MISSING_CODE, 0] + cells[MISSING_CODE, 1]:
@@ -262,7 +262,7 @@ def _search(
     dispersion = _dispersion(cells, count, rows, weight, criterion, scratch) if is_weighted else 1.0
     if criterion == SQUARED_ERROR:
         classes = 2 if dispersion else 0
-        least_rows = max(least_rows, _LEAST_ROWS_OF_AMOUNTS)
+        least_rows = max(least_rows, _LEAST_ROWS_OF_TARGETS)
     if count < 2 or classes < 2:
         return -1.0, 0, count, rows, classes
 

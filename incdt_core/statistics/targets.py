@@ -64,7 +64,7 @@ class Target(Protocol):
     def _search(self, encoding: Encoding, criterion: int) -> tuple[Array, Array, int, int]:
         """A rule chooses the criterion only for plain counts."""
         if not encoding.label.is_plain:
-            criterion = SQUARED_ERROR if encoding.label.amount else WEIGHTED_ENTROPY
+            criterion = SQUARED_ERROR if encoding.label.regression else WEIGHTED_ENTROPY
         return encoding.code_offsets, encoding.categorical, criterion, self.least_rows
 
 

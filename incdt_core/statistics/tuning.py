@@ -69,8 +69,8 @@ def _best_smoothing(
     def errors_under(scale: float) -> Array:
         shaped = Shaped.whole(tree, grower.encoding, grower.rule.smoothing * scale)
         scores, nodes = shaped.tree.probabilities, shaped.node_of_grown[leaves]
-        if label.amount:
-            return weights * ((scores[nodes, 0] - label.amount.middle) / label.amount.scale - truths) ** 2
+        if label.regression:
+            return weights * ((scores[nodes, 0] - label.regression.middle) / label.regression.scale - truths) ** 2
         return weights * ((scores**2).sum(axis=1)[nodes] - 2 * scores[nodes, truths.astype(np.int64)] + 1)
 
     return min(((scale, errors_under(scale)) for scale in scales), key=lambda tried: math.fsum(tried[1].tolist()))

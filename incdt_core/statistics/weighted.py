@@ -1,8 +1,8 @@
-"""The target for rows that say more than a class: amounts, or classes with weights.
+"""The target for rows that say more than a class: regression targets, or classes with weights.
 
 Labels are float64 [rows, 2], as `Label.outcomes` gives them. The last three channels are the rows, their weights and
-their squared weights. Before them stand each class's weight, or the weighted sums of the amounts and of their squares.
-Each of those two sums is kept in two channels, a coarse and a fine one, so that neither a huge amount overflows nor a
+their squared weights. Before them stand each class's weight, or the weighted sums of the targets and of their squares.
+Each of those two sums is kept in two channels, a coarse and a fine one, so that neither a huge target overflows nor a
 small one is lost.
 """
 
@@ -19,7 +19,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
 
 ROWS, WEIGHT, SQUARED_WEIGHT = -3, -2, -1
-AMOUNT_CHANNELS = 7
+REGRESSION_CHANNELS = 7
 WEIGHT_UNIT = 2.0**-16
 FINE_UNIT, COARSE_UNIT = 2.0**-24, 2.0**8
 # A row adds 2^32 at most to a channel, and only the rarest rows come near that.
@@ -33,10 +33,10 @@ class WeightedSums:
 
     @property
     def channel_count(self) -> int:
-        return AMOUNT_CHANNELS if self.label.amount else len(self.label.classes) + 3
+        return REGRESSION_CHANNELS if self.label.regression else len(self.label.classes) + 3
 
     def add_to_nodes(self, labels: Array, nodes: Array, sums: Array) -> None:
-        _add_to_nodes(labels, bool(self.label.amount), nodes, sums)
+        _add_to_nodes(labels, bool(self.label.regression), nodes, sums)
 
     def add_to_histograms(self, grouped: GroupedRows, layout: RowLayout, histograms: Array) -> None:
         """The layout must be plain."""
@@ -44,7 +44,9 @@ class WeightedSums:
 
         def add(part: slice) -> None:
             groups = starts[part], stops[part]
-            _add_to_histograms(rows, labels, bool(self.label.amount), order, *groups, layout.offsets, histograms[part])
+            _add_to_histograms(
+                rows, labels, bool(self.label.regression), order, *groups, layout.offsets, histograms[part]
+            )
 
         map_in_threads(add, weighted_ranges((stops - starts) * 2 * len(layout.columns)))
 
@@ -55,15 +57,15 @@ class WeightedSums:
         return sums[:, WEIGHT] * WEIGHT_UNIT
 
     def totals(self, sums: Array) -> Array:
-        """float64 [nodes, classes] of weights, or [nodes, 2] of the weighted amounts and their squares."""
-        if self.label.amount:
+        """float64 [nodes, classes] of weights, or [nodes, 2] of the weighted targets and their squares."""
+        if self.label.regression:
             return sums[:, 0:4:2] * COARSE_UNIT + sums[:, 1:4:2] * FINE_UNIT
         return sums[:, :ROWS] * WEIGHT_UNIT
 
     def errors(self, sums: Array) -> Array:
         """float64 [nodes]: the squared errors around the mean, or the weight of all classes but the heaviest."""
         totals, weights = self.totals(sums), self.weights(sums)
-        if self.label.amount:
+        if self.label.regression:
             return totals[:, 1] - totals[:, 0] ** 2 / np.maximum(weights, WEIGHT_UNIT)
         return weights - totals.max(axis=1)
 
@@ -75,20 +77,20 @@ class WeightedSums:
 
     def telling_rows(self, sums: Array) -> Array:
         rows = self.rows(sums)
-        return rows if self.label.amount else rows * self.errors(sums) / np.maximum(self.weights(sums), WEIGHT_UNIT)
+        return rows if self.label.regression else rows * self.errors(sums) / np.maximum(self.weights(sums), WEIGHT_UNIT)
 
     def are_possible(self, sums: Array) -> bool:
-        return bool((sums[..., ROWS if self.label.amount else 0 :] >= 0).all())
+        return bool((sums[..., ROWS if self.label.regression else 0 :] >= 0).all())
 
     def scored(self, parent: Array, sums: Array, smoothing: float, rakes: bool) -> tuple[Array, Array]:
-        amount, rows, totals = self.label.amount, self.rows(sums), self.totals(sums)
+        target, rows, totals = self.label.regression, self.rows(sums), self.totals(sums)
         # The weight of a typical row among those that carry the weight.
         typical = np.maximum(sums[:, SQUARED_WEIGHT], 1) / np.maximum(sums[:, WEIGHT], 1)
-        totals = np.ascontiguousarray(totals[:, :1]) if amount else totals
-        mixes = raked(parent, totals) if rakes and not amount else totals
-        scores = _smoothed(parent, mixes, self.weights(sums), typical, smoothing, 0.0 if amount else 1.0)
-        if amount:
-            return rows[:, np.newaxis], scores * amount.scale + amount.middle
+        totals = np.ascontiguousarray(totals[:, :1]) if target else totals
+        mixes = raked(parent, totals) if rakes and not target else totals
+        scores = _smoothed(parent, mixes, self.weights(sums), typical, smoothing, 0.0 if target else 1.0)
+        if target:
+            return rows[:, np.newaxis], scores * target.scale + target.middle
         # The counts show the classes as the rows had them, before any class's weight.
         found = totals / np.where(self.label.class_weights > 0, self.label.class_weights, 1)
         running = np.cumsum(found, axis=1) / np.maximum(found.sum(axis=1, keepdims=True), 1e-300)
@@ -97,22 +99,22 @@ class WeightedSums:
 
 
 @inlined_kernel
-def _fill_parts(value: float, weight: float, is_amount: bool, parts: Array) -> None:
-    """What a row adds to each of an amount's channels. For a class, its weight stands just before the last three."""
+def _fill_parts(value: float, weight: float, is_regression: bool, parts: Array) -> None:
+    """What a row adds to each of a target's channels. For a class, its weight stands just before the last three."""
     whole_weight = np.rint(weight / WEIGHT_UNIT)
     parts[ROWS], parts[WEIGHT] = 1, whole_weight
     parts[SQUARED_WEIGHT] = np.rint(min(weight * weight, _LARGEST_SQUARED_WEIGHT) / WEIGHT_UNIT)
     parts[ROWS - 1], product = whole_weight, whole_weight * WEIGHT_UNIT
-    for power in range(2 if is_amount else 0):
+    for power in range(2 if is_regression else 0):
         product = min(product * value, _LARGEST_PRODUCT)
         coarse = np.rint(product / COARSE_UNIT)
         parts[2 * power], parts[2 * power + 1] = coarse, np.rint((product - coarse * COARSE_UNIT) / FINE_UNIT)
 
 
 @inlined_kernel
-def _add_parts(parts: Array, value: float, is_amount: bool, sums: Array, place: int) -> None:
-    if is_amount:
-        for channel in range(AMOUNT_CHANNELS):
+def _add_parts(parts: Array, value: float, is_regression: bool, sums: Array, place: int) -> None:
+    if is_regression:
+        for channel in range(REGRESSION_CHANNELS):
             sums[place, channel] += parts[channel]
     else:
         sums[place, int(value)] += parts[ROWS - 1]
@@ -121,31 +123,31 @@ def _add_parts(parts: Array, value: float, is_amount: bool, sums: Array, place: 
 
 
 @kernel
-def _add_to_nodes(labels: Array, is_amount: bool, nodes: Array, sums: Array) -> None:
-    parts = np.zeros(AMOUNT_CHANNELS, np.int64)
+def _add_to_nodes(labels: Array, is_regression: bool, nodes: Array, sums: Array) -> None:
+    parts = np.zeros(REGRESSION_CHANNELS, np.int64)
     for row in range(len(nodes)):
-        _fill_parts(labels[row, 0], labels[row, 1], is_amount, parts)
-        _add_parts(parts, labels[row, 0], is_amount, sums, nodes[row])
+        _fill_parts(labels[row, 0], labels[row, 1], is_regression, parts)
+        _add_parts(parts, labels[row, 0], is_regression, sums, nodes[row])
 
 
 @kernel
 def _add_to_histograms(
     rows: Array,
     labels: Array,
-    is_amount: bool,
+    is_regression: bool,
     order: Array,
     starts: Array,
     stops: Array,
     offsets: Array,
     histograms: Array,
 ) -> None:
-    parts = np.zeros(AMOUNT_CHANNELS, np.int64)
+    parts = np.zeros(REGRESSION_CHANNELS, np.int64)
     for group in range(len(starts)):
         cells = histograms[group]
         for row in order[starts[group] : stops[group]]:
-            _fill_parts(labels[row, 0], labels[row, 1], is_amount, parts)
+            _fill_parts(labels[row, 0], labels[row, 1], is_regression, parts)
             for column in range(len(offsets) - 1):
-                _add_parts(parts, labels[row, 0], is_amount, cells, offsets[column] + rows[row, column])
+                _add_parts(parts, labels[row, 0], is_regression, cells, offsets[column] + rows[row, column])
 
 
 @kernel

@@ -34,7 +34,7 @@ def choosing(store: ModelStore) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def steering(store: ModelStore) -> Iterator[None]:
+def choosing_by_hand(store: ModelStore) -> Iterator[None]:
     """Stands in for `writing`, for a change that a running stream can follow."""
     with choosing(store) if _has_stream(store) else store.writing():
         yield

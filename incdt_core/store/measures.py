@@ -17,6 +17,6 @@ def measures_of(training: Training) -> dict[str, Any]:
     if training.gate and (check := training.gate.comparison):
         return {"source": "gate", "rows": check.rows, training.gate.metric: check.loss}
     if training.curve and STREAM_METRICS not in training.metrics:
-        point, is_amount = training.curve[-1], training.settings.model_dump().get("task") == "regression"
-        return {"source": "curve", "rows": point.scored_rows, "loss" if is_amount else "log_loss": point.log_loss}
+        point, is_regression = training.curve[-1], training.settings.model_dump().get("task") == "regression"
+        return {"source": "curve", "rows": point.scored_rows, "loss" if is_regression else "log_loss": point.log_loss}
     return {}

@@ -1,6 +1,6 @@
 """Which version is current, which are kept, and which files are shut out. Each change goes to the store's log.
 
-Whatever changes the store is called inside `ModelStore.writing`, or `steering`.
+Whatever changes the store is called inside `ModelStore.writing`, or `choosing_by_hand`.
 """
 
 import contextlib

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from incdt_core.features.profiling import amount_notices
+from incdt_core.features.profiling import regression_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.models.cut_off import cut_off_of
 from incdt_core.models.model import Model, reweighted
@@ -60,7 +60,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
             *kept,
             *_why_one_leaf(learner, model, rows, kept),
             *_leaks(model),
-            *amount_notices(setup.encoding.label),
+            *regression_notices(setup.encoding.label),
         ),
     )
     return Trained(model, training, learner.state())
@@ -110,7 +110,7 @@ def _why_one_leaf(learner: Learner, model: Model, rows: int, notices: list[Notic
     (present,) = model.class_rows.nonzero()
     if rows == 1:
         reason = "there is only one row"
-    elif len(present) == 1 and not model.encoding.label.amount:
+    elif len(present) == 1 and not model.encoding.label.regression:
         reason = f"every row has the class {quoted(model.encoding.label.classes[present[0]])}"
     elif all(column.name in left_out for column in model.encoding.columns):
         reason = "every column is constant or left out"

@@ -65,8 +65,8 @@ def report(
     if not inputs and (weight, where) != (None, None):
         raise InputError("--weight and --where are for labelled rows. Name an INPUT, or leave them out.")
     path, stored = options.output_file(output), ModelVersion(model, version)
-    if positive is not None and stored.model.encoding.label.amount:
-        raise InputError("This model predicts an amount, and has no classes. Leave out --positive.")
+    if positive is not None and stored.model.encoding.label.regression:
+        raise InputError("This is a regression model, which has no classes. Leave out --positive.")
     evaluation, earlier = Evaluation(stored, positive, weight), _earlier(stored, against)
     subject = subject_type(stored.model)(stored, evaluation.positive_class, earlier)
     if inputs:

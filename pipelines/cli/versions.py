@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from incdt_core.models.description import printable
 from incdt_core.store import promotion
-from incdt_core.store.locks import steering
+from incdt_core.store.locks import choosing_by_hand
 from incdt_core.store.versions import ModelStore
 from incdt_pipelines.cli import options
 from incdt_pipelines.cli.command import Output
@@ -40,7 +40,7 @@ def promote(
     if len(chosen) != 1:
         raise InputError("Name one version to promote, as in `incdt promote 7`. `incdt versions` lists them.")
     store = _opened(model)
-    with steering(store):
+    with choosing_by_hand(store):
         previous, wanted = store.current_version(), promotion.whole_version(store, chosen.pop() or 0).version
         if wanted != previous:
             promotion.promote(store, wanted, reason)
@@ -59,7 +59,7 @@ def rollback(
 ) -> Output:
     """Go back to the version that was current before."""
     store = _opened(model)
-    with steering(store):
+    with choosing_by_hand(store):
         event = promotion.roll_back(store, version, reason, exclude=exclude)
     lines = [f"Version {event.version} is current, in place of version {event.previous}."]
     if event.files and exclude:

@@ -26,7 +26,7 @@ _ROWS_A_DAY = 4000
 _FLAGS = 8
 _TARGETS = {
     "classes": ("", "--label label --ignore amount"),
-    "amounts": ("regression", "--label amount --task regression --ignore label"),
+    "regression": ("regression", "--label amount --task regression --ignore label"),
     "weighted classes": ("weights", "--label label --weight amount"),
 }
 # A retraining that is held back, with status 3, has still called its kernels.

@@ -24,7 +24,7 @@ def prequential_on_table(
 ) -> dict[str, Any]:
     if settings.task == "regression":
         raise InputError(
-            "prequential measures classes. For an amount, `incdt stream` scores each row before it learns it."
+            "prequential measures classes. For regression, `incdt stream` scores each row before it learns it."
         )
     settings.refuse_holdout("prequential")
     with planned_job(inputs, settings, runner) as job:

@@ -1,6 +1,6 @@
 """How measures of quality are named and written."""
 
-from incdt_core.models.description import amount_text
+from incdt_core.models.description import number_text
 
 TITLES = {
     "accuracy": "accuracy",
@@ -23,4 +23,4 @@ def capitalised(title: str) -> str:
 def measure_text(value: float | None) -> str:
     if value is None:
         return "undefined"
-    return amount_text(value) if abs(value) >= 100 or 0 < abs(value) < 1e-4 else f"{value:.4f}"
+    return number_text(value) if abs(value) >= 100 or 0 < abs(value) < 1e-4 else f"{value:.4f}"

@@ -23,8 +23,8 @@ def drift_lines(drift: Drift) -> Iterator[str]:
     rows = [(printable(shift.before.name), shift, _remarks(shift)) for shift in shown]
     if drift.scores:
         rows.append(("(scores)", drift.scores, []))
-    is_amount = drift.classes.before.categories is None
-    name, shares = ("(amounts)", []) if is_amount else ("(classes)", list(_class_shares(drift.classes)))
+    is_regression = drift.classes.before.categories is None
+    name, shares = ("(targets)", []) if is_regression else ("(classes)", list(_class_shares(drift.classes)))
     rows.append((name, drift.classes, [*shares, *_remarks(drift.classes)]))
     table = table_lines([("", "PSI"), *((name, f"{shift.psi:.3f}") for name, shift, _ in rows)])
     yield table[0]

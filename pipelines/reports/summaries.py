@@ -25,7 +25,7 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "label": label.name,
         "classes": label.json_classes(),
         "class_rows": model.class_rows.tolist(),
-        "positive": None if label.amount else label.json_classes()[label.classes.index(training.positive)],
+        "positive": None if label.regression else label.json_classes()[label.classes.index(training.positive)],
         "threshold": model.cut_off and model.cut_off.threshold,
         **model.size._asdict(),
         "memory_bytes": training.memory_bytes,
@@ -52,7 +52,7 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     classes = [
         f"{_class_text(name)} {percent(rows / total)}"
         for name, rows in zip(facts["classes"], facts["class_rows"], strict=False)
-    ] or ["an amount"]
+    ] or ["a number"]
     more = f" and {len(classes) - _MOST_CLASSES_SHOWN} more" if len(classes) > _MOST_CLASSES_SHOWN else ""
     yield f"  {printable(facts['label'])}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}"
     if facts["threshold"]:

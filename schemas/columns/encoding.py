@@ -13,13 +13,13 @@ from typing import Annotated, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.conforming import Fitted, conform, fit_type, wrong_kind
 from incdt_schemas.columns.extensions import is_period
 from incdt_schemas.columns.names import Categories, Classes, holds_values
-from incdt_schemas.columns.outcomes import MOST_AMOUNT, MOST_WEIGHT, Amount, Weights, amounts_of, weights_of
+from incdt_schemas.columns.outcomes import MOST_TARGET, MOST_WEIGHT, TargetScale, Weights, targets_of, weights_of
 from incdt_schemas.columns.values import (
     Kind,
     by_name,
@@ -46,8 +46,8 @@ UNSEEN_CATEGORY = -1
 NO_LABEL = -1
 UNKNOWN_CLASS = -2
 MOST_CLASSES = 1000
-# A label of amounts has this one class, so that a model gives one number for each row.
-AMOUNT = "amount"
+# A regression label has this one class, so that a model gives one number for each row.
+REGRESSION_CLASS = "amount"
 
 Batch: TypeAlias = pa.RecordBatch | pa.Table
 
@@ -157,24 +157,26 @@ class Column(Record):
 
 
 class Label(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     name: str
     # The Arrow type that predictions take.
     type: str
     # Class names, sorted by their typed values.
     classes: Annotated[tuple[str, ...], Field(max_length=MOST_CLASSES)]
-    amount: Amount | None = None
+    regression: TargetScale | None = Field(default=None, alias="amount")
     weights: Weights | None = None
 
     @model_validator(mode="after")
-    def _check_amount(self) -> Self:
-        if self.amount and (self.type, self.classes) != ("double", (AMOUNT,)):
-            raise ValueError("a label of amounts has no classes")
+    def _check_regression(self) -> Self:
+        if self.regression and (self.type, self.classes) != ("double", (REGRESSION_CLASS,)):
+            raise ValueError("a regression label has no classes")
         return self
 
     @property
     def is_plain(self) -> bool:
         """Whether a row says no more than its class."""
-        return not (self.amount or self.weights)
+        return not (self.regression or self.weights)
 
     @property
     def columns(self) -> list[str]:
@@ -182,11 +184,13 @@ class Label(Record):
         return [self.name, *([self.weights.column] if self.weights and self.weights.column is not None else [])]
 
     def outcomes(self, batch: Batch, positions: Array) -> Array:
-        """float64 [rows, 2]: each row's class or amount, and its weight. Amounts and weights are on their scales."""
+        """float64 [rows, 2]: each row's class or target, and its weight. Targets and weights are on their scales."""
         values = positions
-        if self.amount:
-            scaled = (amounts_of(cells_of(batch, self.name), self.name) - self.amount.middle) / self.amount.scale
-            values = np.clip(np.nan_to_num(scaled), -MOST_AMOUNT, MOST_AMOUNT)
+        if self.regression:
+            scaled = (
+                targets_of(cells_of(batch, self.name), self.name) - self.regression.middle
+            ) / self.regression.scale
+            values = np.clip(np.nan_to_num(scaled), -MOST_TARGET, MOST_TARGET)
         return np.column_stack([values, np.minimum(self.row_weights(batch, positions), MOST_WEIGHT)])
 
     def row_weights(self, batch: Batch, positions: Array) -> Array:
@@ -207,9 +211,11 @@ class Label(Record):
 
     @property
     def strata(self) -> "Label":
-        """Classes by which to tell whether rows are alike. For amounts they are the low and the high ones."""
+        """Classes by which to tell whether rows are alike. For regression they are the low and the high ones."""
         return (
-            _Halves(name=self.name, type="string", classes=_HALVES, middle=self.amount.middle) if self.amount else self
+            _Halves(name=self.name, type="string", classes=_HALVES, middle=self.regression.middle)
+            if self.regression
+            else self
         )
 
     @classmethod
@@ -229,7 +235,7 @@ class Label(Record):
 
     @cached_property
     def typed_classes(self) -> pa.Array:
-        return pa.array(() if self.amount else self.classes, pa.string()).cast(self.arrow_type)
+        return pa.array(() if self.regression else self.classes, pa.string()).cast(self.arrow_type)
 
     def json_classes(self) -> list[bool | int | float | str]:
         typed = self.typed_classes.to_pylist()
@@ -240,8 +246,8 @@ class Label(Record):
 
     def positions(self, cells: pa.Array | pa.ChunkedArray) -> Array:
         """int32: each row's class, or NO_LABEL, or UNKNOWN_CLASS."""
-        if self.amount:
-            return np.where(np.isnan(amounts_of(cells, self.name)), np.int32(NO_LABEL), np.int32(0))
+        if self.regression:
+            return np.where(np.isnan(targets_of(cells, self.name)), np.int32(NO_LABEL), np.int32(0))
         found = positions_among(cells, pa.array(self.classes, pa.string()), unknown=UNKNOWN_CLASS, missing=NO_LABEL)
         if found.min(initial=0) != UNKNOWN_CLASS:
             return found
@@ -266,8 +272,8 @@ class Label(Record):
 
     def conformed(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array:
         """As `fit`, where every cell must fit."""
-        if self.amount:
-            return pa.array(amounts_of(cells, self.name), from_pandas=True)
+        if self.regression:
+            return pa.array(targets_of(cells, self.name), from_pandas=True)
         fitted = self.fit(cells)
         is_number = kind_of(cells.type) in (Kind.NUMBER, Kind.BOOLEAN)
         if self.type == "string" and is_number and (self.positions(fitted.cells) < 0).all():
@@ -300,11 +306,11 @@ class _Halves(Label):
     middle: float
 
     def positions(self, cells: pa.Array | pa.ChunkedArray) -> Array:
-        """Of amounts, or of the halves' own names."""
+        """Of targets, or of the halves' own names."""
         if cells.type == pa.string() and len(cells) and cells[0].as_py() in _HALVES:
             return super().positions(cells)
-        amounts = amounts_of(cells, self.name)
-        return np.where(np.isnan(amounts), NO_LABEL, amounts > self.middle).astype(np.int32)
+        targets = targets_of(cells, self.name)
+        return np.where(np.isnan(targets), NO_LABEL, targets > self.middle).astype(np.int32)
 
 
 def _parse_type(name: str) -> pa.DataType:

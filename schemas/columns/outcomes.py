@@ -1,4 +1,4 @@
-"""Amounts and weights: the rules for their cells, and the scales on which they are summed."""
+"""Targets and weights: the rules for their cells, and the scales on which they are summed."""
 
 import math
 from typing import Annotated
@@ -16,27 +16,27 @@ from incdt_schemas.records.record import Record
 # Beyond this, a sum of squared errors could pass the largest float.
 LARGEST_NUMBER = 1e100
 # In units of their scales. Fixed-point sums have room for these, and a larger value counts as the limit.
-MOST_AMOUNT, MOST_WEIGHT = 2.0**20, 2.0**16
+MOST_TARGET, MOST_WEIGHT = 2.0**20, 2.0**16
 # The first rows leave later ones this much room below a limit.
 _HEADROOM = 16
 Scale = Annotated[float, Field(ge=1e-300, le=2 * LARGEST_NUMBER)]
 
 
-class Amount(Record):
-    """An amount is learnt as its distance from the middle, over the scale."""
+class TargetScale(Record):
+    """A target is learnt as its distance from the middle, over the scale."""
 
     middle: Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
     scale: Scale
 
     @classmethod
-    def of(cls, sample: Array, extremes: Array) -> "Amount":
+    def of(cls, sample: Array, extremes: Array) -> "TargetScale":
         ordered = np.sort(sample if len(sample) else extremes)
-        # Some rows lie above the middle, so that it parts high amounts from low ones.
+        # Some rows lie above the middle, so that it parts high targets from low ones.
         below_highest = np.searchsorted(ordered, ordered[-1]) - 1
         middle = float(ordered[max(min(len(ordered) // 2, below_highest), 0)])
         distances = np.sort(np.abs(ordered[ordered != middle] - middle))
         usual = float(distances[len(distances) * 3 // 4]) if len(distances) else 0.0
-        least = np.abs(extremes - middle).max(initial=0) * _HEADROOM / MOST_AMOUNT
+        least = np.abs(extremes - middle).max(initial=0) * _HEADROOM / MOST_TARGET
         # A power of two, so that dividing by it loses nothing.
         return cls(middle=middle, scale=math.ldexp(1, max(math.frexp(max(usual, least) or 0.5)[1], -900)))
 
@@ -63,15 +63,15 @@ def numbers_in(cells: pa.Array | pa.ChunkedArray) -> tuple[Array, Array]:
     return numbers, is_other | (np.abs(numbers) > LARGEST_NUMBER)
 
 
-def amounts_of(cells: pa.Array | pa.ChunkedArray, name: str) -> Array:
+def targets_of(cells: pa.Array | pa.ChunkedArray, name: str) -> Array:
     """float64 [rows], NaN where missing."""
-    amounts, is_other = numbers_in(cells)
+    targets, is_other = numbers_in(cells)
     if is_other.any():
         raise InputError(
-            f"The label {quoted(name)} holds {_shown(cells, is_other)}, which is not an amount. An amount is a number "
-            f"below {LARGEST_NUMBER:g} in size. Correct that cell, or leave out --task regression to predict classes."
+            f"The label {quoted(name)} holds {_shown(cells, is_other)}, which is no regression target. That is a "
+            f"number below {LARGEST_NUMBER:g} in size. Correct that cell, or leave out --task regression for classes."
         )
-    return amounts
+    return targets
 
 
 def bad_weights(cells: pa.Array | pa.ChunkedArray) -> Array:

@@ -65,7 +65,7 @@ def _why_untestable(arrow_type: pa.DataType) -> str:
 def affordable_bins(settings: TrainSettings, column_count: int, class_count: int) -> int:
     """The `bins` setting, lowered until the budget holds several leaves' histograms."""
 
-    # Amounts and weights take more sums than plain counts do.
+    # Targets and weights take more sums than plain counts do.
     channels = 7 if settings.task == "regression" else max(class_count, 2) + 3 * settings.is_weighted
 
     def bins_for(leaves: int) -> int:

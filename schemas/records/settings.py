@@ -219,7 +219,7 @@ class TrainSettings(ReadSettings):
                 raise ValueError(f"{name} is for classes, and the task is regression. Leave one of them out.")
             if self.gate_metric in ("brier", "error"):
                 raise ValueError(
-                    "An amount is judged by its model's own loss. Leave out gate_metric, or set it to none."
+                    "A regression model is judged by its own loss. Leave out gate_metric, or set it to none."
                 )
         if self.threshold and self.cost:
             raise ValueError("--threshold and --cost were both given, and costs set a threshold. Pass one of them.")

@@ -51,7 +51,7 @@ class Expected:
         kinds = {column.name: column.source_kind for column in encoding.columns}
         kinds[label.name] = kind_of(label.arrow_type) or Kind.CATEGORY
         categories = {column.name: column.names_at(range(len(column.categories))) for column in encoding.columns} | {
-            label.name: () if label.amount else label.classes
+            label.name: () if label.regression else label.classes
         }
         given = ReadSettings.parse(overrides or {})
         remembered = stored.model_copy(update=dict.fromkeys(given.model_fields_set))

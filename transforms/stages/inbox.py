@@ -21,7 +21,7 @@ from incdt_schemas.sources.text.json_lines import MESSAGE
 from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import InBatches, Keyed
 from incdt_transforms.stages.metrics import count_added
-from incdt_transforms.stages.worker_cache import at_home, release
+from incdt_transforms.stages.worker_cache import cached_stage, release
 
 _FILE_BYTES = 2_000_000
 _WAITING_SECONDS = 2.0
@@ -158,11 +158,11 @@ class LearnInbox(beam.DoFn):
         job = self._job
         # Only a local disk has a lock to hold.
         lock = contextlib.nullcontext() if files.is_remote(job.model) else job.store.writing()
-        with lock, at_home(job, "learner") as home:
+        with lock, cached_stage(job, "learner") as cache:
             if incarnation.read() is None:
                 begin(job)
                 emitted.write(job.log.starting_version(job.log.commit()) or 0)
-            learner = home.current(incarnation, lambda: InboxLearner(job))
+            learner = cache.current(incarnation, lambda: InboxLearner(job))
             learner.learn(name)
             if name is None:
                 learner.merger.flush()

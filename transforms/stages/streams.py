@@ -23,7 +23,7 @@ from incdt_schemas.storage import files
 from incdt_transforms.stages.elements import Keyed
 from incdt_transforms.stages.inbox import BatchMessages, Spool
 from incdt_transforms.stages.metrics import count_added
-from incdt_transforms.stages.worker_cache import at_home
+from incdt_transforms.stages.worker_cache import cached_stage
 
 _NAP_SECONDS = 0.02
 # Each turn is a request there.
@@ -63,15 +63,15 @@ class PlanUnits(beam.DoFn):
     def process(self, element: Any, tracker: Any = beam.DoFn.RestrictionParam(_TURNS)) -> Iterator[Keyed]:
         turn = tracker.current_restriction().start
         while tracker.try_claim(turn):
-            with at_home(self._job, "planner") as home:
-                if home.turn != turn:
+            with cached_stage(self._job, "planner") as cache:
+                if cache.turn != turn:
                     # The runner went back to a checkpoint, so what was sent since may be lost.
-                    home.clear()
-                has_failed = home.stage is None and self._job.failure() is not None
-                home.stage = home.stage or (None if has_failed else Planner(self._job))
-                message = home.stage and home.stage.step()
-                is_over = has_failed or home.stage.is_finished
-                turn = home.turn = turn + 1
+                    cache.clear()
+                has_failed = cache.stage is None and self._job.failure() is not None
+                cache.stage = cache.stage or (None if has_failed else Planner(self._job))
+                message = cache.stage and cache.stage.step()
+                is_over = has_failed or cache.stage.is_finished
+                turn = cache.turn = turn + 1
             if is_over:
                 tracker.try_claim(tracker.current_restriction().stop)
                 return
@@ -100,9 +100,9 @@ class WorkOnUnits(beam.DoFn):
 
     def process(self, element: Keyed, state: Any = beam.DoFn.StateParam(STATISTICS)) -> Iterator[Keyed]:
         (shard, message), held = element, state.read()
-        with at_home(self._job, shard) as home:
-            home.stage = home.stage or Shard(self._job)
-            outgoing, now_held = home.stage.take(message, held)
+        with cached_stage(self._job, shard) as cache:
+            cache.stage = cache.stage or Shard(self._job)
+            outgoing, now_held = cache.stage.take(message, held)
         if now_held:
             state.write(now_held)
         elif held:
@@ -138,9 +138,9 @@ class MergeUnits(beam.DoFn):
         self._job, self._is_local = job, is_local
 
     def process(self, element: Keyed, incarnation: Any = beam.DoFn.StateParam(INCARNATION)) -> None:
-        with at_home(self._job, "merger") as home:
+        with cached_stage(self._job, "merger") as cache:
             make = _OverlappedMerger if self._is_local else Merger
-            merger = home.current(incarnation, lambda: make(self._job))
+            merger = cache.current(incarnation, lambda: make(self._job))
             merger.receive(element[1])
             count_added(merger.added)
 

@@ -15,7 +15,7 @@ from incdt_schemas.errors import InputError
 
 
 @dataclass
-class Home:
+class StageCache:
     """Holds a stage in a worker. A runner may make many copies of a DoFn there, and throw any of them away."""
 
     stage: Any = None
@@ -37,18 +37,18 @@ class Home:
         return self.stage
 
 
-_homes: dict[tuple[str, str | int], Home] = {}
+_caches: dict[tuple[str, str | int], StageCache] = {}
 
 
 @contextlib.contextmanager
-def at_home(job: StreamJob, name: str | int) -> Iterator[Home]:
-    home = _homes.setdefault((job.run, name), Home())
-    with home.lock:
+def cached_stage(job: StreamJob, name: str | int) -> Iterator[StageCache]:
+    cache = _caches.setdefault((job.run, name), StageCache())
+    with cache.lock:
         try:
-            yield home
+            yield cache
         except Exception as error:
             # It may have stopped halfway through a change.
-            home.clear()
+            cache.clear()
             if isinstance(error, InputError):
                 job.fail(str(error))
             raise
@@ -56,5 +56,5 @@ def at_home(job: StreamJob, name: str | int) -> Iterator[Home]:
 
 def release(job: StreamJob) -> None:
     """Frees what a finished run has left in this process."""
-    for key in [key for key in _homes if key[0] == job.run]:
-        _homes.pop(key).clear()
+    for key in [key for key in _caches if key[0] == job.run]:
+        _caches.pop(key).clear()

@@ -1,6 +1,6 @@
 """Leaves that score by their class counts, or by naive Bayes while that has been right at least as often.
 
-Amounts are taken as normal within a class. Each class also gets one row that follows all classes together, so that a
+Numbers are taken as normal within a class. Each class also gets one row that follows all classes together, so that a
 column which never varies at the leaf says nothing.
 """
 
@@ -25,7 +25,7 @@ from incdt_core.learners.adaptive.arena import (
     pass_on,
     scoring_node,
 )
-from incdt_core.learners.adaptive.leaf_models import NUMERIC_CELLS, Leaves, is_amount, standard_values
+from incdt_core.learners.adaptive.leaf_models import NUMERIC_CELLS, Leaves, is_number, standard_values
 from incdt_core.runtime.compilation import as_int64, hot_helper
 from incdt_core.runtime.logarithms import stable_log
 from incdt_core.statistics.bayes import bayes_cells
@@ -33,18 +33,18 @@ from incdt_schemas.arrays import Array, require
 from incdt_schemas.columns.encoding import Encoding
 
 # A model's first row holds counts that the leaf was handed by a split. Then each column has a row of class totals,
-# since a revision clears it alone, and a row of counts for each code. All values of an amount share one such row,
+# since a revision clears it alone, and a row of counts for each code. All values of a number share one such row,
 # which is followed by their sums and the sums of their squares.
 HANDED = 0
 _SUMS, _SQUARES = 1, 2
-_AMOUNT_ROWS = 5
+_NUMBER_ROWS = 5
 # About what rounding to a cell adds.
 _LEAST_VARIANCE = 0.001
 # A likelihood is at least 1 / rows², so a float holds the product of this many.
 _FACTORS_A_PRODUCT = 12
 
 TERM = np.dtype(
-    (np.record, [("value", np.float64), ("row", np.uint32), ("totals_row", np.uint32), ("is_amount", np.bool_)]),
+    (np.record, [("value", np.float64), ("row", np.uint32), ("totals_row", np.uint32), ("is_number", np.bool_)]),
     align=True,
 )
 
@@ -64,12 +64,12 @@ class CountingLeaves(Leaves):
         for position, column in enumerate(encoding.columns if has_bayes else ()):
             codes, first = slice(*encoding.code_offsets[position : position + 2]), self.row_offsets[position]
             own, rows = terms[codes], first + 1 + np.arange(column.code_count)
-            if is_amount(column):
+            if is_number(column):
                 own["value"] = standard_values(column, self.cell_of_code[codes])
-                own["is_amount"][1:] = True
+                own["is_number"][1:] = True
                 rows[1:] = rows[1]
             own["totals_row"], own["row"] = first, rows
-            self.row_offsets[position + 1] = first + (_AMOUNT_ROWS if is_amount(column) else 1 + len(rows))
+            self.row_offsets[position + 1] = first + (_NUMBER_ROWS if is_number(column) else 1 + len(rows))
         self.model_rows = int(self.row_offsets[-1])
         self.layout = BayesLayout(terms, np.zeros(encoding.class_count))
 
@@ -84,7 +84,7 @@ class CountingLeaves(Leaves):
         counts = arena.counts[leaves] + arena.models[leaves, HANDED] + 1 / arena.counts.shape[1]
         has_table = (arena.nodes["bayes_lead"][leaves] >= 0) & bool(self.cell_count)
         models, terms = arena.models[leaves[has_table]], self.of_cells(self.layout.term_of_code)
-        amounts, levels = terms[terms["is_amount"]], terms[~terms["is_amount"]]
+        numbers, levels = terms[terms["is_number"]], terms[~terms["is_number"]]
         tables = np.empty((len(models), len(terms), counts.shape[1]))
 
         def average(sum_rows: Array, count_rows: Array) -> Array:
@@ -92,11 +92,11 @@ class CountingLeaves(Leaves):
             return (sums + sums.sum(axis=2, keepdims=True) / rows.sum(axis=2, keepdims=True).clip(1)) / (rows + 1)
 
         likelihood = average(levels["row"], levels["totals_row"])
-        tables[:, ~terms["is_amount"]] = stable_log(np.where(likelihood > 0, likelihood, 1))
-        mean, square = (average(amounts["row"] + offset, amounts["row"]) for offset in (_SUMS, _SQUARES))
+        tables[:, ~terms["is_number"]] = stable_log(np.where(likelihood > 0, likelihood, 1))
+        mean, square = (average(numbers["row"] + offset, numbers["row"]) for offset in (_SUMS, _SQUARES))
         variance = np.maximum(square - mean**2, 0) + _LEAST_VARIANCE
-        tables[:, terms["is_amount"]] = (
-            -((amounts["value"][:, np.newaxis] - mean) ** 2 / variance + stable_log(variance)) / 2
+        tables[:, terms["is_number"]] = (
+            -((numbers["value"][:, np.newaxis] - mean) ** 2 / variance + stable_log(variance)) / 2
         )
         return counts / counts.sum(axis=1, keepdims=True), has_table, tables
 
@@ -129,7 +129,7 @@ def _total(model: Array, row: int) -> float:
 
 
 @hot_helper
-def _weigh_amount(model: Array, term: Record, factors: Array, logs: Array) -> None:
+def _weigh_number(model: Array, term: Record, factors: Array, logs: Array) -> None:
     sums, squares, rows = term.row + np.uint32(_SUMS), term.row + np.uint32(_SQUARES), max(_total(model, term.row), 1)
     common_mean, common_square = _total(model, sums) / rows, _total(model, squares) / rows
     for label in range(np.uint64(len(factors))):
@@ -148,8 +148,8 @@ def _by_bayes(arena: Arena, offsets: Array, bayes: BayesLayout, leaf: int, cells
         logs[label] = 0
     for column in range(np.uint64(len(offsets) - 1)):
         term = bayes.term_of_code[np.uint64(offsets[column]) + cells.codes[np.uint64(row), column]]
-        if term.is_amount:
-            _weigh_amount(model, term, factors, logs)
+        if term.is_number:
+            _weigh_number(model, term, factors, logs)
         else:
             in_cell, in_column = _total(model, term.row), _total(model, term.totals_row)
             if not 0 < in_cell < in_column:
@@ -218,6 +218,6 @@ def _judge_and_learn(arena: Arena, offsets: Array, bayes: BayesLayout, task: Tas
         term = bayes.term_of_code[np.uint64(offsets[column]) + task.learnt.codes[np.uint64(row), column]]
         model[term.row, label] += 1
         model[term.totals_row, label] += 1
-        if term.is_amount:
+        if term.is_number:
             model[term.row + np.uint32(_SUMS), label] += term.value
             model[term.row + np.uint32(_SQUARES), label] += term.value**2

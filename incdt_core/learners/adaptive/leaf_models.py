@@ -57,13 +57,13 @@ class Leaves(abc.ABC):
         return int(self.cell_of_code.max(initial=-1)) + 1
 
 
-def is_amount(column: Column) -> bool:
+def is_number(column: Column) -> bool:
     """Leaves take a number with only two values as they take a category."""
     return not column.is_categorical and len(column.edges) >= 2
 
 
 def standard_values(column: Column, cells: Array) -> Array:
-    """For each code of an amount, the middle of its cell, in rough deviations from the median. 0 for missing."""
+    """For each code of a number, the middle of its cell, in rough deviations from the median. 0 for missing."""
     # Bins hold about equal numbers of rows, so the edges stand for the column. The division keeps sums finite.
     edges = np.array(column.edges) / 8
     bounds = np.concatenate([2 * edges[:1] - edges[1], edges, 2 * edges[-1:] - edges[-2]])

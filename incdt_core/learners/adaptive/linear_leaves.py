@@ -11,7 +11,7 @@ import numpy as np
 
 from incdt_core.features.revision import Revision
 from incdt_core.learners.adaptive.arena import Arena, Cells, Fields, Record, Task, judge
-from incdt_core.learners.adaptive.leaf_models import NUMERIC_CELLS, Leaves, is_amount, standard_values
+from incdt_core.learners.adaptive.leaf_models import NUMERIC_CELLS, Leaves, is_number, standard_values
 from incdt_core.models.tree_predictor import softmax
 from incdt_core.runtime.compilation import as_int64, hot_helper
 from incdt_core.runtime.logarithms import stable_exp, stable_log
@@ -111,7 +111,7 @@ class LinearLeaves(Leaves):
 
 def _fill_terms(terms: Array, column: Column, cells: Array, first_row: int) -> int:
     """Sets the term of each of a column's codes. Returns how many rows of a model they take."""
-    if not is_amount(column):
+    if not is_number(column):
         terms["row"], terms["value"] = first_row + _LEVEL_ROWS * np.arange(len(terms)), 1
         # The lower of two numbers needs no term, which keeps tables of flags sparse.
         terms["value"][1] = column.is_categorical

@@ -49,8 +49,8 @@ class BoostedLearner(RoundsLearner):
         # The model that scores passing rows, and the row count until which it does.
         self._scorer: tuple[EnsembleModel, int] | None = None
         self._open: EnsembleSnapshot | None = None
-        if not setup.encoding.label.amount and self._booster.hyper.settings.loss != "auto":
-            raise InputError("The setting loss is for amounts. Pass --task regression, or leave it out.")
+        if not setup.encoding.label.regression and self._booster.hyper.settings.loss != "auto":
+            raise InputError("The setting loss is for regression. Pass --task regression, or leave it out.")
 
     @classmethod
     def resolve(cls, settings: TrainSettings) -> TrainSettings:

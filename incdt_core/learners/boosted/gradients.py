@@ -1,6 +1,6 @@
 """Each loss's gradients and hessians: its first and second derivatives by a row's raw scores.
 
-Scores are float64 [outputs, rows]: log odds, an amount in the label's own scale, or the log of one. With two classes
+Scores are float64 [outputs, rows]: log odds, a target in the label's own scale, or the log of one. With two classes
 only the second has trees.
 """
 

@@ -41,7 +41,7 @@ class Hyperparameters:
         self.loss = Loss(setup.encoding, self.settings)
         classes = setup.encoding.class_count
         # With two classes, only the second has trees.
-        self._outputs = tuple(range(classes) if classes > 2 or self._label.amount else range(1, classes))
+        self._outputs = tuple(range(classes) if classes > 2 or self._label.regression else range(1, classes))
         # Five eighths of the budget are for the pool, a quarter for the trees, and the rest for rows that wait.
         self.most_rows = max(setup.settings.memory * 5 // 8 // pool_row_bytes(setup.encoding), 1)
         self.capacity = min(self.most_rows, setup.settings.head_rows)
@@ -58,7 +58,7 @@ class Hyperparameters:
 
     def require_positive(self) -> None:
         settings = self._setup.settings
-        if settings.monotone and settings.positive is None and not self._label.amount:
+        if settings.monotone and settings.positive is None and not self._label.regression:
             raise InputError(
                 "--monotone refers to the positive class, and the first rows cannot show which class is the rarer. "
                 "Name it, as in --set positive=CLASS."

@@ -11,7 +11,7 @@ from incdt_core.learners.boosted.settings import BoostedSettings
 from incdt_core.learners.rounds import CodedRows
 from incdt_core.models.ensemble import Ensemble
 from incdt_core.models.ensemble_model import EnsembleModel
-from incdt_core.models.model import AmountLoss
+from incdt_core.models.model import RegressionLoss
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
@@ -26,8 +26,8 @@ class Loss:
         self._encoding = encoding
         self._label = encoding.label
         name = "squared" if settings.loss == "auto" else settings.loss
-        self._stored = AmountLoss(name, settings.quantile)
-        self.kind = _KINDS[name] if self._label.amount else gradients.CLASSES
+        self._stored = RegressionLoss(name, settings.quantile)
+        self.kind = _KINDS[name] if self._label.regression else gradients.CLASSES
 
     def rows(self, coded: CodedRows) -> PoolRows:
         assert coded.folds is not None
@@ -35,11 +35,11 @@ class Loss:
             labels, weights = coded.targets.astype(np.float64), np.ones(coded.count)
         else:
             labels, weights = coded.targets.T.copy()
-        if (amount := self._label.amount) and self.kind == gradients.POISSON:
-            labels += amount.middle / amount.scale
+        if (target := self._label.regression) and self.kind == gradients.POISSON:
+            labels += target.middle / target.scale
             if labels.min(initial=0) < 0:
                 raise InputError(
-                    f"The label {quoted(self._label.name)} has negative amounts, which loss=poisson cannot learn. "
+                    f"The label {quoted(self._label.name)} has negative values, which loss=poisson cannot learn. "
                     "Choose another loss, or leave those rows out."
                 )
         codes = np.ascontiguousarray(coded.cells[:, : len(self._encoding.columns)])
@@ -47,12 +47,12 @@ class Loss:
 
     def true_values(self, labels: Array) -> Array:
         """The labels as the table held them. Classes stay positions."""
-        if not (amount := self._label.amount):
+        if not (target := self._label.regression):
             return labels
-        return labels * amount.scale + (0 if self.kind == gradients.POISSON else amount.middle)
+        return labels * target.scale + (0 if self.kind == gradients.POISSON else target.middle)
 
     def class_rows(self, rows: PoolRows) -> Array:
-        if self._label.amount:
+        if self._label.regression:
             return np.array([rows.count])
         return np.bincount(rows.labels.astype(np.int64), minlength=len(self._label.classes))
 
@@ -86,14 +86,14 @@ class Loss:
 
     def margins(self, scores: Array) -> Array:
         """From the label's own scale to the model's."""
-        amount = self._label.amount
-        if amount and self.kind == gradients.POISSON:
-            return scores + math.log(amount.scale)
+        target = self._label.regression
+        if target and self.kind == gradients.POISSON:
+            return scores + math.log(target.scale)
         return self.true_values(scores)
 
     def model(self, trees: Ensemble, baseline: Array, class_rows: Array, pool: PoolRows) -> EnsembleModel:
-        amount = self._label.amount
-        if amount and self.kind != gradients.POISSON:
-            trees = trees._replace(value=trees.value * amount.scale)
+        target = self._label.regression
+        if target and self.kind != gradients.POISSON:
+            trees = trees._replace(value=trees.value * target.scale)
         usual = self.margins(self.usual(pool, class_rows))
         return EnsembleModel(self._encoding, trees, self.margins(baseline), usual, class_rows, self._stored)

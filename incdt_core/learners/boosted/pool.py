@@ -15,7 +15,7 @@ _TRANSPOSED_ROWS = 256
 
 class PoolRows(NamedTuple):
     codes: Array  # uint8 [rows, columns]
-    labels: Array  # float64: a class's position, or an amount in the label's own scale
+    labels: Array  # float64: a class's position, or a target in the label's own scale
     weights: Array  # float64: the row's own, over its chance of being in the pool
     # uint8: equal for the rows of one id, so that a holdout never shares a customer with the other rows.
     folds: Array

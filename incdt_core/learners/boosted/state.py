@@ -37,7 +37,7 @@ def stored_rows(prefix: str, state: Arrays, encoding: Encoding) -> PoolRows:
     weights = stored_array(arrays, "weights", np.float64, labels.shape)
     require(codes.max(axis=0, initial=0) < np.diff(encoding.code_offsets), "a code is out of range")
     require(within(weights, 0, _LARGEST) & (np.abs(labels) < _LARGEST), "a row's label or weight is out of range")
-    require(bool(encoding.label.amount) or np.isin(labels, range(encoding.class_count)), "a row has no class")
+    require(bool(encoding.label.regression) or np.isin(labels, range(encoding.class_count)), "a row has no class")
     return PoolRows(codes, labels, weights, stored_array(arrays, "folds", np.uint8, labels.shape))
 
 
@@ -110,7 +110,7 @@ def revised_rows(rows: PoolRows, revision: Revision) -> PoolRows:
     for position in np.flatnonzero(revision.cleared):
         new_codes = _new_codes(revision.old.columns[position], revision.new.columns[position])
         codes[:, position] = new_codes[codes[:, position]]
-    if revision.new.label.amount:
+    if revision.new.label.regression:
         return rows._replace(codes=codes)
     return rows._replace(codes=codes, labels=revision.class_positions[rows.labels.astype(np.int64)].astype(np.float64))
 

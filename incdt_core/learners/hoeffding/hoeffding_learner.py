@@ -12,6 +12,7 @@ from incdt_core.learners.hoeffding.tree_rounds import TreeRoundsLearner
 from incdt_core.learners.limits import TreeLimitSettings
 from incdt_core.learners.protocols import Setup
 from incdt_core.rows.labelled import Rows
+from incdt_core.runtime.logarithms import stable_log
 from incdt_core.statistics.counting import NO_SLOT
 from incdt_core.statistics.pairs import is_worth_pairing, split_for_pair
 from incdt_core.statistics.raw_routing import leaves_of_rows
@@ -67,7 +68,7 @@ class EvidenceRule:
     def choose(self, gains: ColumnGains, leaves: Array, dropped: Array, phase: Phase) -> tuple[Array, Array]:
         if phase is Phase.HEAD:
             return choose_by_evidence(gains, leaves, self.design_effect, self.root_evidence, self.head_bars.grown)
-        first = np.maximum(_MORE_FOR_FIRST_LEAVES - np.log(np.maximum(leaves, 1)), 0)
+        first = np.maximum(_MORE_FOR_FIRST_LEAVES - stable_log(np.maximum(leaves, 1)), 0)
         bars = np.where(leaves == 0, self.root_evidence, self.settings.evidence + first)
         return choose_at_any_time(gains, leaves, self.design_effect, bars)
 
@@ -82,7 +83,7 @@ class HoeffdingLearner(TreeRoundsLearner):
 
     def learn(self, rows: Rows) -> None:
         settings = self._setup.settings
-        if settings.monotone and settings.positive is None and not self._encoding.label.amount:
+        if settings.monotone and settings.positive is None and not self._encoding.label.regression:
             raise InputError(
                 "--monotone refers to the positive class, and rows that come in order may change which class is the "
                 "rarer. Name it, as in --set positive=CLASS."
@@ -111,7 +112,7 @@ class HoeffdingLearner(TreeRoundsLearner):
         gains, root = self.root_gains(), np.zeros(1, np.int64)
         if gains and self._rule.choose(gains, root, gains.gain < 0, Phase.ROW_BY_ROW)[0] != NO_SPLIT:
             return f"its next test for a split is not yet due after {rows:,} rows"
-        effect = "explains the amount" if self._encoding.label.amount else "separates the classes"
+        effect = "explains the target" if self._encoding.label.regression else "separates the classes"
         least = cast(EvidenceRule, self._rule).settings.min_leaf_rows
         limit = f", with min_leaf_rows = {least:,} on each side" if least > 1 else ""
         return f"no column {effect} by more than chance would in {rows:,} rows{limit}"

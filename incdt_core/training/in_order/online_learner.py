@@ -24,7 +24,7 @@ from incdt_core.features.profiling import (
 )
 from incdt_core.features.raw_categories import with_every_category
 from incdt_core.features.revision import Revision
-from incdt_core.features.target_scaling import amount_label, limit_notices, with_weights
+from incdt_core.features.target_scaling import limit_notices, regression_label, with_weights
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import learner_type
@@ -44,7 +44,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
 from incdt_schemas.columns.names import Classes
-from incdt_schemas.columns.outcomes import amounts_of, weights_of
+from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind, is_present, plain, to_text
 from incdt_schemas.errors import InputError, quoted
@@ -166,7 +166,7 @@ class OnlineLearner:
     def _labels(self, batch: Batch) -> pa.Array:
         cells = cells_of(batch, self.settings.label)
         if self.settings.task == "regression":
-            return pa.array(amounts_of(cells, self.settings.label), from_pandas=True)
+            return pa.array(targets_of(cells, self.settings.label), from_pandas=True)
         self._classes.names |= dict.fromkeys(declared_in(batch.schema.field(self.settings.label)))
         return self._classes.conformed(cells)
 
@@ -412,7 +412,7 @@ class OnlineLearner:
 def _first_label(settings: TrainSettings, recent: pa.Table, profiled: pa.Table) -> Label:
     """The classes of all rows so far, with the scales of the profiled ones."""
     if settings.task == "regression":
-        label = amount_label(settings.label, profiled, profiled)
+        label = regression_label(settings.label, profiled, profiled)
     else:
         classes = pc.unique(to_text(pc.unique(recent.column(0)))).to_pylist()
         check_classes(settings.label, len(classes), recent.num_rows, are_first_rows=True)

@@ -41,7 +41,7 @@ def evidence_of(
 ) -> list[Evidence]:
     """A block at a time. `scores` are those of `stored`, if they are at hand."""
     model, settings, found = stored.model, stored.manifest.training.settings, []
-    if not model.encoding.label.amount and np.count_nonzero(model.class_rows) < 2:
+    if not model.encoding.label.regression and np.count_nonzero(model.class_rows) < 2:
         return []
     step = max(min(max(_BLOCK_ROWS, table.num_rows // 16), _MOST_SCORES_AT_ONCE // model.encoding.class_count), 1)
     for start in range(0, table.num_rows, step):
@@ -82,8 +82,8 @@ class StreamGate:
         self._paired = self._open_paired = PairedLoss.empty()
 
     def follow(self, model: Model) -> None:
-        if model.encoding.label.amount:
-            self._metric = model.amount_loss.name
+        if model.encoding.label.regression:
+            self._metric = model.regression_loss.name
 
     def add(self, evidence: Evidence) -> None:
         if evidence.version != self._start and evidence.version < self._first_judged:

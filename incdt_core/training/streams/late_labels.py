@@ -84,7 +84,7 @@ def waiting_rows(
 def labelled(rows: pa.Table, labels: pa.Table, encoding: Encoding | None) -> tuple[pa.Table, Array]:
     """The label and the features, and the rows' hashes."""
     cells = labels.column(0).combine_chunks()
-    if encoding and not encoding.label.amount and cells.type != encoding.label.arrow_type:
+    if encoding and not encoding.label.regression and cells.type != encoding.label.arrow_type:
         # It was read before the model had settled the label's type.
         fitted = encoding.label.fit(cells)
         cells = cells if len(fitted.misfits) else fitted.cells

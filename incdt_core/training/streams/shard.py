@@ -180,10 +180,10 @@ class Shard:
                 self._notes.now_and_then(warning, "unseen")
             scored = scored._replace(tally=merged(tallies), classes=label.classes, positive=positive)
         else:
-            is_amount = self._job.settings.task == "regression"
+            is_regression = self._job.settings.task == "regression"
             output = (
                 pa.table({"prediction": pa.nulls(table.num_rows, pa.float64())})
-                if is_amount
+                if is_regression
                 else _without_model(table.column(0))
             )
         if self._job.output:

@@ -170,7 +170,7 @@ class RowTyper:
         """Also says what a cell that does not fit should have been."""
         name = self._settings.label
         if self._settings.task == "regression":
-            return _fit_numbers(cells), "an amount"
+            return _fit_numbers(cells), "a number"
         if encoding:
             return encoding.label.fit(cells), f"of the type {encoding.label.type}"
         return self._fit_feature(name, Classes(name).conformed(cells), None, records)

@@ -66,7 +66,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
             written = Chunks(chunks=tuple(chunks), checksums=checksums.result())
         if self.job.is_draft:
             sample = np.frombuffer(copies.to_bytes(self.job.plan.rows_so_far), np.uint8)
-            found = {"strays": arrays.narrowed(encoder.strays), "copies": sample}
+            found = {"outliers": arrays.narrowed(encoder.outliers), "copies": sample}
             files.write(self.job.path("inspected", number), arrays.pack(found))
         self.job.progress.mark(READING, number, sum(len(piece.rows) for piece in slices))
         self.job.save(written, f"-{number}")
@@ -89,15 +89,15 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
 
     def _inspection(self, task_count: int) -> Inspection:
         job, encoding, spans = self.job, self.job.encoding, self._spans()
-        strays, samples = np.zeros(spans.low.shape, np.int64), []
+        outliers, samples = np.zeros(spans.low.shape, np.int64), []
         for content in job.fetched(files.read, (job.path("inspected", task) for task in range(task_count))):
             found = arrays.unpack(content)
-            strays += found["strays"]
+            outliers += found["outliers"]
             samples.append(ClusterSample.from_bytes(COPY_SAMPLE_FILE, found["copies"].tobytes(), encoding.label))
         copies = job.joined_sample(COPY_SAMPLE_FILE, samples, encoding.label).copy_effect(
             encoding, job.plan.rows_so_far
         )
-        misled = np.flatnonzero(spans.is_misled(strays, job.survey.rows))
+        misled = np.flatnonzero(spans.is_misled(outliers, job.survey.rows))
         return Inspection(misled=tuple(encoding.columns[at].name for at in misled), copies=copies)
 
     def _hand_over(self, chunks: Chunks, inspection: Inspection) -> None:
@@ -128,7 +128,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                 target = slice(filled, filled + batch.num_rows)
                 contents = encoder.encode(batch.remove_column(0), rows[target], labels, place.rows[start])
                 (sampled,) = ((contents <= copy_limit) & (labels != NO_LABEL)).nonzero()
-                strata = (tail["amount"] > 0).astype(np.int32) if encoding.label.amount else labels
+                strata = (tail["target"] > 0).astype(np.int32) if encoding.label.regression else labels
                 copies.add(contents[sampled], classes.take(strata[sampled]), plan.rows_so_far)
                 tail |= {"class": labels} | ({"node": stored.start_nodes(batch)} if stored else {})
                 self._fill_tail(rows[target], tail)
@@ -152,7 +152,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
             encoder.encode(folding.applied(batch, folds[part]), rows[part])
         labels = label.positions(regrown[label.name])
         targets, weights = label.outcomes(regrown, labels).T
-        self._fill_tail(rows, {"class": labels, "amount": targets, "weight": weights})
+        self._fill_tail(rows, {"class": labels, "target": targets, "weight": weights})
         return [self._write(job.own("regrown"), rows, np.zeros(len(rows), np.uint8), ordered)]
 
     def _fill_tail(self, rows: Array, fields: Arrays) -> None:

@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 def tail_of(job: TrainingJob) -> np.dtype:
     label, own = job.encoding.label, job.plan.row_fields
     fields = [
-        ("amount", "<f8", label.amount),
+        ("target", "<f8", label.regression),
         ("weight", "<f4", label.weights),
         ("fold", "u1", "fold" in own),
         ("node", "<i4", "node" in own),
@@ -110,7 +110,7 @@ class StoredRows(RowRun):
         if label.is_plain:
             return tail["class"].astype(np.int32)
         outcomes = np.ones((len(tail), 2))
-        outcomes[:, 0] = tail["amount" if label.amount else "class"]
+        outcomes[:, 0] = tail["target" if label.regression else "class"]
         if label.weights:
             outcomes[:, 1] = tail["weight"]
         return outcomes

@@ -109,7 +109,7 @@ class JudgeStep(Step[Task, Findings]):
         lead = usual_lead(self.job.current.model, self.job.current.manifest.training)
         return Gate(
             version,
-            self.job.current.model.amount_loss.name if settings.task == "regression" else settings.gate_metric,
+            self.job.current.model.regression_loss.name if settings.task == "regression" else settings.gate_metric,
             settings.gate_tolerance,
             "validation" if self._validation else "kept rows" if self._retraining.judges_kept_rows else "new rows",
             lead,

@@ -1,4 +1,4 @@
-"""What the survey keeps of amounts and weights: a sample by hash, and the rows with the extreme values."""
+"""What the survey keeps of targets and weights: a sample by hash, and the rows with the extreme values."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 from incdt_core.runtime.hashing import hash_limit
 from incdt_core.training.tables.job import Plan
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.outcomes import amounts_of, weights_of
+from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.values import without_dictionaries
 from incdt_schemas.sources.table import Slice
 
@@ -27,7 +27,7 @@ class LabelSample:
         table = without_dictionaries(
             pa.Table.from_batches([batch.select([settings.label, *filter(None, [settings.weight])])])
         )
-        numbers = [amounts_of(table[settings.label], settings.label)] if settings.task == "regression" else []
+        numbers = [targets_of(table[settings.label], settings.label)] if settings.task == "regression" else []
         numbers += [weights_of(table[settings.weight], settings.weight, is_labelled)] if settings.weight else []
         ends = [end(each[labelled]) for each in numbers for end in (np.argmin, np.argmax) if len(labelled)]
         self.extremes.append(table.take(labelled[ends]))

@@ -57,7 +57,7 @@ def collect(job: TrainingJob) -> Trained:
     )
     training = trained.training
     needs_positive = training.settings.decision_threshold is not None or training.settings.monotone
-    if needs_positive and not survey.label.amount and settled_positive(trained.model, training) is not None:
+    if needs_positive and not survey.label.regression and settled_positive(trained.model, training) is not None:
         # A threshold or a direction must stay with its class, even if later rows make that the commoner one.
         training = training.replace(settings=training.settings.model_copy(update={"positive": training.positive}))
     trained = dataclasses.replace(trained, training=training)

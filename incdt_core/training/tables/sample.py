@@ -65,8 +65,8 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
             outcomes, batch = label.outcomes(batch, labels), batch.select(columns)
             tail |= {
                 name: outcomes[:, at]
-                for at, name in enumerate(("amount", "weight"))
-                if (label.amount, label.weights)[at]
+                for at, name in enumerate(("target", "weight"))
+                if (label.regression, label.weights)[at]
             }
         if folding.columns:
             batch = folding.applied(batch, folds_of(with_ids, plan.settings.id, job.profile.fold_key, hashes))

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from incdt_core.features.profiling import check_classes, label_of, with_classes
 from incdt_core.features.target_scaling import (
-    amount_label,
     limit_notices,
+    regression_label,
     require_some_weight,
     tail_notices,
     with_weights,
@@ -23,9 +23,9 @@ from incdt_core.training.tables.job import Survey, TrainingJob
 from incdt_core.training.tables.label_sample import LabelSample
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import AMOUNT, MOST_CLASSES, Label
+from incdt_schemas.columns.encoding import MOST_CLASSES, REGRESSION_CLASS, Label
 from incdt_schemas.columns.names import Classes
-from incdt_schemas.columns.outcomes import amounts_of
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.spellings import present
 from incdt_schemas.columns.values import positions_among, to_text
 from incdt_schemas.errors import InputError, quoted
@@ -42,8 +42,8 @@ class Findings:
     checksums: dict[int, str] = field(default_factory=dict)
     ids: ClusterSample = field(default_factory=lambda: ClusterSample(ID_SAMPLE_FILE))
     labels: LabelSample = field(default_factory=LabelSample)
-    # For amounts: the sampled ids' hashes and amounts, which wait for the label's middle.
-    amounts_by_id: list[tuple[Array, Array]] = field(default_factory=list)
+    # For regression: the sampled ids' hashes and targets, which wait for the label's middle.
+    targets_by_id: list[tuple[Array, Array]] = field(default_factory=list)
 
 
 @dataclass
@@ -64,9 +64,9 @@ class SurveyStep(Step[list[Slice], Findings]):
         for place, batch in table.read(task, [settings.label, *filter(None, [settings.id, settings.weight])]):
             cells = batch.column(0)
             if settings.task == "regression":
-                amounts = amounts_of(cells, settings.label)
+                targets = targets_of(cells, settings.label)
                 cells = pa.DictionaryArray.from_arrays(
-                    pa.array(np.zeros(len(cells), np.int32), mask=np.isnan(amounts)), [AMOUNT]
+                    pa.array(np.zeros(len(cells), np.int32), mask=np.isnan(targets)), [REGRESSION_CLASS]
                 )
             if not settings.has_plain_labels:
                 findings.labels.add(self.job.plan, place, batch, np.asarray(present(to_text(cells)).is_valid()))
@@ -93,7 +93,7 @@ class SurveyStep(Step[list[Slice], Findings]):
         hashes, rows = id_hashes(self.job.plan.settings.seed, ids), self.job.plan.rows_so_far
         is_sampled = (hashes <= sample.limit(rows)) & np.asarray(ids.is_valid())
         if settings.task == "regression":
-            findings.amounts_by_id.append((hashes[is_sampled], amounts_of(labels.filter(is_sampled), settings.label)))
+            findings.targets_by_id.append((hashes[is_sampled], targets_of(labels.filter(is_sampled), settings.label)))
             return
         names = to_text(labels.filter(is_sampled))
         # Whether such a name is a class shows only once all the labels are known.
@@ -111,14 +111,14 @@ class SurveyStep(Step[list[Slice], Findings]):
         return joined if joined.type == known.type else with_classes(label, known.classes)
 
     def _measured(self, rows_by_class: Mapping[str, int], results: list[Findings]) -> tuple[Label, list[Notice]]:
-        """A run that builds on a version keeps the scales of its amounts and weights."""
+        """A run that builds on a version keeps the scales of its targets and weights."""
         plan, settings = self.job.plan, self.job.plan.settings
         if settings.has_plain_labels:
             return self._label(rows_by_class), []
         sample, extremes = LabelSample.joined([findings.labels for findings in results])
         known = self.job.current.model.encoding.label if plan.builds_on_version else None
         if settings.task == "regression":
-            label = known or amount_label(settings.label, sample, extremes)
+            label = known or regression_label(settings.label, sample, extremes)
         else:
             label = self._label(rows_by_class)
         if known:
@@ -129,8 +129,8 @@ class SurveyStep(Step[list[Slice], Findings]):
             )
             require_some_weight(label, pa.concat_tables([sample, extremes]))
         for findings in results:
-            for hashes, amounts in findings.amounts_by_id:
-                halves = label.strata.positions(pa.array(amounts))
+            for hashes, targets in findings.targets_by_id:
+                halves = label.strata.positions(pa.array(targets))
                 findings.ids.add(
                     hashes, pa.array(label.strata.classes).take(pa.array(halves, mask=halves < 0)), plan.rows_so_far
                 )

@@ -24,10 +24,10 @@ def columns_view(subject: BaseSubject, usual: float, effects_of: Callable[[int, 
     scores = [usual, *(score for each in effects.values() for _, score in each)]
 
     def bars(name: str) -> list[dict[str, Any]]:
-        # Amounts have no natural zero, so all columns share the range of their effects.
+        # Targets have no natural zero, so all columns share the range of their effects.
         foot = min(scores) - (max(scores) - min(scores)) / 10
         top = max(scores)
-        if not subject.is_amount:
+        if not subject.is_regression:
             foot = 0
             top = max([min(2 * usual, 1), *(score for _, score in effects[name])])
         column = model.encoding.columns[position[name]]

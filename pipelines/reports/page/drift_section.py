@@ -42,8 +42,10 @@ def drift_views(subject: BaseSubject) -> list[dict[str, Any]]:
 
 def _view(subject: BaseSubject, source: str, drift: Drift) -> dict[str, Any]:
     columns = {column.name: column for column in subject.model.encoding.columns}
-    shifts = [_shift(subject.target if subject.is_amount else "Classes", _SCORE, drift.classes)]
-    shifts += [_shift("Predictions" if subject.is_amount else "Scores", _SCORE, drift.scores)] if drift.scores else []
+    shifts = [_shift(subject.target if subject.is_regression else "Classes", _SCORE, drift.classes)]
+    shifts += (
+        [_shift("Predictions" if subject.is_regression else "Scores", _SCORE, drift.scores)] if drift.scores else []
+    )
     shifts += [
         _shift(printable(each.before.name), columns.get(each.before.name, _SCORE), each)
         for each in drift.columns[:_MOST_SHIFTS]

@@ -112,7 +112,7 @@ class TreeSubject(BaseSubject):
 
     def learnt_measures(self) -> dict[str, Any]:
         tree, label = self.model.tree, self.model.encoding.label
-        if label.amount or tree.bayes:
+        if label.regression or tree.bayes:
             return {}
         rows = learnt_rows(self.model, self.training.settings.sampling_rates)
         confusion = np.zeros((len(label.classes) + 1, len(label.classes)))
@@ -169,7 +169,7 @@ def _tree_data(subject: TreeSubject) -> dict[str, Any]:
     has_many_classes = model.encoding.class_count > 2
     return {
         "target": subject.target,
-        "spread": _spread(subject) if subject.is_amount else None,
+        "spread": _spread(subject) if subject.is_regression else None,
         "columns": [printable(column.name) for column in model.encoding.columns],
         "classes": [printable(name) for name in model.encoding.label.classes],
         "phrases": list(phrases),
@@ -177,7 +177,7 @@ def _tree_data(subject: TreeSubject) -> dict[str, Any]:
         "column": tree.column.tolist(),
         "childCount": tree.child_count.tolist(),
         "size": _short(subject.sizes),
-        "score": _short(subject.scores, digits=12 if subject.is_amount else 5),
+        "score": _short(subject.scores, digits=12 if subject.is_regression else 5),
         "learnt": tree.counts.sum(axis=1).tolist(),
         "given": _short(subject.passing, digits=10) if subject.findings else None,
         "leading": leading.tolist() if has_many_classes else None,
@@ -189,7 +189,7 @@ def _tree_data(subject: TreeSubject) -> dict[str, Any]:
 
 
 def _spread(subject: TreeSubject) -> float:
-    """The standard deviation of the predicted amounts, which sets the range of the colors."""
+    """The standard deviation of the predicted targets, which sets the range of the colors."""
     squares = (subject.scores - subject.scores[0]) ** 2
     return float(np.sqrt(squares @ (subject.sizes * subject.model.tree.is_leaf))) or 1.0
 
@@ -225,14 +225,14 @@ def _tested(model: TreeModel, node: int) -> str | None:
 
 def _moves(subject: TreeSubject, earlier: TreeModel, changes: TreeChanges) -> Iterator[dict[str, Any]]:
     """The finest segments that both trees have, by how far their score moved and how many rows that touches."""
-    old, amount = earlier.encoding.label, subject.model.encoding.label.amount
-    if subject.positive_name not in old.classes or bool(old.amount) != bool(amount):
+    old, target = earlier.encoding.label, subject.model.encoding.label.regression
+    if subject.positive_name not in old.classes or bool(old.regression) != bool(target):
         return
     nodes = np.union1d(np.flatnonzero(subject.model.tree.is_leaf & (changes.twin != NO_TWIN)), changes.partings)
     nodes = nodes.astype(np.int64)
     before = earlier.tree.probabilities[changes.twin[nodes], old.classes.index(subject.positive_name)]
     moved = np.abs(subject.scores[nodes] - before)
-    moved = np.where(moved > _LEAST_MOVE * (amount.scale if amount else 1), moved * subject.sizes[nodes], 0)
+    moved = np.where(moved > _LEAST_MOVE * (target.scale if target else 1), moved * subject.sizes[nodes], 0)
     for at in np.argsort(-moved, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(moved))]:
         node = int(nodes[at])
         scores = {"before": before[at], "after": subject.scores[node]}

@@ -182,7 +182,7 @@ def _short_threshold(below: float, score: float) -> str:
 
 
 def loss_name(subject: BaseSubject) -> str:
-    return METRIC_NAMES[subject.model.amount_loss.name if subject.is_amount else "log_loss"]
+    return METRIC_NAMES[subject.model.regression_loss.name if subject.is_regression else "log_loss"]
 
 
 def learning_charts(subject: BaseSubject) -> dict[str, str]:
@@ -190,7 +190,7 @@ def learning_charts(subject: BaseSubject) -> dict[str, str]:
     if len(points) < 2:
         return {}
     rows, axis, name = [point.rows for point in points], Axis("rows learnt", log=True), f"the {subject.model.noun}"
-    prior = "one amount for all" if subject.is_amount else "class shares alone"
+    prior = "one prediction for all" if subject.is_regression else "class shares alone"
     losses = [
         Series(name, rows, [point.log_loss for point in points]),
         Series(prior, rows, [point.prior_log_loss for point in points], style="reference"),
@@ -207,7 +207,7 @@ def error_charts(subject: BaseSubject) -> dict[str, str]:
     name = f"version {subject.stored.version}"
     (predicted, actual, rmse) = errors.groups(_GROUPS)
     low, high = errors.error_at(_TAIL), errors.error_at(1 - _TAIL)
-    reach = max(-low, high, errors.amount.scale / 1000)
+    reach = max(-low, high, errors.regression.scale / 1000)
     edges, sizes = np.linspace(-reach, reach, _BARS + 2), np.linspace(0, reach, 100)
 
     def lines(name: str, counts: ErrorCounts, *, is_earlier: bool = False) -> list[Series]:

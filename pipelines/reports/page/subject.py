@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from incdt_core.models.conditions import Condition, plain_words
-from incdt_core.models.description import amount_text, percent, printable
+from incdt_core.models.description import number_text, percent, printable
 from incdt_core.models.model import Model
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_core.rows.downsampling import kept_shares
@@ -51,12 +51,12 @@ class BaseSubject(abc.ABC):
         return self.stored.manifest.training
 
     @property
-    def is_amount(self) -> bool:
-        return bool(self.model.encoding.label.amount)
+    def is_regression(self) -> bool:
+        return bool(self.model.encoding.label.regression)
 
     @property
     def needs_sample(self) -> bool:
-        return self.is_amount
+        return self.is_regression
 
     @property
     def measured(self) -> Findings | None:
@@ -76,18 +76,18 @@ class BaseSubject(abc.ABC):
     def usual(self) -> Array:
         """float64 [classes]: the scores of a model with no tests, with downsampling undone."""
         usual = self.model.usual / kept_shares(self.model.encoding.label, self.training.settings.sampling_rates)
-        return usual if self.is_amount else usual / usual.sum()
+        return usual if self.is_regression else usual / usual.sum()
 
     @property
     def base_rate(self) -> float:
-        """The share of the rows that are positive, or their mean amount."""
+        """The share of the rows that are positive, or their mean target."""
         if self.measured and (rows := self.measured.stops[0].sum()):
             return float(self.measured_stops(self.measured)[1].sum() / rows)
         rows = (self.ranking.positives + self.ranking.negatives).sum()
         return float(self.ranking.positives.sum() / rows if rows else self.usual[self.positive])
 
     def measured_stops(self, findings: Findings) -> Array:
-        """float64 [2, nodes]: the rows that stop at each node, and the positive ones or the sum of their amounts."""
+        """float64 [2, nodes]: the rows that stop at each node, and the positive ones or the sum of their targets."""
         return findings.stops[[0, 1 + self.classes.index(self.positive)]]
 
     def plain_clauses(self, conditions: Iterable[tuple[int, Condition]]) -> list[tuple[str, str]]:
@@ -96,7 +96,7 @@ class BaseSubject(abc.ABC):
         return [(printable(columns[at].name), plain_words(columns[at], condition)) for at, condition in conditions]
 
     def score_text(self, score: float) -> str:
-        return amount_text(score) if self.is_amount else percent(score)
+        return number_text(score) if self.is_regression else percent(score)
 
     @property
     def positive_name(self) -> str:
@@ -105,7 +105,7 @@ class BaseSubject(abc.ABC):
     @property
     def target(self) -> str:
         """The positive class in a sentence, where a bare `1`, `true` or `yes` would say nothing."""
-        if self.is_amount:
+        if self.is_regression:
             return printable(self.model.encoding.label.name)
         name = self.positive_name
         is_flag = self.model.encoding.label.type != "string" or len(name) <= 3 or name.lower() in ("true", "false")
@@ -113,8 +113,8 @@ class BaseSubject(abc.ABC):
 
     @cached_property
     def ranking(self) -> ScoreCounts:
-        """Empty for amounts."""
-        if self.is_amount:
+        """Empty for regression."""
+        if self.is_regression:
             return _NO_RANKING
         return self.measured.own.rankings[self.positive_name] if self.measured else self.learnt_ranking()
 

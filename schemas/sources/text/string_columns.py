@@ -96,8 +96,8 @@ class TextJudge:
         found = {}
         for name, (spelling, *_) in inferred.types.items():
             if spelling is Spelling.INTEGER:
-                is_amount = name in self._spell_missing and len(self._widths[name]) > 1
-                spelling = Spelling.POINT if is_amount else Spelling.TEXT
+                is_regression = name in self._spell_missing and len(self._widths[name]) > 1
+                spelling = Spelling.POINT if is_regression else Spelling.TEXT
             if spelling not in _KEPT_AS_TEXT and self._cells[name] >= LEAST_CELLS:
                 found[name] = TextReading(
                     name=name, spelling=spelling, also_missing=self._expected.settings.missing or ()

@@ -10,7 +10,7 @@ from incdt_core import TreeClassifier, TreeRegressor
 from incdt_core.explain.partial_dependence import EnsembleDependence
 from incdt_core.models.ensemble import nodes_of
 from incdt_core.quality.errors import ErrorCounts
-from incdt_schemas.columns.outcomes import Amount
+from incdt_schemas.columns.outcomes import TargetScale
 from support import engines
 
 RANDOM = np.random.default_rng(0)
@@ -73,7 +73,7 @@ def test_an_ensembles_effects_match_a_naive_weighted_walk():
 
 def test_counts_of_errors_give_their_quantiles_and_the_groups_means():
     amounts, weights = 1e6 + 1000 * AMOUNTS, np.ones(2000)
-    errors, amount = 30 * np.random.default_rng(1).normal(size=2000), Amount.of(amounts, amounts)
+    errors, amount = 30 * np.random.default_rng(1).normal(size=2000), TargetScale.of(amounts, amounts)
     halves = (ErrorCounts.of(amount, (amounts + errors)[at::2], amounts[at::2], weights[at::2]) for at in (0, 1))
     counts = next(halves) + next(halves)
     np.testing.assert_allclose(counts.share_below(np.quantile(errors, [0.1, 0.5, 0.9])), [0.1, 0.5, 0.9], atol=0.005)

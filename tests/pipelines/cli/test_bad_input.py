@@ -64,7 +64,7 @@ def inputs(tmp_path_factory):
         ("no-rows.parquet", "no rows"),
         ("unlabelled.parquet", "No row has a value"),
         ("unlabelled.parquet --keep-order", "No row has a value"),
-        ("amounts.parquet", "an id or an amount"),
+        ("amounts.parquet", "an id or a regression target"),
         ("nested.parquet", "as the label"),
         ("retyped", 'column "x" is int64 in'),
         ("good.parquet --validation lacking", 'lacks column "x"'),

@@ -92,7 +92,9 @@ def test_a_column_that_gives_the_label_away_gets_a_warning(frame, clean, tmp_pat
     assert warned(succeed("describe", "--model", clean / "model")) == []
 
 
-@pytest.mark.parametrize(("label", "name"), [(np.arange(60), "an id"), (np.arange(3000) % 300 / 7, "an amount")])
+@pytest.mark.parametrize(
+    ("label", "name"), [(np.arange(60), "an id"), (np.arange(3000) % 300 / 7, "regression target")]
+)
 def test_a_label_that_is_no_class_is_named(tmp_path, label, name):
     pd.DataFrame({"x": 1, "label": label}).to_parquet(tmp_path / "t.parquet")
     assert name in refuse("train", tmp_path / "t.parquet", "--label", "label", "--model", tmp_path / "model")

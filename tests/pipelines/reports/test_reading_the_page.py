@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 from incdt_core import load_model
-from incdt_core.models.description import amount_text, percent
+from incdt_core.models.description import number_text, percent
 from support import command, tables
 
 JOBS = [*(f"job{number:02}" for number in range(15)), "Exec-managerial"]
@@ -133,9 +133,9 @@ def test_amounts_have_their_own_measures_and_charts(opened, folder, tmp_path, le
     trained(folder, model, "amount", "--task", "regression", "--learner", learner)
     page, rows = opened(model, folder / "later.parquet"), people(1)
     pair = rows["amount"].to_numpy(), load_model(model).predict(rows)["prediction"].to_numpy()
-    assert amount_text(metrics.root_mean_squared_error(*pair)) in page.inner_text(".tile:has-text('RMSE')")
-    assert amount_text(metrics.mean_absolute_error(*pair)) in page.inner_text(".tile:has-text('MAE')")
-    assert amount_text(pair[0].mean()) in page.inner_text(".tile >> nth=0")
+    assert number_text(metrics.root_mean_squared_error(*pair)) in page.inner_text(".tile:has-text('RMSE')")
+    assert number_text(metrics.mean_absolute_error(*pair)) in page.inner_text(".tile:has-text('MAE')")
+    assert number_text(pair[0].mean()) in page.inner_text(".tile >> nth=0")
     assert page.locator("#quality svg.chart").count() == 4
     assert page.locator("#changes tr:has-text('RMSE') .better").count() == 1
     assert page.locator("#columns td:first-child").all_inner_texts() == ["age number", "job category"]

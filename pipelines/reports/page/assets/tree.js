@@ -2,7 +2,7 @@
 // Users' text enters the page only as text nodes and canvas text.
 
 const tree = data.model;
-const isAmount = tree.spread !== null;
+const isRegression = tree.spread !== null;
 
 // On a phone a row has two lines for its words, and indents less.
 const narrow = matchMedia("(max-width: 600px)");
@@ -38,7 +38,7 @@ const wordsOf = (node) => `${columnOf(node)} ${phraseOf(node)}`.trim();
 const whole = (number) => Math.round(number).toLocaleString("en-US");
 
 function scoreText(score) {
-  if (!isAmount) return percent(score);
+  if (!isRegression) return percent(score);
   const size = Math.abs(score);
   if (size >= 1e15 || (size && size < 1e-4)) return score.toExponential(4);
   return size >= 1e4 ? whole(score) : score.toLocaleString("en-US", { maximumSignificantDigits: 5 });
@@ -59,15 +59,15 @@ function element(tag, className, ...children) {
   return made;
 }
 
-// Colors follow the log odds against the root's, so that a rare class uses the whole range. Amounts go by
+// Colors follow the log odds against the root's, so that a rare class uses the whole range. Targets go by
 // standard deviations.
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const logOdds = (score) => Math.log((score + 1e-6) / (1 - score + 1e-6));
-const scaled = (score) => (isAmount ? score / tree.spread : logOdds(score));
-const unscaled = (place) => (isAmount ? place * tree.spread : 1 / (1 + Math.exp(-place)));
-// Below the root's score and above it. For amounts it ends no further out than the tree's own.
+const scaled = (score) => (isRegression ? score / tree.spread : logOdds(score));
+const unscaled = (place) => (isRegression ? place * tree.spread : 1 / (1 + Math.exp(-place)));
+// Below the root's score and above it. For regression it ends no further out than the tree's own.
 const ends = [Math.min, Math.max].map((end) => tree.score.reduce((one, other) => end(one, other)));
-const colorRanges = ends.map((end) => (isAmount ? Math.min(Math.abs(end - tree.score[0]) / tree.spread, 2) : 2.5));
+const colorRanges = ends.map((end) => (isRegression ? Math.min(Math.abs(end - tree.score[0]) / tree.spread, 2) : 2.5));
 
 function colorsAt(distance) {
   const strength = Math.min(Math.abs(distance), 1);
@@ -210,14 +210,14 @@ function drawKey() {
 
 function describe(node) {
   const facts = [
-    isAmount
+    isRegression
       ? ["Against all rows", changeText(tree.score[node] - tree.score[0])]
       : ["Lift", `${(tree.score[node] / (tree.score[0] || 1)).toFixed(2)}×`],
     ["Training rows", `${whole(tree.learnt[node])} (${percent(tree.size[node])})`],
   ];
   if (tree.given) {
     const [rows, positives] = tree.given.map((byNode) => byNode[node]);
-    facts.push([isAmount ? "Actual mean" : "Actual rate", rows ? `${scoreText(positives / rows)} of ${whole(rows)} given rows` : "no given rows"]);
+    facts.push([isRegression ? "Actual mean" : "Actual rate", rows ? `${scoreText(positives / rows)} of ${whole(rows)} given rows` : "no given rows"]);
   }
   const likeliest = tree.leading?.[node].map((at, rank) => step(tree.classes[at], percent(tree.leadingScore[node][rank])));
   const notes = [

@@ -158,7 +158,7 @@ def test_monotone_holds_in_every_bin_through_rounds_and_retraining(way, tmp_path
     ("options", "cause"),
     [
         (["--set", "loss=poisson"], "--task regression"),
-        (["--task", "regression", "--set", "loss=poisson"], "negative amounts"),
+        (["--task", "regression", "--set", "loss=poisson"], "negative values"),
         (["--monotone", "plan=up"], "no order"),
         (["--monotone", "x=up", "--keep-order"], "--set positive"),
         (["--monotone", "y=up"], 'no column "y"'),

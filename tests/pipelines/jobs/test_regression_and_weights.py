@@ -47,7 +47,7 @@ def test_evaluate_predict_and_explain_agree_with_scikit_learn(learner, tmp_path)
     parts = [output[name].to_numpy() for name in output.column_names if name.startswith(("baseline", "contribution_"))]
     np.testing.assert_allclose(np.sum(parts, axis=0), predicted, rtol=1e-6)
     assert "RMSE" in command.run("evaluate", path, "--model", model).out
-    assert "an amount" in command.run("describe", "--model", model).out
+    assert "a number" in command.run("describe", "--model", model).out
     with pytest.raises(InputError, match="no probabilities"):
         load_model(model).predict_proba(rows)
     with pytest.raises(InputError, match="TreeRegressor"):
@@ -201,8 +201,8 @@ def test_many_categories_are_grouped_by_their_amounts():
         ("w", np.inf, [], 'holds "inf"'),
         ("w", None, [], "holds nothing"),
         ("label", "dear", [], '"dear", which is not an amount'),
-        ("label", np.inf, [], "not an amount"),
-        ("w", 1.0, ["--learner", "c45"], "c45 cannot predict an amount"),
+        ("label", np.inf, [], "no regression target"),
+        ("w", 1.0, ["--learner", "c45"], "c45 cannot learn a regression"),
         ("w", 1.0, ["--set", "positive=1"], "is for classes"),
     ],
 )
