@@ -32,6 +32,12 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
         "The column that identifies a customer. It is not used as a feature, and rows that share an id are not "
         "treated as independent.",
     ),
+    "time": (
+        str,
+        "COL",
+        "The column or partition key that orders the rows in time: a date, a timestamp or a number. The model is "
+        "then sized, calibrated and measured on the latest rows.",
+    ),
     "sampling_rate": (
         list[str],
         "CLASS=R",

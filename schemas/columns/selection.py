@@ -19,6 +19,7 @@ def named_columns(settings: TrainSettings) -> dict[str, Collection[str]]:
     return {
         "to use as the label": [settings.label],
         "to use as the id": [] if settings.id is None else [settings.id],
+        "to use as the time": [] if settings.time is None else [settings.time],
         "to use as the weight": [] if settings.weight is None else [settings.weight],
         "named in --monotone": list(settings.monotone),
         "named in --columns": settings.columns,

@@ -131,6 +131,7 @@ class TrainSettings(ReadSettings):
     ignore: Names = ()
     categorical: Names = ()
     id: str | None = None
+    time: str | None = None
     # By a name that a column has in some files, the name that the model knows it by.
     rename: dict[str, str] = {}
     positive: ClassName | None = None
