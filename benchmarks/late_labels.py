@@ -26,7 +26,7 @@ def main() -> None:
         else:
             sources = [streams.Folder(folder / "rows"), streams.Folder(folder / "labels")]
         peaks = streams.survive_kills_with_late_labels(*sources, folder, asked.rows, asked.kills)
-        size = (folder / "model/stream/waiting.sqlite").stat().st_size
+        size = next(folder.glob("model.private/*/waiting.sqlite")).stat().st_size
     print("| Kill | Rows waiting | Rows learnt | Peak memory, MB |\n|---:|---:|---:|---:|")
     for number, (waiting, learnt, memory) in enumerate(peaks, start=1):
         print(f"| {number} | {waiting:,} | {learnt:,} | {memory} |")

@@ -20,7 +20,7 @@ class LearnStream(beam.PTransform):
 
     It takes Arrow batches, dictionaries or `beam.Row`s, in any windows.
 
-    No row is lost: each is in a file of the model's folder before the runner lets go of it. It is learnt and predicted
+    No row is lost: each is in a file of `private_dir` before the runner lets go of it. It is learnt and predicted
     once where the runner never repeats a finished bundle, as on Dataflow. A Flink job that goes back to a checkpoint
     repeats the rows since then, and they count again.
 
@@ -36,6 +36,8 @@ class LearnStream(beam.PTransform):
         Columns to copy to the output. By default, the id.
     publish_every : float, default=10
         Seconds between new versions.
+    private_dir : str or path, optional
+        A folder for raw rows, which stay out of the model's. By default, the model's with ".private" added.
     **settings
         The keys of `incdt train --set`. A model that exists keeps its own.
 
@@ -57,6 +59,7 @@ class LearnStream(beam.PTransform):
         output: str | os.PathLike[str] | None = None,
         keep: Sequence[str] | None = None,
         publish_every: float = 10,
+        private_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -68,7 +71,7 @@ class LearnStream(beam.PTransform):
         if not publish_every >= 0:
             raise InputError(f"publish_every is {publish_every}. Pass 0 or more.")
         kept = None if keep is None else column_names(keep)
-        fields = {"source": PCOLLECTION, "publish_seconds": publish_every, "poll_seconds": 0}
+        fields = {"source": PCOLLECTION, "publish_seconds": publish_every, "poll_seconds": 0, "private": private_dir}
         folder = None if output is None else os.fspath(output)
         self._job = new_job(model, {"label": label, **settings}, folder, kept, **fields)
 

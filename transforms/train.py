@@ -33,7 +33,7 @@ class Train(beam.PTransform):
     shards : int, default=1
         How many pieces to divide the work into. It never changes the model.
     work_dir : str or path, optional
-        The folder for temporary files. By default, Beam's `temp_location`, or else the model's folder.
+        The folder for temporary files. By default, Beam's `temp_location`, or else one beside the model's.
     **settings
         The keys of `incdt train --set`.
 
@@ -67,7 +67,7 @@ class Train(beam.PTransform):
         if not batches.is_bounded:
             raise InputError("Train needs all of its rows, and this PCollection has no end. Use LearnStream.")
         temp_location = batches.pipeline.options.view_as(GoogleCloudOptions).temp_location
-        parent = files.absolute(self._work_dir or temp_location or files.join(self._store.folder, "_work"))
+        parent = files.absolute(self._work_dir or temp_location or self._store.work_folder)
         job = TrainingJob(files.join(parent, f"transform-{uuid.uuid4().hex}"))
         return (
             batches
@@ -76,7 +76,7 @@ class Train(beam.PTransform):
             | LearnTable(job, self._settings, self._shards, range(self._settings.max_rounds + 1))
             | "Publish" >> beam.Map(_publish, job, self._store)
             | "Commit" >> beam.Reshuffle()
-            | "Clean" >> beam.Map(_clean, job)
+            | "Clean" >> beam.Map(_clean, job, self._store)
         )
 
 
@@ -100,6 +100,7 @@ def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
     return version
 
 
-def _clean(version: int, job: TrainingJob) -> int:
+def _clean(version: int, job: TrainingJob, store: ModelStore) -> int:
     job.remove()
+    store.remove_empty_work_folder()
     return version

@@ -123,6 +123,14 @@ def profile_column(sample: Sample, *, is_whole_table: bool = True, starts_stream
     return Profile(column)
 
 
+def may_be_identifier(sample: Sample) -> bool:
+    """Whether it is text with so few cells, and so few repeats, that it is too early to tell."""
+    present = len(sample.cells) - sample.cells.null_count
+    if sample.as_category or kind_of(sample.cells.type) is not Kind.CATEGORY or present >= _ROWS_TO_SPOT_AN_IDENTIFIER:
+        return False
+    return len(_ranked_categories(sample)[0]) > _IDENTIFIER_DISTINCT_SHARE * present
+
+
 def profile_raw_column(sample: Sample, declared: Sequence[str] = ()) -> Profile:
     """For a learner that needs no codes. Every category is kept, the declared ones first and in their order."""
     sample = _untyped_if_blank(sample)

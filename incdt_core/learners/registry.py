@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from incdt_core.learners.limits import TreeLimitSettings
 from incdt_schemas.errors import InputError, quoted, require_known, suggestion
+from incdt_schemas.records.reservoir_size import AUTO, OFF
 from incdt_schemas.records.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ LEARNERS = {
     "aq11": "incdt_core.learners.published.aq11.aq11_learner:Aq11Learner",
 }
 _LIMITED = ("hoeffding", "boosted", "vfdt", "c45", "cart", "iti")
+# Their state is raw rows, or they learn from the reservoir.
+_NEED_ROWS = {"c45", "iti", "cart", "olin", "iolin", "aq11", "cvfdt", "sliding-box", "health-point", "window-c45"}
 _FOR_DRIFT = {
     "adaptive",
     "hat",
@@ -91,6 +94,11 @@ def _require_abilities(settings: TrainSettings, abilities: frozenset[str]) -> No
         if is_needed and ability not in abilities:
             able = [name for name in ("hoeffding", "boosted") if ability in learner_type(name).abilities]
             raise InputError(f"The learner {settings.learner} cannot {task}. Pass --learner {' or '.join(able)}.")
+
+
+def keeps_raw_rows(settings: TrainSettings) -> bool:
+    """Whether a version stores raw rows, because its learner needs them or its user asked for a reservoir."""
+    return settings.learner in _NEED_ROWS or settings.reservoir not in (AUTO, OFF)
 
 
 def follows_drift(settings: TrainSettings) -> bool:

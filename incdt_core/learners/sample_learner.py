@@ -17,7 +17,7 @@ from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice, warning
-from incdt_schemas.records.reservoir_size import OFF, ReservoirSize
+from incdt_schemas.records.reservoir_size import AUTO, OFF, ReservoirSize
 from incdt_schemas.records.settings import TrainSettings
 
 # Learning unpacks the sample, which must fit in this much beside one more budget.
@@ -53,7 +53,7 @@ class SampleLearner(Learner):
     def resolve(cls, settings: TrainSettings) -> TrainSettings:
         if settings.reservoir == OFF:
             raise InputError(f"The learner {settings.learner} learns from the reservoir. Do not switch it off.")
-        if "reservoir" in settings.model_fields_set:
+        if settings.reservoir != AUTO:
             return settings
         return settings.model_copy(update={"reservoir": f"{int(settings.memory)}B"})
 

@@ -19,8 +19,8 @@ from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.storage.arrow_files import damaged, read_rows
 
 RESERVOIR_FILE = "reservoir.arrow"
+HASH_COLUMN = "_row_hash"
 
-_HASH_COLUMN = "_row_hash"
 _HASH_BYTES = 8
 _OFFSET_BYTES = 4
 _EVERY_HASH = 2**64 - 1
@@ -92,7 +92,7 @@ class Reservoir:
 
     def to_bytes(self, *, compress: bool = True) -> bytes:
         """An Arrow IPC file: the sample, with its hashes as the last column."""
-        table = self.table.append_column(_HASH_COLUMN, pa.array(self.hashes)) if self._tables else self.table
+        table = self.table.append_column(HASH_COLUMN, pa.array(self.hashes)) if self._tables else self.table
         table = table.replace_schema_metadata({_FACTS: json.dumps({"offered": self.offered, "ceiling": self.ceiling})})
         sink = pa.BufferOutputStream()
         # lz4, since a stream writes the sample with every version.
@@ -160,6 +160,13 @@ class Reservoir:
             self._trim_at = 0 if self._held_rows <= self._trim_at else 2 * fitting
         self._tables, self._hashes = [table.take(order[:fitting]).combine_chunks()], [hashes[order[:fitting]]]
         self._held_rows, self._loose_batches, self._is_settled = fitting, 0, True
+
+
+def first_rows_unless_whole(content: bytes, learnt_rows: int, most_rows: int) -> bytes:
+    """Only a reservoir of all the rows can regrow a tree. Any other serves as a sample, for which fewer do."""
+    if read_rows(content).num_rows == learnt_rows:
+        return content
+    return Reservoir.from_bytes(ReservoirSize(rows=most_rows), content).to_bytes(compress=False)
 
 
 def row_bytes(table: pa.Table) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
@@ -92,7 +93,8 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
     if CATEGORY_COUNTS_FILE in raw_rows:
         counts = read_rows(raw_rows[CATEGORY_COUNTS_FILE])
         names = pa.array(map(now, counts["column"].to_pylist()), pa.string())
-        raw_rows[CATEGORY_COUNTS_FILE] = rows_to_bytes(counts.drop_columns("column").append_column("column", names))
+        counts = counts.drop_columns("column").append_column("column", names)
+        raw_rows[CATEGORY_COUNTS_FILE] = rows_to_bytes(counts.filter(~np.isin(names, dropped)))
     return Trained(model.from_arrays(encoding, model.to_arrays()), training, trained.state, raw_rows)
 
 

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
@@ -19,9 +19,13 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pydantic import ValidationError
 
+from incdt_core.learners.registry import keeps_raw_rows
 from incdt_core.models.cut_off import cut_off_of
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
+from incdt_core.quality.drift import reference_rows
+from incdt_core.rows.binned_rows import BINNED_FILES, binned, unbinned
+from incdt_core.rows.reservoir import RESERVOIR_FILE, first_rows_unless_whole
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Arrays, require
 from incdt_schemas.columns.encoding import Encoding
@@ -29,6 +33,7 @@ from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_DEPTH, most_stored_bytes
 from incdt_schemas.records.manifest import FORMAT, Event, Manifest, Pointer, Training
 from incdt_schemas.records.record import Record
+from incdt_schemas.records.reservoir_size import OFF
 from incdt_schemas.storage import arrow_files, files
 
 POINTER = "current.json"
@@ -37,8 +42,10 @@ ENCODING = "encoding.json"
 STATE = "state.npz.zst"
 CLAIM = "claim"
 LOG = "log"
+WORK = "_work"
 _LOG_THREADS = 16
 _ROUTINE = "routine"
+_PRIVATE = ".private"
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -54,7 +61,7 @@ class Trained:
     model: Model
     training: Training
     state: Arrays
-    # Files of customers' raw rows, by name. A user may delete them, and the version still works.
+    # Files made from customers' rows, by name. A user may delete them, and the version still works.
     raw_rows: Mapping[str, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -66,10 +73,35 @@ class Trained:
 
 
 class ModelStore:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, is_private: bool = False) -> None:
+        """A store in a work folder `is_private`, and keeps rows raw so that its run can go on exactly."""
         self.folder = files.absolute(folder)
+        self._is_private = is_private
         # The highest number that this writer has seen. If the store has a higher one, another job is writing.
         self._last_claim: int | None = None
+
+    @property
+    def private_folder(self) -> str | None:
+        """For the raw rows that runs need for a while. It lies beside the model, where there is room for that."""
+        if files.is_remote(self.folder):
+            is_in_bucket = "/" in self.folder.partition("://")[2].strip("/")
+            return self.folder.rstrip("/") + _PRIVATE if is_in_bucket else None
+        folder = Path(self.folder).resolve()
+        beside = Path(f"{folder}{_PRIVATE}")
+        nearest = next(path for path in (beside, *beside.parents) if path.exists())
+        # What lies beside a container's volume is lost with the container.
+        return str(beside) if os.access(nearest, os.W_OK) and not folder.is_mount() else None
+
+    @property
+    def work_folder(self) -> str:
+        """For local runs. On an object store, a job may have the right to the model's prefix alone."""
+        return files.join((not files.is_remote(self.folder) and self.private_folder) or self.folder, WORK)
+
+    def remove_empty_work_folder(self) -> None:
+        # Only an empty folder can be removed so.
+        for folder in filter(None, [self.work_folder, self.private_folder]):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
     def versions(self) -> list[int]:
         """The whole versions: a manifest is a version's last file."""
@@ -119,14 +151,20 @@ class ModelStore:
 
     def trained(self, manifest: Manifest) -> Trained:
         """A whole version, to go on learning from."""
-        optional = sorted(manifest.checksums.keys() - {ENCODING, STATE, *map(model_file, MODEL_KINDS.values())})
+        others = {ENCODING, STATE, *map(model_file, MODEL_KINDS.values()), *BINNED_FILES.values()}
+        optional = sorted({*manifest.checksums, *BINNED_FILES} - others)
         raw_rows = {name: content for name in optional if (content := self.read_optional(manifest, name)) is not None}
         with self._refusing_damage(manifest):
             state = arrays.unpack(arrays.decompress(self.read(manifest, STATE), _most_bytes(manifest.training)))
         return Trained(self.model(manifest), manifest.training, state, raw_rows)
 
     def read_optional(self, manifest: Manifest, name: str) -> bytes | None:
-        """A file of raw rows. None where the version never had it, or a user has deleted it."""
+        """A file of rows, decoded if it is binned. None where the version never had it, or a user has deleted it."""
+        if name in BINNED_FILES and (codes := self.read_optional(manifest, BINNED_FILES[name])):
+            try:
+                return unbinned(codes, _most_bytes(manifest.training))
+            except (ValueError, KeyError, OSError, pa.ArrowException) as error:
+                raise arrow_files.damaged(BINNED_FILES[name]) from error
         if name not in manifest.checksums or not files.exists(self.path(manifest.version, name)):
             return None
         content, most_bytes = self.read(manifest, name), _most_bytes(manifest.training)
@@ -184,6 +222,7 @@ class ModelStore:
 
     def publish(self, trained: Trained, *, promote: bool = True, version: int | None = None) -> Manifest:
         """Stores the next version. The caller is inside `writing`. Only a job's private store is told the `version`."""
+        trained = trained if self._is_private else _as_stored(trained)
         contents = {
             ENCODING: trained.model.encoding.model_dump_json().encode(),
             model_file(type(trained.model)): arrays.pack(trained.model.to_arrays()),
@@ -326,6 +365,20 @@ def _as_trained(model: Model, training: Training) -> Model:
     if training.settings.decision_threshold is None:
         return model.with_cut_off(None)
     return model.with_cut_off(cut_off_of(training.settings, model.encoding.label.classes.index(training.positive)))
+
+
+def _as_stored(trained: Trained) -> Trained:
+    """A model's folder gets copied to servers, so it holds raw rows only where they are needed or asked for."""
+    settings, encoding = trained.training.settings, trained.model.encoding
+    if settings.reservoir != OFF and keeps_raw_rows(settings):
+        return trained
+    stored = {name: content for name, content in trained.raw_rows.items() if name not in BINNED_FILES}
+    for name, binned_name in BINNED_FILES.items():
+        if settings.reservoir != OFF and (rows := trained.raw_rows.get(name)):
+            if name == RESERVOIR_FILE:
+                rows = first_rows_unless_whole(rows, trained.training.rows, reference_rows(len(encoding.columns)))
+            stored[binned_name] = binned(rows, encoding)
+    return replace(trained, raw_rows=stored)
 
 
 def _most_bytes(training: Training) -> int:

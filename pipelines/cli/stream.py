@@ -66,7 +66,7 @@ def stream(
     ] = 10_000,
     dead_letters: Annotated[
         str | None,
-        Option(metavar="DIR", help="Where to put records that cannot be read; in the model's folder by default."),
+        Option(metavar="DIR", help="Where to put records that cannot be read; in --private-dir by default."),
     ] = None,
     kafka_config: Annotated[
         str | None, Option(metavar="FILE", help="A file of Kafka client settings, with one KEY=VALUE on each line.")
@@ -80,6 +80,10 @@ def stream(
     ] = None,
     work_dir: Annotated[
         str | None, Option(metavar="DIR", help="The folder for temporary copies of text files.")
+    ] = None,
+    private_dir: Annotated[
+        str | None,
+        Option(metavar="DIR", help="Where to keep the raw rows that the stream needs; MODEL.private by default."),
     ] = None,
     prometheus: Annotated[
         str | None,
@@ -98,7 +102,7 @@ def stream(
     from incdt_pipelines.jobs.scoring_input import ScoringInput
     from incdt_pipelines.jobs.stream import run_stream, stream_facts
 
-    runner = runner_for(shards, source, labels, model, output, dead_letters, work_dir, *validation or ())
+    runner = runner_for(shards, source, labels, model, output, dead_letters, work_dir, private_dir, *validation or ())
     store = ModelStore(model)
     # It chooses this run's files, so it may differ from the model's, and is not stored.
     where = str(settings.pop("where", "")) or None
@@ -116,6 +120,7 @@ def stream(
         excluded=frozenset(excluded_files(store.events())),
         dead_letters=files.absolute(dead_letters) if dead_letters else None,
         work_dir=work_dir and files.absolute(work_dir),
+        private=private_dir,
         kafka_config=kafka_config and files.absolute(kafka_config),
         shards=shards,
         promotes=not no_promote,
@@ -144,7 +149,7 @@ def stream(
             f"Stored in {model}" + (", and not made current" if store.current_version() != status.version else "")
         )
     if status.dead_letters:
-        lines.append(f"{counted(status.dead_letters, 'dead letter')} in {job.dead_letters}")
+        lines.append(f"{counted(status.dead_letters, 'dead letter')} in {job.dead_records}")
     facts |= stream_facts(status)
     if joins := facts["joins"]:
         lines.append(

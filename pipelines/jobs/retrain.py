@@ -45,6 +45,7 @@ CHANGEABLE = (
     "on_drift",
     "on_correction",
     "keep_versions",
+    "reservoir",
     "threshold",
     "cost",
     *ReadSettings.model_fields,
@@ -171,7 +172,7 @@ def _settings(current: ModelVersion, request: Request) -> TrainSettings:
 
 def _amended(current: ModelVersion, settings: TrainSettings, job: TrainingJob) -> ModelVersion:
     """A copy in the work folder, which the run builds on and is judged against."""
-    store = ModelStore(job.path("amended"))
+    store = ModelStore(job.path("amended"), is_private=True)
     if not job.has(Plan):
         store.publish(
             column_changes.amended(current.store.trained(current.manifest), settings), version=current.version

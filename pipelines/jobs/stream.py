@@ -96,8 +96,8 @@ def _check_labels(job: StreamJob, runner: Runner) -> None:
         raise InputError(
             "--labels joins folders and Kafka topics, and not Pub/Sub. Write its messages to one of those."
         )
-    if files.is_remote(job.model):
-        raise InputError("Rows wait for --labels in a database in the model's folder. Pass a --model on a disk.")
+    if files.is_remote(job.private):
+        raise InputError("Rows wait for --labels in a database. Pass a --model or a --private-dir on a disk.")
     if any(
         f"{one}/".startswith(f"{other}/") for one, other in [(job.source, labels.source), (labels.source, job.source)]
     ):

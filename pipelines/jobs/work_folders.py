@@ -12,7 +12,7 @@ import time
 import uuid
 from collections.abc import Iterator
 
-from incdt_core.store.versions import ModelStore, software_version
+from incdt_core.store.versions import WORK, ModelStore, software_version
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs.runner import Runner
@@ -20,7 +20,6 @@ from incdt_schemas.errors import InputError, JobError
 from incdt_schemas.storage import files
 from incdt_schemas.storage.file_system import AccessRefusedError
 
-_WORK = "_work"
 _OWNER = "owner"
 _ALIVE = "alive"
 _SECONDS_BETWEEN_MARKS = 60
@@ -70,7 +69,7 @@ def work_folder(store: ModelStore, work_dir: str | None, runner: Runner) -> str:
     """Where the runs of one model keep their work."""
     chosen = work_dir or (None if runner.is_local else runner.temp_location)
     if not chosen:
-        return files.join(store.folder, _WORK)
+        return store.work_folder
     return files.join(files.absolute(chosen), f"incdt-{_digest(store.folder)}")
 
 
@@ -91,18 +90,21 @@ def resumable_job(store: ModelStore, parent: str, identity: object) -> Iterator[
     except InputError:
         job.require_own()
         # Running again would meet the same fault, so there is nothing to resume.
-        _remove(job)
+        _remove(job, store)
         raise
     except (FileNotFoundError, JobError):
         # A run that took over may have removed what this one was reading.
         job.require_own()
         raise
     if job.is_own():
-        _remove(job)
+        _remove(job, store)
 
 
 def remove_old_work(store: ModelStore, parent: str, kept: TrainingJob | None = None) -> None:
     """What killed runs with other files or settings left."""
+    if _is_locked(store) and parent != (inside := files.join(store.folder, WORK)):
+        # Earlier releases worked there, and a killed run's files hold raw rows.
+        files.remove_folder(inside)
     last_written: dict[str, float] = {}
     for file in files.list_files(parent):
         name = files.relative(file.path, parent).partition("/")[0]
@@ -110,7 +112,7 @@ def remove_old_work(store: ModelStore, parent: str, kept: TrainingJob | None = N
     for name, written in last_written.items():
         is_dead = _is_locked(store) or time.time() - written > _SECONDS_UNTIL_DEAD
         if name.startswith("run-") and is_dead and (kept is None or files.join(parent, name) != kept.folder):
-            _remove(TrainingJob(files.join(parent, name)))
+            _remove(TrainingJob(files.join(parent, name)), store)
 
 
 def _is_locked(store: ModelStore) -> bool:
@@ -121,8 +123,9 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _remove(job: TrainingJob) -> None:
+def _remove(job: TrainingJob, store: ModelStore) -> None:
     job.remove()
     parent = os.path.dirname(job.folder)
     if os.path.isdir(parent) and not os.listdir(parent):
         os.rmdir(parent)
+    store.remove_empty_work_folder()

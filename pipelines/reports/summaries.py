@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from incdt_core.learners.registry import keeps_raw_rows
 from incdt_core.models.description import percent, printable
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
+from incdt_core.rows.binned_rows import BINNED_FILES
 from incdt_pipelines.console import counted, size_text, table_lines
 from incdt_pipelines.reports.measures import TITLES, measure_text
 from incdt_schemas.records.manifest import Manifest
@@ -28,6 +30,7 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "positive": None if label.regression else label.json_classes()[label.classes.index(training.positive)],
         "threshold": model.cut_off and model.cut_off.threshold,
         **model.size._asdict(),
+        "has_raw_rows": keeps_raw_rows(training.settings) or not manifest.checksums.keys().isdisjoint(BINNED_FILES),
         "memory_bytes": training.memory_bytes,
         "fingerprint": model.fingerprint,
         "created": manifest.created.isoformat(timespec="seconds"),
@@ -60,6 +63,8 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     size = f"{size_text(facts['memory_bytes'])} of {size_text(facts['settings']['memory'])}"
     leaves = counted(facts["leaves"], "leaf", "leaves")
     yield f"  {counted(facts['nodes'], 'node')}, {leaves}, depth {facts['depth']}, {size}"
+    if facts["has_raw_rows"]:
+        yield "  its folder holds raw rows, so protect it as you do the table"
     for name, value in facts["learner_facts"].items():
         shown = printable(value) if isinstance(value, str) else format(value, ".4g" if type(value) is float else ",")
         yield f"  {printable(name)}: {shown}"

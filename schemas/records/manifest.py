@@ -3,16 +3,17 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.records.notices import Notice, with_cause
 from incdt_schemas.records.quality import CurvePoint, Drift, Reference, Verdict
 from incdt_schemas.records.record import Record
+from incdt_schemas.records.reservoir_size import AUTO, USUAL_SIZE
 from incdt_schemas.records.settings import TrainSettings
 
 # The format that this release writes. It reads every earlier one too.
-FORMAT = 2
+FORMAT = 3
 
 Count = Annotated[int, Field(ge=0, le=MOST_ROWS)]
 
@@ -74,6 +75,15 @@ class Manifest(Record):
     fingerprint: str
     training: Training
     checksums: dict[str, str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default_reservoir(cls, stored: Any) -> Any:
+        """Earlier formats spelt out the default size, which must not pass for a request to store raw rows."""
+        match stored:
+            case {"format": 1 | 2, "training": {"settings": {"reservoir": size} as settings}} if size == USUAL_SIZE:
+                settings["reservoir"] = AUTO
+        return stored
 
 
 class LoggedFile(Record):

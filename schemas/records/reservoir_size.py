@@ -1,4 +1,7 @@
-"""How large a reservoir may grow: `25800` is rows, `5MB` is bytes, and `off` keeps nothing."""
+"""How large a reservoir may grow: `25800` is rows, `5MB` is bytes, and `off` keeps nothing.
+
+`auto` is the usual size. With it a version stores the rows as codes, unless its learner needs them raw.
+"""
 
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -6,6 +9,8 @@ from pydantic import BeforeValidator, ByteSize, TypeAdapter
 
 NO_CAP = 2**62
 OFF = "off"
+AUTO = "auto"
+USUAL_SIZE = "16MB"
 _BYTES = TypeAdapter(ByteSize)
 
 
@@ -15,7 +20,7 @@ class ReservoirSize(NamedTuple):
 
     @classmethod
     def parse(cls, size: Any) -> Self:
-        text = str(size).strip().lower()
+        text = str(USUAL_SIZE if size == AUTO else size).strip().lower()
         if text in (OFF, "false"):
             return cls(rows=0)
         try:
@@ -25,7 +30,7 @@ class ReservoirSize(NamedTuple):
                 return cls(rows=min(rows, NO_CAP))
         except (ValueError, OverflowError):
             pass
-        raise ValueError("Write a number of rows such as 25800, a size such as 5MB, or off")
+        raise ValueError("Write a number of rows such as 25800, a size such as 5MB, auto or off")
 
     @property
     def is_off(self) -> bool:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from incdt_schemas.errors import InputError, quoted, suggestion
-from incdt_schemas.records.reservoir_size import ReservoirSetting
+from incdt_schemas.records.reservoir_size import AUTO, ReservoirSetting
 
 MOST_BINS = 255
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
@@ -154,7 +154,7 @@ class TrainSettings(ReadSettings):
     round_growth: float = Field(default=0.2, ge=0.01, le=10)
     max_rounds: int = Field(default=50, ge=1, le=250)
     bins: int = Field(default=MOST_BINS, ge=2, le=MOST_BINS)
-    reservoir: ReservoirSetting = "16MB"
+    reservoir: ReservoirSetting = AUTO
     gate_metric: Literal["log_loss", "brier", "error", "none"] = "log_loss"
     gate_tolerance: float = Field(default=0.01, ge=0)
     on_drift: Literal["report", "hold"] = "report"

@@ -13,6 +13,7 @@ import uuid
 
 import services
 from incdt_core import load_model
+from incdt_core.store.versions import ModelStore
 from incdt_schemas.storage import files
 from services.hosts import move_into_private_network, other_hosts
 from support import command, streams
@@ -58,7 +59,7 @@ def train_through_a_kill(cluster, folder, flags, rows, rounds):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command.command_line(*arguments), **pipes) as launcher:
         try:
-            work = f"{folder}/model/_work"
+            work = ModelStore(f"{folder}/model").work_folder
             streams.wait_for(lambda: any(file.path.endswith("/trees/1") for file in files.list_files(work)), launcher)
             cluster.task_managers[1].kill()
             cluster.task_managers[1].start()

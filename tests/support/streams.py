@@ -69,7 +69,7 @@ def predictions(folder):
 
 
 def dead_letters(model):
-    parts = [file.path for file in files.list_files(f"{model}/dead-letters") if file.path.endswith(".jsonl")]
+    parts = [file.path for file in files.list_files(f"{model}.private") if file.path.endswith(".jsonl")]
     return [json.loads(line) for path in parts for line in files.read(path).splitlines()]
 
 

@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import runpy
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def test_train_gives_one_tree_for_any_order_of_batches_and_counts_equal_ones_twi
     first, second = (succeed("describe", "--model", tmp_path, "--version", version) for version in (1, 2))
     assert first["fingerprint"] == second["fingerprint"]
     assert (first["rows"], first["rounds"]) == (37_000, 2)
-    assert not list(tmp_path.glob("_work/*"))
+    assert not os.path.exists(f"{tmp_path}.private")
     log = succeed("versions", "--model", tmp_path)["log"]
     assert [(event["action"], event["previous"]) for event in log] == [("promote", None), ("promote", 1)]
 

@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.profiling import (
+    Profile,
     Sample,
     check_classes,
     is_named_category,
     label_of,
+    may_be_identifier,
     profile_column,
     revise_column,
     with_classes,
@@ -46,7 +48,7 @@ from incdt_schemas.columns.encoding import UNKNOWN_CLASS, Batch, Encoding, Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.selection import affordable_bins
-from incdt_schemas.columns.values import Kind, is_present, plain, to_text
+from incdt_schemas.columns.values import Kind, is_blank, is_present, plain, to_text
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import TrainSettings
@@ -74,6 +76,8 @@ class OnlineLearner:
         self._is_resumed = False
         self._notices, self._design_effect = list(notices), design_effect
         self._profile_notices: list[Notice] = []
+        # Why the version that it resumed left out the columns whose cells it has not stored.
+        self._emptied: dict[str | None, Notice] = {}
         self._recent = RecentRows(warm_up_rows(len(features)))
         self._classes = Classes(settings.label)
         self._history = History()
@@ -103,6 +107,8 @@ class OnlineLearner:
         if online._is_warming_up:
             # The replay makes these again.
             online._notices = [notice for notice in training.notices if notice.column not in features]
+            emptied = {name for name in features if name not in columns and recent and is_blank(recent[name])}
+            online._emptied = {notice.column: notice for notice in training.notices if notice.column in emptied}
             effect = trained.state.get(_WARM_UP_EFFECT, np.array(training.design_effect))
             if effect.shape or not 1 <= effect < np.inf:
                 raise InputError("The model's learning state is damaged (its design effect is wrong). Train it again.")
@@ -319,7 +325,7 @@ class OnlineLearner:
         label = _first_label(self.settings, recent, recent.slice(0, profiled_rows))
         if not self._learning or (profiled_rows, label) != (self._profiled_rows, self._learning[1].encoding.label):
             samples = self._samples(recent.slice(0, profiled_rows), label, self.features)
-            profiles = [profile_column(sample, starts_stream=is_over) for sample in samples]
+            profiles = [self._profile(sample, is_over) for sample in samples]
             encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
             encoding = with_every_category(encoding, recent) if self._uses_raw_values else encoding
             self._start(encoding, recent.slice(0, profiled_rows))
@@ -329,6 +335,11 @@ class OnlineLearner:
             unlearnt = recent.slice(self._learnt_rows)
             self._teach(unlearnt)
         self._learnt_rows = self._replayed_rows = self.rows
+
+    def _profile(self, sample: Sample, starts_stream: bool) -> Profile:
+        if sample.name in self._emptied and (is_blank(sample.cells) or may_be_identifier(sample)):
+            return Profile(None, self._emptied[sample.name])
+        return profile_column(sample, starts_stream=starts_stream)
 
     def _start(self, encoding: Encoding, profiled: pa.Table) -> None:
         """Begins the replay anew, unless the learner has no use for the bins that have changed."""

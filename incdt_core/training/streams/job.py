@@ -22,6 +22,8 @@ PUBSUB = "pubsub://"
 PCOLLECTION = "pcollection://"
 # Marks a folder of predictions or dead letters as one stream's.
 OWNER_FILE = "_stream.json"
+DEAD_LETTERS = "dead-letters"
+INBOX = "inbox"
 _SECONDS_BETWEEN_REPEATS = 30
 
 
@@ -76,7 +78,11 @@ class StreamJob(Record):
     source: str
     model: str
     settings: TrainSettings
+    # For raw rows, which must stay out of the model's folder: those that wait, and those that a restart needs.
+    private: str
+    # Dead letters in the model's folder lack their records, which are with the copies in `dead_records`.
     dead_letters: str
+    dead_records: str
     where: str | None = None
     # Checksums of the files that `incdt exclude` keeps out of the model.
     excluded: frozenset[str] = frozenset()
@@ -119,15 +125,18 @@ class StreamJob(Record):
 
     @property
     def has_inbox(self) -> bool:
-        """Records that cannot be read twice are written to files in the model's folder, and read from there."""
+        """Records that cannot be read twice are written to files in the private folder, and read from there."""
         return self.source.startswith((PUBSUB, PCOLLECTION))
 
     @property
     def watched_folder(self) -> str:
-        return self.path("inbox") if self.has_inbox else self.source
+        return self.private_path(INBOX) if self.has_inbox else self.source
 
     def path(self, *names: str) -> str:
         return files.join(self.model, STREAM_FOLDER, *names)
+
+    def private_path(self, *names: str) -> str:
+        return files.join(self.private, *names)
 
     def run_path(self, *names: str) -> str:
         return self.path("runs", self.run, *names)
@@ -138,8 +147,8 @@ class StreamJob(Record):
         # The earlier job may still be writing there.
         with contextlib.suppress(OSError):
             files.remove_folder(self.path("runs"))
-        for file in files.list_files(self.path()):
-            if file.path.endswith(".tmp") and not files.is_within(file.path, self.path("inbox")):
+        for file in [*files.list_files(self.path()), *files.list_files(self.private)]:
+            if file.path.endswith(".tmp") and not files.is_within(file.path, self.private_path(INBOX)):
                 files.remove(file.path)
 
     def require_ownership(self) -> None:

@@ -6,6 +6,7 @@ the last commit, and the units that are sent again do it anew.
 
 import collections
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -41,6 +42,7 @@ class Arrivals(NamedTuple):
 class LabelJoinStore:
     def __init__(self, path: str, committed_unit: int, counts: JoinCounts) -> None:
         self.counts = counts.model_copy()
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         # One merger uses it, though not always from one thread.
         self._database = sqlite3.connect(path, timeout=60, check_same_thread=False)
         try:
@@ -59,7 +61,10 @@ class LabelJoinStore:
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
         if is_empty and counts.waiting_rows + counts.waiting_labels:
-            raise InputError(f"{path} has lost the rows and labels that were waiting. Restore it from a copy.")
+            raise InputError(
+                f"{path} has lost the rows and labels that were waiting. "
+                "Restore it from a copy, or pass the stream's earlier --private-dir."
+            )
 
     def join(self, arrivals: Arrivals, unit: int) -> Iterator[tuple[pa.Table, pa.Table]]:
         """The rows and the labels that these arrivals bring together, side by side."""

@@ -110,7 +110,7 @@ class Joiner:
         counts = commit and commit.joins
         self._job, self._notes, self._caught_up_at = job, Notes(job), 0.0
         self.room = LabelJoinStore(
-            job.path(WAITING_FILE), commit.position.unit if commit else 0, counts or JoinCounts()
+            job.private_path(WAITING_FILE), commit.position.unit if commit else 0, counts or JoinCounts()
         )
         self._awaited: tuple[int, float] | None = None
         self._versions: dict[int, ModelVersion] = {}

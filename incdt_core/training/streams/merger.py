@@ -13,6 +13,7 @@ from incdt_core.store.locks import choosing
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit, FileRows, Position, Unit
 from incdt_core.store.versions import Trained
+from incdt_core.training.streams import restart_rows
 from incdt_core.training.streams.job import Backlog, Status, StreamJob
 from incdt_core.training.streams.late_labels import Joiner
 from incdt_core.training.streams.messages import Message, Pooled, Tick, Work
@@ -132,7 +133,7 @@ class Merger:
         )
 
     def _load(self, version: int) -> None:
-        trained = self._store.trained(self._store.manifest(version))
+        trained = restart_rows.restored(self._job, self._store.manifest(version))
         self._version, self._training, self._learner = version, trained.training, StreamLearner.resume(trained)
         self._leaves = trained.model.size.leaves
         self._ledger = {entry.checksum: entry for entry in trained.training.ledger}
@@ -255,7 +256,9 @@ class Merger:
             self._training = self._promoter.judged(trained)
             stored = dataclasses.replace(trained, training=self._training)
             learner.parent = stored.without_rows()
-            self._version = self._store.publish(stored, promote=False).version
+            manifest = self._store.publish(stored, promote=False)
+            restart_rows.save(self._job, manifest, stored)
+            self._version = manifest.version
             self._promoter.published(self._version)
             self.added.append(("splits", max(trained.model.size.leaves - self._leaves, 0)))
             self._leaves = trained.model.size.leaves
@@ -330,6 +333,7 @@ class Merger:
         with choosing(self._store):
             kept = {*self._foreign, *named, *self._promoter.protected, self._version or 0}
             self._store.prune(self._job.keep_versions, kept)
+        restart_rows.prune(self._job)
         self._store.forget_routine_events(_ROUTINE_EVENTS_KEPT)
 
     def _share_routing(self) -> None:

@@ -208,16 +208,17 @@ class Shard:
         span = {} if unit.rows.fault else {"first_record": unit.rows.start + 1, "last_record": unit.rows.stop}
         if self._job.has_inbox and files.exists(path := files.join(self._job.watched_folder, unit.rows.name)):
             # The inbox is about to lose the only copy.
-            files.write(files.join(self._job.dead_letters, unit.rows.name), files.read(path), durable=True)
+            files.write(files.join(self._job.dead_records, unit.rows.name), files.read(path), durable=True)
         self._write_letters(unit, [_letter(unit.rows.name, None, reason, None) | span])
         return Work(unit, dead_letters=1, is_lost=True)
 
     def _write_letters(self, unit: Unit, letters: list[dict[str, Any]]) -> None:
         if not letters:
             return
-        content = "".join(json.dumps(letter, default=str) + "\n" for letter in letters).encode()
-        path = files.join(self._job.dead_letters, f"part-{unit.number:012d}.jsonl")
-        _write_once(path, lambda sink: sink.write(content))
+        name = f"part-{unit.number:012d}.jsonl"
+        _write_lines(path := files.join(self._job.dead_records, name), letters)
+        if self._job.dead_records != self._job.dead_letters:
+            _write_lines(files.join(self._job.dead_letters, name), [letter | {"record": None} for letter in letters])
         first = letters[0]
         place = quoted(first["source"]) + ("" if first["position"] is None else f" at {first['position']}")
         self._notes.now_and_then(f"Cannot read {place}: {first['reason'].rstrip('.')}. See {path}", "dead letters")
@@ -236,6 +237,11 @@ def _letter(source: str, position: int | None, reason: str, record: Any) -> dict
             for name, cell in record.items()
         }
     return {"source": source, "position": position, "reason": reason, "record": record}
+
+
+def _write_lines(path: str, letters: list[dict[str, Any]]) -> None:
+    content = "".join(json.dumps(letter, default=str) + "\n" for letter in letters).encode()
+    _write_once(path, lambda sink: sink.write(content))
 
 
 def _write_once(path: str, write: Callable[[BinaryIO], object]) -> None:

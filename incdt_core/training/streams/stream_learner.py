@@ -6,8 +6,9 @@ from typing import cast
 
 import pyarrow as pa
 
+from incdt_core.features.profiling import Profile, Sample, may_be_identifier
 from incdt_core.features.revision import Revision
-from incdt_core.learners.registry import learns_in_rounds
+from incdt_core.learners.registry import keeps_raw_rows, learns_in_rounds
 from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.schedule import revision_gap
@@ -15,6 +16,7 @@ from incdt_core.training.streams.shard_counts import Routing, Share
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.conforming import fit
 from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, kind_of
 from incdt_schemas.records.notices import Notice
 
@@ -65,6 +67,12 @@ class StreamLearner(OnlineLearner):
             self._recent.add(self._joinable(share.sample))
         if is_revision_due and self._recent:
             self._revise_columns(self.rows - revision_gap(rows_before))
+
+    def _profile(self, sample: Sample, starts_stream: bool) -> Profile:
+        """The first versions may have a handful of rows, and must not store their ids as categories."""
+        if not (starts_stream or keeps_raw_rows(self.settings)) and may_be_identifier(sample):
+            return Profile(None, left_out(sample.name, "so far, nearly every row has its own text"))
+        return super()._profile(sample, starts_stream)
 
     @cached_property
     def _kinds(self) -> dict[str, Kind | None]:

@@ -19,7 +19,7 @@ _LEARNING_TIME_A_SAVE = 20
 
 
 def saved_progress(job: TrainingJob) -> ModelStore:
-    return ModelStore(job.path("in-order"))
+    return ModelStore(job.path("in-order"), is_private=True)
 
 
 def saved_result(job: TrainingJob) -> Trained:

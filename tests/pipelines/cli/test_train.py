@@ -121,7 +121,7 @@ def test_the_summary_says_what_was_left_out_and_beam_stays_quiet(customers, tmp_
         assert said in outcome.out
     assert {line.partition(":")[0] for line in outcome.err.splitlines()} == {"surveying", "reading", "learning"}
     assert "rows/s" in outcome.err
-    assert not (tmp_path / "m" / "_work").exists()
+    assert not (tmp_path / "m.private").exists()
 
 
 def test_options_override_set_which_overrides_the_config_file(customers, tmp_path):
@@ -198,9 +198,11 @@ def test_a_killed_run_resumes_and_ends_with_the_same_tree(customers, tmp_path):
     model = tmp_path / "killed"
     for shards, moment in [(1, "records/profile.json"), (2, "carried/2/0"), (3, "snapshots/5")]:
         command = command_line("train", *options, "--model", model, "--shards", shards)
-        kill_when(subprocess.Popen(command, stderr=subprocess.DEVNULL), model, f"_work/*/{moment}")
+        kill_when(
+            subprocess.Popen(command, stderr=subprocess.DEVNULL), model.with_suffix(".private"), f"_work/*/{moment}"
+        )
     # The encoded rows of the head are wiped, so only a run that goes on from its last round can succeed.
-    (work,) = model.glob("_work/*")
+    (work,) = model.with_suffix(".private").glob("_work/*")
     (chunk,) = json.loads((work / "records" / "chunks.json").read_text())["chunks"]
     content = (work / "rows" / chunk["name"]).read_bytes()
     head_bytes = len(content) // 30_000 * chunk["rows_by_round"][0]

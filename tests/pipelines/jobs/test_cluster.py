@@ -43,7 +43,7 @@ def test_keys_spread_evenly_nothing_leaves_loopback_and_ctrl_c_cancels_the_job(t
         clusters.put_table(tmp_path / "table", 0, 4000)
         arguments = [*clusters.training(tmp_path / "table", tmp_path / "model", 4000, 8), "--", *cluster.flags]
         with subprocess.Popen(command.command_line(*arguments), stderr=subprocess.PIPE, text=True) as launcher:
-            streams.wait_for(lambda: list(tmp_path.glob("model/_work/*/records/survey.json")), launcher)
+            streams.wait_for(lambda: list(tmp_path.glob("model.private/_work/*/records/survey.json")), launcher)
             hosts = listening_hosts()
             launcher.send_signal(signal.SIGINT)
             said = launcher.communicate(timeout=streams.PATIENCE_SECONDS)[1]

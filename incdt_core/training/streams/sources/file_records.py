@@ -44,7 +44,7 @@ def format_of(file: FileInfo) -> str | None:
 
 
 def staged_path(job: StreamJob, checksum: str) -> str:
-    return files.join(job.work_dir or job.path("staged"), f"{checksum}.parquet")
+    return files.join(job.work_dir or job.private_path("staged"), f"{checksum}.parquet")
 
 
 @dataclass
@@ -147,7 +147,9 @@ class FileReader:
         path = staged_path(self._job, entry.checksum)
         if not files.exists(path):
             file = files.info(files.join(self._folder, rows.name))
-            if not file or (file[1:] != (entry.size, entry.modified) and files.checksum(file.path) != entry.checksum):
+            # An inbox uses no name twice.
+            is_same = file and (self._job.has_inbox or file[1:] == (entry.size, entry.modified))
+            if not file or not (is_same or files.checksum(file.path) == entry.checksum):
                 raise UnreadableError("The file was removed or replaced before these rows had been learnt.")
             if (file_format := format_of(file)) != PARQUET:
                 reader = open_reader(file.path, file_format, self._job.settings, is_lenient=True)

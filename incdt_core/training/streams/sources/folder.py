@@ -197,6 +197,6 @@ def require_folder(job: StreamJob) -> None:
     refuse_table_format((file.path for file in files.list_files(job.source)), remedy)
     refuse_table_format_above([files.join(job.source, "file")], remedy)
     own = {"--model": job.model, "--output": job.output, "--dead-letters": job.dead_letters, "--work-dir": job.work_dir}
-    for option, folder in own.items():
+    for option, folder in (own | {"--private-dir": job.private}).items():
         if folder and files.is_within(folder, job.source) and not is_hidden(files.relative(folder, job.source)):
             raise InputError(f"{option} is inside the watched folder, so the stream would read it. Move it out.")

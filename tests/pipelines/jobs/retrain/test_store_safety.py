@@ -69,7 +69,7 @@ def test_a_kill_at_any_write_leaves_a_store_that_opens_and_retrains(
             promotion.whole_version(ModelStore(nights.model), entry["version"])
         again = nights.retrain()
         assert (again["fingerprint"], again["rows"], again["files"]) == (after["fingerprint"], 6000, 3)
-        assert files.list_files(str(nights.model / "_work")) == []
+        assert files.list_files(f"{nights.model}.private") == []
     assert seen == {before["fingerprint"], after["fingerprint"]}
 
 

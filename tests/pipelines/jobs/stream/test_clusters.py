@@ -23,9 +23,8 @@ SUBSCRIPTION = "pubsub://projects/example/subscriptions/s"
 
 def job_of(source, model, **options):
     settings = resolve_settings({"label": "label", "id": "id"})
-    return StreamJob(
-        run="a", source=source, model=str(model), settings=settings, dead_letters=f"{model}/dead-letters", **options
-    )
+    folders = dict.fromkeys(["dead_letters", "dead_records"], f"{model}-letters") | {"private": f"{model}.private/a"}
+    return StreamJob(run="a", source=source, model=str(model), settings=settings, **folders, **options)
 
 
 @pytest.mark.slow
@@ -96,7 +95,7 @@ def test_spooled_messages_are_learnt_and_then_removed(tmp_path):
     release(job)
     training = job.store.manifest().training
     assert (training.rows, training.ledger, len(streams.dead_letters(job.model))) == (600, (), 2)
-    assert not files.list_files(job.path("inbox"))
+    assert not files.list_files(job.watched_folder)
 
 
 def test_a_trickle_of_messages_shares_a_file_and_a_full_inbox_holds_its_writer_up(tmp_path, monkeypatch):
