@@ -48,7 +48,7 @@ class StoredModels:
         contents = dict(self._versions[learner])
         # With all its rows at hand a young model is replayed. Without them, the learner's own state is restored.
         if chance.random() < 0.85:
-            del contents[RECENT_ROWS_FILE]
+            contents = {name: content for name, content in contents.items() if RECENT_ROWS_FILE not in name}
         model = next(name for name in contents if name.endswith(".npz"))
         name = chance.choice([*contents, model, ENCODING, STATE, STATE, STATE, STATE])
         contents[name], change = _damaged(chance, name, contents[name])
@@ -59,7 +59,8 @@ class StoredModels:
             contents[MANIFEST] = json.dumps(manifest).encode()
         folder = Path(self._store.version_folder(1))
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / RECENT_ROWS_FILE).unlink(missing_ok=True)
+        for path in folder.glob("*.arrow"):
+            path.unlink()
         for name, content in contents.items():
             (folder / name).write_bytes(content)
         self._use(self._store, learner)

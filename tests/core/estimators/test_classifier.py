@@ -104,7 +104,9 @@ def test_columns_of_an_array_are_set_by_position():
 def test_partial_fit_in_any_batches_and_through_a_store_gives_one_tree(learner, tmp_path):
     rows, labels = plans(2500)
     whole = TreeClassifier(learner).partial_fit(rows, labels)
-    pieces = TreeClassifier(learner).partial_fit(rows[:1], labels[:1]).partial_fit(rows[1:900], labels[1:900])
+    # In the warm-up the bins are made again and again, which only raw rows can do exactly.
+    pieces = TreeClassifier(learner, reservoir="16MB")
+    pieces.partial_fit(rows[:1], labels[:1]).partial_fit(rows[1:900], labels[1:900])
     pieces.save(tmp_path)
     pieces = TreeClassifier.load(tmp_path).partial_fit(rows[900:1000], labels[900:1000])
     pieces = pickle.loads(pickle.dumps(pieces)).partial_fit(rows[1000:].to_numpy(), labels[1000:])

@@ -140,7 +140,7 @@ def test_the_sample_can_be_switched_off_or_deleted(tmp_path):
     succeed("retrain", write(tmp_path / "later.parquet", customers(400)), "--model", tmp_path / "off", "--no-promote")
     assert not list((tmp_path / "off").rglob("*.arrow"))
     train(data, tmp_path / "model")
-    (file,) = (tmp_path / "model").rglob(RESERVOIR_FILE)
+    (file,) = (tmp_path / "model").rglob(f"binned-{RESERVOIR_FILE}")
     file.unlink()
     succeed("evaluate", data, "--model", tmp_path / "model")
     store = ModelStore(tmp_path / "model")

@@ -36,7 +36,7 @@ def path(tmp_path_factory):
 def test_costs_decide_the_same_prediction_everywhere(path, tmp_path, learner):
     model, rows = tmp_path / "model", rows_of(1, 500)
     facts = command.train(path, model, "--learner", learner, "--columns", "x", "--cost", "fn=4,fp=1")
-    assert (facts["threshold"], ModelVersion(model).manifest.format) == (0.2, 2)
+    assert (facts["threshold"], ModelVersion(model).manifest.format) == (0.2, 3)
     later, loaded = tables.write(tmp_path / "stream/later.parquet", rows), load_model(model)
     command.succeed("predict", later, "--model", model, "--output", tmp_path / "out")
     written = pq.read_table(tmp_path / "out")
@@ -92,7 +92,7 @@ def test_bad_settings_are_refused(path, tmp_path, options, reason):
 @pytest.mark.parametrize("options", [[], *(pytest.param([way], marks=pytest.mark.slow) for way in OTHER_WAYS)])
 def test_a_holdout_is_whole_customers_that_are_never_learnt(path, tmp_path, options):
     rows, model = rows_of(0), tmp_path / "model"
-    facts = command.train(path, model, "--holdout", 0.2, "--id", "who", "--columns", "x", *options)
+    facts = command.train(path, model, "--holdout", 0.2, "--id", "who", "--columns", "x", *options, reservoir="16MB")
     stored = ModelVersion(model)
     learnt = read_rows(stored.store.read_optional(stored.manifest, RESERVOIR_FILE))
     is_held, measured = ~np.isin(rows["x"], learnt["x"]), facts["metrics"]["validation"]

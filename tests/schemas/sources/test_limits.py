@@ -132,11 +132,11 @@ def test_the_size_of_a_stored_file(model, name):
 
 def test_a_state_that_unpacks_to_a_hundred_gigabytes(trained, model):
     forge(model, "state.npz.zst", arrays.compress(bytes(10**8)) * 1000)
-    (model / "versions" / "000001" / "reservoir.arrow").unlink()
+    (model / "versions" / "000001" / "binned-reservoir.arrow").unlink()
     assert "more than the limit" in refuse_capped("retrain", trained / "new.parquet", "--model", model)
 
 
-@pytest.mark.parametrize("name", [RESERVOIR_FILE, RECENT_ROWS_FILE, ID_SAMPLE_FILE])
+@pytest.mark.parametrize("name", [f"binned-{RESERVOIR_FILE}", RECENT_ROWS_FILE, ID_SAMPLE_FILE])
 def test_raw_rows_that_unpack_to_ten_gigabytes(trained, model, name):
     batch, sink = pa.record_batch({"label": np.zeros(10**7)}), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -145,7 +145,7 @@ def test_raw_rows_that_unpack_to_ten_gigabytes(trained, model, name):
     forge(model, name, schema + packed * 125)
     with pytest.raises(InputError, match=f"{name} unpacks to more than the limit"):
         ModelStore(model).trained(ModelStore(model).manifest())
-    if name == RESERVOIR_FILE:
+    if RESERVOIR_FILE in name:
         assert "more than the limit" in refuse_capped("retrain", trained / "new.parquet", "--model", model)
 
 

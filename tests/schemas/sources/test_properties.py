@@ -102,7 +102,7 @@ def test_a_stored_version_comes_back_as_it_was(seed, tmp_path):
     columns = random_columns(chance, 600)
     first = next(iter(columns.values()))
     table = pa.table(columns | {"label": [value > sorted(first)[200] for value in first]})
-    trained, store = learnt(table, "hoeffding", head_rows=200).trained(), ModelStore(tmp_path)
+    trained, store = learnt(table, "hoeffding", head_rows=200, reservoir="16MB").trained(), ModelStore(tmp_path)
     store.publish(trained)
     loaded = store.trained(store.manifest())
     assert (loaded.training, loaded.raw_rows) == (trained.training, trained.raw_rows)

@@ -156,7 +156,8 @@ def test_shards_count_every_row_once_through_revisions_and_new_classes(tmp_path,
     label = np.where(moving > 0.8, "late", table["label"].to_numpy())
     table = table.drop_columns("label").append_column("moving", [moving]).append_column("label", [label])
     fill(tmp_path, table, 8)
-    sharded, single = new_run(tmp_path, "sharded", shards=3, keep_versions=1000), new_run(tmp_path, "single")
+    raw = {"reservoir": "20KB"}
+    sharded, single = new_run(tmp_path, "sharded", raw, shards=3, keep_versions=1000), new_run(tmp_path, "single", raw)
     manifest, reference = drive(sharded, random.Random(0), pools := []), drive(single)
     assert 2 in pools
     model = sharded.store.model(manifest)

@@ -62,12 +62,12 @@ def test_new_content_at_a_learnt_path_is_refused_unless_its_rows_are_new(nights)
     assert nights.retrain()["status"] == "nothing new"
 
 
-def test_a_young_tree_is_regrown_into_the_tree_of_one_training(nights, tmp_path):
-    nights.start(day(0, 60))
+def test_a_young_tree_is_regrown_from_raw_rows_into_the_tree_of_one_training(nights, tmp_path):
+    nights.start(day(0, 60), reservoir="16MB")
     for seed in (1, 2):
         nights.add(day(seed))
         retrained = nights.retrain()
-    assert retrained["fingerprint"] == train(nights.data, tmp_path / "at-once")["fingerprint"]
+    assert retrained["fingerprint"] == train(nights.data, tmp_path / "at-once", reservoir="16MB")["fingerprint"]
     assert reservoir_of(nights.model).table == reservoir_of(tmp_path / "at-once").table
 
 
@@ -201,7 +201,7 @@ def test_text_stays_text_in_a_csv_file_that_looks_like_numbers(nights):
 
 def test_a_deleted_reservoir_and_a_day_of_one_row_do_no_harm(nights):
     nights.start()
-    (nights.model / "versions/000001" / RESERVOIR_FILE).unlink()
+    (nights.model / "versions/000001" / f"binned-{RESERVOIR_FILE}").unlink()
     edges = load_model(nights.model).encoding.columns[0].edges
     nights.add(day(1, 1))
     assert nights.retrain()["rows"] == 2001

@@ -23,7 +23,9 @@ SUBSCRIPTION = "pubsub://projects/example/subscriptions/s"
 
 def job_of(source, model, **options):
     settings = resolve_settings({"label": "label", "id": "id"})
-    folders = dict.fromkeys(["dead_letters", "dead_records"], f"{model}-letters") | {"private": f"{model}.private/a"}
+    folders = dict.fromkeys(["dead_letters", "dead_records"], f"{model}.private/a/letters") | {
+        "private": f"{model}.private/a"
+    }
     return StreamJob(run="a", source=source, model=str(model), settings=settings, **folders, **options)
 
 
