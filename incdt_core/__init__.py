@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from incdt_core.models.model import Model
-from incdt_core.store.versions import load_model
+from incdt_core.store.following import load_model
 
 __all__ = ["Model", "TreeClassifier", "TreeRegressor", "load_model"]
 

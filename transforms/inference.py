@@ -1,51 +1,22 @@
 """A model handler for Beam's RunInference."""
 
 import inspect
-import logging
 import os
-import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
+from incdt_core.models.model import Model
 from incdt_core.scoring.predictor import Predictor
+from incdt_core.store.following import Follower, check_refresh_seconds, ready_model
 from incdt_core.store.versions import ModelStore, ModelVersion
 from incdt_schemas.errors import InputError, require_known
 from incdt_transforms.stages.elements import Row, is_batch, row_of, rows_to_score
 from incdt_transforms.stages.metrics import NAMESPACE
 
-_logger = logging.getLogger(__name__)
-
-
-class FollowedModel:
-    """A worker's copy of a store's current version, or of one fixed version. The worker's threads share it."""
-
-    def __init__(self, store: ModelStore, version: int | None, refresh_seconds: float, explain: bool) -> None:
-        self._explain = explain
-        self._store, self._follows, self._refresh_seconds = store, version is None, refresh_seconds
-        self._loaded, self._checked_at = self._load(version), time.monotonic()
-        self._lock = threading.Lock()
-
-    def latest(self) -> Predictor:
-        with self._lock:
-            if self._follows and time.monotonic() - self._checked_at >= self._refresh_seconds:
-                self._checked_at = time.monotonic()
-                try:
-                    if self._store.current_version() != self._loaded.stored.version:
-                        self._loaded = self._load(None)
-                except (InputError, OSError) as error:
-                    # A store that is damaged or out of reach must not stop a job that has a whole model.
-                    _logger.warning("Still scoring with version %d. %s", self._loaded.stored.version, error)
-            return self._loaded
-
-    def _load(self, version: int | None) -> Predictor:
-        predictor = Predictor(ModelVersion(self._store.folder, version), explains=self._explain)
-        # This reads the whole version, so that damage shows here.
-        predictor.check()
-        predictor.stored.model.warns_of_unseen = True
-        return predictor
+# A table costs more than this many single rows, and only one of this size warns of unseen categories.
+_LEAST_TABLE_ROWS = 20
 
 
 class TreeModelHandler(ModelHandler):
@@ -93,25 +64,42 @@ class TreeModelHandler(ModelHandler):
         for name in options:
             require_known("option of TreeModelHandler named", name, sorted(known))
         super().__init__(**options)
-        if not refresh_seconds >= 0:
-            raise InputError(f"refresh_seconds is {refresh_seconds}. Pass 0 or more.")
+        check_refresh_seconds(refresh_seconds)
         self._store, self._version, self._refresh_seconds = ModelStore(model), version, refresh_seconds
         self._explain = explain
         # A wrong folder shows before the job starts.
         self._store.manifest(version)
 
-    def load_model(self) -> FollowedModel:
-        return FollowedModel(self._store, self._version, self._refresh_seconds, self._explain)
+    def load_model(self) -> Follower[Predictor]:
+        refresh_seconds = self._refresh_seconds if self._version is None else None
+        return Follower(ModelVersion(self._store.folder, self._version), self._predictor, refresh_seconds)
+
+    def _predictor(self, stored: ModelVersion) -> Predictor:
+        # These read the whole version, so that damage shows here.
+        ready_model(stored)
+        predictor = Predictor(stored, explains=self._explain)
+        predictor.check()
+        return predictor
 
     def run_inference(
-        self, batch: Sequence[Any], model: FollowedModel, inference_args: Mapping[str, Any] | None = None
+        self, batch: Sequence[Any], model: Follower[Predictor], inference_args: Mapping[str, Any] | None = None
     ) -> Iterable[PredictionResult]:
         predictor = model.latest()
-        inferences = predictor.predict(rows_to_score(list(map(_record, batch)), predictor.stored)).to_pylist()
+        rows = list(map(_record, batch))
+        if self._explain or len(rows) >= _LEAST_TABLE_ROWS:
+            inferences = predictor.predict(rows_to_score(rows, predictor.stored)).to_pylist()
+        else:
+            inferences = [_inference(predictor.stored.model, row) for row in rows]
         return [PredictionResult(*pair, str(predictor.stored.version)) for pair in zip(batch, inferences, strict=True)]
 
     def get_metrics_namespace(self) -> str:
         return NAMESPACE
+
+
+def _inference(model: Model, row: Row) -> dict[str, Any]:
+    scores = model.score_one(row)
+    # A regression's one score is its prediction, and has no name of its own.
+    return dict(zip(model.output_names, [model.prediction_of(scores), *scores], strict=False))
 
 
 def _record(example: Any) -> Row:

@@ -8,11 +8,12 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.utils.windowed_value import WindowedValue
 
+from incdt_core.models.one_row import require_keys
 from incdt_core.scoring.evaluation import Evaluation, Tallies
 from incdt_core.scoring.predictor import Predictor
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.records.settings import column_names
-from incdt_transforms.stages.elements import InBatches, require_keys, rows_to_score
+from incdt_transforms.stages.elements import InBatches, rows_to_score
 from incdt_transforms.stages.metrics import ROWS_SCORED
 
 

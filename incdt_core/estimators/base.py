@@ -148,6 +148,7 @@ class TreeEstimator(BaseEstimator):
         if not labels.null_count:
             settings = settings_of(self.get_params() | {"task": self._task}, unused_name("label", list(x)), list(x))
             self._fitted = Fitted.from_first_rows(settings, records_to_arrow([x], x), labels, None)
+            self._fitted.learns_records = True
 
     def save(self, folder: str | os.PathLike[str]) -> int:
         """Adds a version to the model store in `folder`, makes it the current one, and returns its number."""

@@ -16,6 +16,7 @@ from incdt_core.estimators.records import with_text_keys
 from incdt_core.features.profiling import check_classes
 from incdt_core.learners.protocols import GROWTH_BETWEEN_EXPORTS
 from incdt_core.models.model import Model
+from incdt_core.models.one_row import require_keys
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.store.publishing import stop_notice
 from incdt_core.store.versions import Trained
@@ -50,6 +51,7 @@ class Fitted:
         self._waiting = WaitingRecords(is_regression=settings.task == "regression")
         self._scorer: LiveScorer | ModelScorer | None = None
         self._has_warned_of_stop = False
+        self.learns_records = False
         self.has_cut_off = settings.decision_threshold is not None
 
     @classmethod
@@ -72,7 +74,7 @@ class Fitted:
         return fitted
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted.of, (self.trained(),)
+        return Fitted.of, (self.trained(),), {"learns_records": self.learns_records}
 
     def model(self) -> Model:
         self._learn_waiting()
@@ -116,23 +118,31 @@ class Fitted:
             scorer = self._scorer = self._new_scorer()
         elif scorer.has_stopped:
             self._warn_of_stop()
-        if record := scorer.layout.whole_record(x) or scorer.layout.record(x := with_text_keys(x)):
-            return scorer.classes, scorer.score(record).tolist()
-        # A column of floats has something else. The model names the fault, if it tests that column.
-        model = self.model()
-        return model.classes, model.scores(records_to_arrow([x], model.columns))[0].tolist()
+        return scorer.classes, scorer.score(x)
+
+    def _check_keys(self, x: Mapping[str, Any], needed: Iterable[str]) -> None:
+        """An absent key is a missing value, unless an unknown key may stand in its place."""
+        absent = [name for name in needed if name not in x and not self.settings.drops(name)]
+        unknown = absent and sorted(x.keys() - {*self.columns, *self._late_keys, self.settings.label})
+        if unknown and self.learns_records:
+            # In River's loops a new key is scored before it is learnt, so only another spelling is sure to be a fault.
+            spellings = set(map(_letters_of, unknown))
+            absent = [name for name in absent if _letters_of(name) in spellings]
+        if unknown:
+            require_keys(dict.fromkeys(unknown), absent, "the model reads")
 
     def _new_scorer(self) -> LiveScorer | ModelScorer:
         self._learn_waiting()
         if self._online is None:
             # A model that only scores need not wake its learner.
-            return ModelScorer(self.model(), lag_rows=0)
+            return ModelScorer(self.model(), 0, self._check_keys)
         if self._online.live()[0].rebuilds_tree:
-            return ModelScorer(self.model(), lag_rows=int(self._online.rows * GROWTH_BETWEEN_EXPORTS))
-        return LiveScorer(self._online, self._waiting.layout)
+            return ModelScorer(self.model(), int(self._online.rows * GROWTH_BETWEEN_EXPORTS), self._check_keys)
+        return LiveScorer(self._online, self._waiting.layout, self._check_keys)
 
     def _learn_unfamiliar(self, x: Mapping[str, Any], y: Any) -> None:
         self._learn_waiting()
+        self.learns_records = True
         labels, label = labels_of([y], self.settings.task), self.settings.label
         if label in x:
             raise InputError(f"x has the key {quoted(label)}, which is the name of this model's label. Rename it.")
@@ -261,6 +271,10 @@ def warn_of(notices: Iterable[Notice], settings: TrainSettings) -> None:
         is_lost = notice.topic == "left_out" and notice.column != settings.id
         if is_lost or notice.cause in ("stopped", "idle_setting") or notice.column == settings.label:
             warnings.warn(str(notice), stacklevel=3)
+
+
+def _letters_of(key: str) -> str:
+    return "".join(filter(str.isalnum, key)).casefold()
 
 
 def _joined_type(known: pa.DataType, new: pa.DataType) -> pa.DataType | None:

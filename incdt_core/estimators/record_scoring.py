@@ -1,29 +1,26 @@
 """Scores one dictionary at a time, and teaches a learner the ones in between, without making a table of any."""
 
-import functools
 import math
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from incdt_core.estimators.records import Record, RecordLayout
+from incdt_core.estimators.records import Record, RecordLayout, with_text_keys
 from incdt_core.features.binning import fill_row
 from incdt_core.models.model import Model
+from incdt_core.models.one_row import converter
 from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
 from incdt_core.training.in_order.score_first import ScoringLearner
-from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column, Encoding
+from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Encoding
 from incdt_schemas.columns.values import Kind
-from incdt_schemas.sources.frames import cells_to_arrow
 
 Waiting = Sequence[tuple[Record, Any, str | None]]
-_NUMBER_TYPES = frozenset({int, bool, float, np.int32, np.int64, np.float32, np.float64})
-_REMEMBERED_NAMES = 10_000
-_NAME_TYPES = frozenset({str, np.str_, int, np.int32, np.int64})
+# Takes a row and the columns that are read, some of which it may lack.
+KeyCheck = Callable[[Mapping[str, Any], Iterable[str]], None]
 
 
 class ModelScorer:
@@ -32,24 +29,28 @@ class ModelScorer:
     taught_rows = 0
     has_stopped = False
 
-    def __init__(self, model: Model, lag_rows: int) -> None:
+    def __init__(self, model: Model, lag_rows: int, check_keys: KeyCheck) -> None:
         self._model, self._lag_rows, self.classes = model, lag_rows, model.classes
-        columns = [model.encoding.columns[position] for position in model.used_columns]
-        self.layout = RecordLayout(model.columns, {column.name for column in columns if column.kind is Kind.NUMBER})
-        self._row = _Row(model.encoding, self.layout)
+        self._check_keys = check_keys
+        self._missing = dict.fromkeys(model.columns)
 
     def catch_up(self, waiting: Waiting) -> bool:
         return len(waiting) <= self._lag_rows
 
-    def score(self, record: Record) -> Array:
-        return _scored_by(self._model, self._row.of(record, is_scored=True))
+    def score(self, x: Mapping[Any, Any]) -> list[float]:
+        if type(x) is not dict or not x.keys() >= self._missing.keys():
+            x = with_text_keys(x)
+            self._check_keys(x, self._missing)
+            x = {**self._missing, **x}
+        return self._model.score_one(x)
 
 
 class LiveScorer:
     """Scores with the learner itself, for as long as its encoding holds."""
 
-    def __init__(self, online: ScoringLearner, layout: RecordLayout) -> None:
+    def __init__(self, online: ScoringLearner, layout: RecordLayout, check_keys: KeyCheck) -> None:
         self._online, self.layout, self.taught_rows = online, layout, 0
+        self._check_keys = check_keys
         self._learner, encoding, self._rows_until_revision = online.live()
         self._row, self._label = _Row(encoding, layout), encoding.label
         self.classes = encoding.label.typed_classes.to_pylist()
@@ -75,19 +76,19 @@ class LiveScorer:
             self.taught_rows, self._export = self.taught_rows + 1, None
         return len(waiting) < self._rows_until_revision
 
-    def score(self, record: Record) -> Array:
-        row = self._row.of(record, is_scored=True)
-        probabilities = self._learner.score_row(row)
+    def score(self, x: Mapping[Any, Any]) -> list[float]:
+        if (record := self.layout.whole_record(x)) is None:
+            x = with_text_keys(x)
+            self._check_keys(x, [*self.layout.floats, *self.layout.others])
+            record = self.layout.record(x)
+        # With no record, a column of floats holds something else. The model reads that, or names the fault.
+        probabilities = record and self._learner.score_row(self._row.of(record, is_scored=True))
         if probabilities is None:
             self._export = self._export or self._online.model()
-            return _scored_by(self._export, row)
+            return self._export.score_one({name: x.get(name) for name in self._export.columns})
         if self._is_downsampled:
-            return population_probabilities(probabilities[np.newaxis], self._label, self._online.settings)[0]
-        return probabilities
-
-
-def _scored_by(model: Model, row: Rows) -> Array:
-    return model.score_values(row.values[model.used_columns])[0]
+            probabilities = population_probabilities(probabilities[np.newaxis], self._label, self._online.settings)[0]
+        return probabilities.tolist()
 
 
 class _Row:
@@ -96,7 +97,8 @@ class _Row:
     def __init__(self, encoding: Encoding, layout: RecordLayout) -> None:
         columns = {column.name: column for column in encoding.columns if column.kind is not Kind.EMPTY}
         self._converters = [
-            [_converter(columns.get(name), is_scored) for name in layout.others] for is_scored in (False, True)
+            [converter(columns[name], is_scored=is_scored) if name in columns else _missing for name in layout.others]
+            for is_scored in (False, True)
         ]
         self._pack_others = struct.Struct(f"{len(layout.others)}d").pack
         places = {name: place for place, name in enumerate([*layout.floats, *layout.others]) if name in columns}
@@ -125,28 +127,5 @@ class _Row:
         return self._rows
 
 
-def _converter(column: Column | None, is_scored: bool) -> Callable[[Any], float]:
-    """Gives what `Column.values` does, with short cuts for the usual cells. A scored cell is conformed first."""
-    if column is None:
-        return lambda cell: math.nan
-
-    def through_arrow(cell: Any) -> float:
-        return math.nan if cell is None or (type(cell) is float and cell != cell) else _value(column, cell, is_scored)
-
-    def number(cell: Any) -> float:
-        return cell if type(cell) in _NUMBER_TYPES else through_arrow(cell)
-
-    def category(cell: Any) -> float:
-        if type(cell) not in _NAME_TYPES:
-            return through_arrow(cell)
-        position = positions.get(str(cell), UNSEEN_CATEGORY)
-        return respelled(cell) if is_scored and position == UNSEEN_CATEGORY else position
-
-    respelled = functools.lru_cache(_REMEMBERED_NAMES, typed=True)(through_arrow)
-    positions = column.position_of_name
-    return category if column.is_categorical else number if column.kind.family is Kind.NUMBER else through_arrow
-
-
-def _value(column: Column, cell: Any, is_scored: bool) -> float:
-    cells = cells_to_arrow([cell])
-    return column.values(column.conformed(cells) if is_scored else cells)[0]
+def _missing(cell: Any) -> float:
+    return math.nan

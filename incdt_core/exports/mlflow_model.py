@@ -3,7 +3,8 @@
 from typing import Any
 
 from incdt_core.models.model import Model
-from incdt_core.store.versions import ENCODING, MANIFEST, ModelStore, ModelVersion, load_model, model_file
+from incdt_core.store.following import load_model
+from incdt_core.store.versions import ENCODING, MANIFEST, ModelStore, ModelVersion, model_file
 from incdt_schemas.sources.frames import frame_to_arrow
 from incdt_schemas.storage import files
 

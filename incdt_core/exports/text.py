@@ -83,18 +83,21 @@ def _tree_listing(model: TreeModel, ranked: int | None) -> _Listing:
 def _ensemble_listing(model: EnsembleModel, ranked: int | None) -> _Listing:
     """Tree by tree, and within a tree the rule that raises the score most comes first."""
     label = model.encoding.label
-    # A class's margin is not its log odds. With two classes, the difference of the margins is.
-    titles = [model.title_of(0)] if label.regression else [f"the margin of {printable(name)}" for name in label.classes]
+    shown = 1 if ranked is None else ranked
+    model = model.speaking_of(shown)
+    titles = [model.title_of(output) for output in range(len(label.classes))]
     preamble = ["A row meets exactly one rule of each tree."]
-    preamble += [f"Start {title} at {start:.9g}" for title, start in zip(titles, model.baseline, strict=True)]
-    preamble += [] if label.regression else ["The probabilities are the softmax of the margins."]
+    starts = [f"Start {title} at {start:.9g}" for title, start in zip(titles, model.baseline, strict=True)]
+    if len(titles) == 2:
+        preamble += [starts[shown], "Its probability is 1 / (1 + exp(-log odds))."]
+    else:
+        preamble += starts if label.regression else [*starts, "The probabilities are the softmax of the margins."]
     rules = []
     for number, (output, boosted) in enumerate(zip(model.trees.output, model.trees.each(), strict=True), start=1):
         tree = boosted.as_tree(model.encoding)
         paths = NodeRules(tree, model.encoding)
         values = tree.probabilities[:, 0]
-        is_opposed = len(titles) == 2 and ranked not in (None, output)
-        for leaf in sorted(np.flatnonzero(tree.is_leaf).tolist(), key=values.__getitem__, reverse=not is_opposed):
+        for leaf in sorted(np.flatnonzero(tree.is_leaf).tolist(), key=values.__getitem__, reverse=True):
             line = f"  IF {' AND '.join(paths.clauses(leaf)) or 'true'} THEN ADD {values[leaf]:.9g}"
             rules.append((f"Tree {number}, for {titles[output]}", [line]))
     return preamble, rules
@@ -107,14 +110,16 @@ def _rules_listing(model: RulesModel, ranked: int | None) -> _Listing:
         "A row takes the first rule that it meets.",
         "If it meets none, it takes the first of those with the largest share of their conditions met.",
     ]
+    shown = 1 if ranked is None else ranked
     if model.is_weighted:
-        odds = model.prior[1] / model.prior[0]
-        start = f"The odds that {printable(label.name)} is {quoted(label.classes[1])} start at {odds:.6g}."
+        odds = model.prior[shown] / model.prior[1 - shown]
+        start = f"The odds that {printable(label.name)} is {quoted(label.classes[shown])} start at {odds:.6g}."
         preamble = [start, "Every rule multiplies them."]
     rules = []
     for number, rule in enumerate(model.rules):
         lines = _if_lines(model.clauses(rule), "OR " if rule.needs_any else "AND")
-        weights = [f"  THEN times {rule.if_met:.6g}", f"  ELSE times {rule.if_unmet:.6g}"]
+        if_met, if_unmet = model.weights_for(rule, shown)
+        weights = [f"  THEN times {if_met:.6g}", f"  ELSE times {if_unmet:.6g}"]
         lines += weights if model.is_weighted else _then_lines(model, rule.probabilities)
         rules.append((f"Rule {number}: {percent(rule.coverage)} of rows", lines))
     return preamble, rules or [("Rule for all rows", _if_lines([]) + _then_lines(model, model.prior))]

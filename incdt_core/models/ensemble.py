@@ -23,6 +23,15 @@ _BY_SPLIT = {"leaf": np.uint8, "column": np.int32, "cut": np.uint8, "gain": np.f
 _BY_LEAF = {"value": np.float64, "share": np.float32}
 
 
+class Walk(NamedTuple):
+    """Trees as tables to walk down. A node is a split's position among all splits, or `~` a leaf's among all leaves."""
+
+    roots: Array  # int32 [trees]
+    # int32 [splits, 4]: the column among the used ones, where its mask starts, the left node and the right node.
+    splits: Array
+    masks: Array  # uint8: the distinct masks end to end, each with a bit for each code that goes right
+
+
 class Ensemble(NamedTuple):
     # By tree: the class whose score it adds to, or 0 for regression.
     output: Array
@@ -90,6 +99,28 @@ class Ensemble(NamedTuple):
         weights, sums = tree.summed_upward(is_leaf * self.share[leaves] * [np.ones(len(leaves)), self.value[leaves]])
         means = np.where(is_leaf, self.value[leaves], sums / weights)
         return dataclasses.replace(tree, share=weights / weights[tree.parent], probabilities=means[:, np.newaxis])
+
+    def children(self) -> tuple[Array, Array]:
+        """The nodes of a `Walk`: each tree's root, and int32 [splits, 2] for each split's left and right."""
+        tree = np.arange(self.tree_count).repeat(self.leaf_count - 1)
+        lefts = (self.first_leaves[tree] + self.leaf).tolist()
+        rights = (np.arange(len(tree)) + tree + 1).tolist()
+        # Undoing the splits from the last, this is the node that stands where each leaf's number began.
+        nodes = list(range(-1, -1 - len(self.value), -1))
+        children = []
+        for split in reversed(range(len(tree))):
+            children += nodes[rights[split]], nodes[lefts[split]]
+            nodes[lefts[split]] = split
+        return np.array(nodes, np.int32)[self.first_leaves[:-1]], np.array(children[::-1], np.int32).reshape(-1, 2)
+
+    def walk(self, masks: Sequence[bytes]) -> Walk:
+        """`masks` has one for each split."""
+        distinct = dict.fromkeys(masks)
+        starts = dict(zip(distinct, itertools.accumulate(map(len, distinct), initial=0), strict=False))
+        roots, children = self.children()
+        column = np.unique(self.column, return_inverse=True)[1]
+        splits = np.column_stack([column, [starts[mask] for mask in masks], children]).astype(np.int32)
+        return Walk(roots, splits, np.frombuffer(b"".join(distinct), np.uint8).copy())
 
     def tree_means(self, by_leaf: Array) -> Array:
         """float64 [trees]: the mean over all rows."""

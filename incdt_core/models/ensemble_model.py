@@ -1,7 +1,8 @@
 """The kind of model that is a sum of trees."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -157,6 +158,29 @@ class EnsembleModel(Model):
     def score_values(self, values: Array) -> Array:
         return self.outputs(self.margins(self.codes_of(values)))
 
+    @cached_property
+    def _row_kernel(self) -> tuple[Callable[..., Array], tuple[Array, ...]]:
+        from incdt_core.models.ensemble_row import row_margins
+
+        trees, encoding = self.trees, self.encoding
+        edges = np.where(encoding.categorical[:, np.newaxis], np.nan, encoding.edges_by_code)[self.used_columns]
+        walk = trees.walk(list(map(bytes, trees.right_codes)))
+        return row_margins, (edges, *walk, trees.output, trees.value, self.baseline)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_row_kernel"}
+
+    def score_row(self, values: list[float]) -> list[float]:
+        row_margins, arrays = self._row_kernel
+        margins = row_margins(np.array(values, np.float64), *arrays)
+        if self.encoding.label.regression:
+            return self.outputs(margins).tolist()
+        # As `outputs`, whose calls to numpy would take as long as the trees.
+        highest = max(listed := margins.tolist())
+        odds = [1.0 if margin - highest >= -TIE else math.exp(margin - highest) for margin in listed]
+        total = sum(odds)
+        return [each / total for each in odds]
+
     def leaves(self, values: Array) -> Array:
         codes = self.codes_of(values)
         leaves = np.zeros((self.trees.tree_count, values.shape[1]), np.int64)
@@ -194,12 +218,25 @@ class EnsembleModel(Model):
         shares = self.usual[self.usual > 0]
         return gained * min(-(shares @ np.log(shares)) / (gained.sum() or 1), 1)
 
+    def speaking_of(self, output: int) -> Self:
+        """The same probabilities. With two classes the other margin is 0, so this output's is its log odds."""
+        if len(self.baseline) != 2:
+            return self
+        signs = np.where(self.trees.output == output, 1, -1).repeat(self.trees.leaf_count)
+        # A copy with nothing cached.
+        model = self.under(self.encoding.replace()).with_cut_off(self.cut_off)
+        model.trees = self.trees._replace(
+            output=np.full_like(self.trees.output, output), value=signs * self.trees.value
+        )
+        model.baseline = self.baseline - self.baseline[1 - output]
+        return model
+
     def title_of(self, output: int) -> str:
         """What an output's margin is."""
         label = self.encoding.label
         if label.regression:
             return f"{'the log of ' * self.is_logarithmic}{printable(label.name)}"
-        return f"the log odds of {printable(label.classes[output])}"
+        return f"the {'log odds' if len(label.classes) == 2 else 'margin'} of {printable(label.classes[output])}"
 
     def outline(self, positive: str, most_nodes: int | None = None) -> Iterator[str]:
         label, count = self.encoding.label, self.trees.tree_count
@@ -209,7 +246,7 @@ class EnsembleModel(Model):
         )
         yield f"all rows: {usual}{f'; each of {count:,} trees adds the value of one leaf' if count else ''}"
         room = most_nodes or self.size.nodes
-        for number, tree in enumerate(self.trees.each()):
+        for number, tree in enumerate(self.speaking_of(shown).trees.each()):
             if room < 3:
                 yield f"… {count - number:,} more trees"
                 return

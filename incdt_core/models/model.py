@@ -6,7 +6,7 @@ import hashlib
 import html
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.models.cut_off import CutOff, predicted_classes
+from incdt_core.models.one_row import RowReader
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.columns.unseen import Unseen
@@ -26,7 +27,8 @@ from incdt_schemas.sources.frames import frame_to_arrow
 # An ONNX string cannot be null.
 ONNX_MISSING_TEXT = "<missing>"
 _NODES_IN_A_NOTEBOOK = 100
-_CONVERTING = "Convert the rows with pyarrow.table(), or open the model with TreeClassifier.load()."
+_CONVERTING = "Convert the rows with pyarrow.table(), or pass one dictionary to predict_one."
+_NO_PROBABILITIES = "This is a regression model, which has no probabilities."
 
 
 class Size(NamedTuple):
@@ -53,9 +55,9 @@ class RegressionLoss(NamedTuple):
 
 
 class Model(abc.ABC):
-    """A trained model, which scores Arrow tables. Get one from `load_model`, or from an estimator's `model_`.
+    """A trained model, which scores Arrow tables and dictionaries. Get one from `load_model` or an estimator.
 
-    `classes`, `columns`, `fingerprint`, `predict`, `predict_proba` and `onnx_inputs` are public. All else is internal.
+    docs/reference/python.md lists its public members. All else is internal.
 
     Parameters
     ----------
@@ -72,6 +74,8 @@ class Model(abc.ABC):
     ([False, True], ['calls'])
     >>> model.predict(pa.table({"calls": [1, 8]}))["prediction"].to_pylist()
     [False, True]
+    >>> model.predict_one({"calls": 8})
+    True
     """
 
     # What a sentence calls a model of the kind, and what it says that the model predicts by.
@@ -81,6 +85,8 @@ class Model(abc.ABC):
     kind: ClassVar[str]
     # Set where users call the model themselves. A job adds up its batches, and reports once.
     warns_of_unseen = False
+    # Its number, if `load_model` gave it.
+    version: int | None = None
     regression_loss = RegressionLoss()
     # It follows from a version's settings, and changes no score.
     cut_off: CutOff | None = None
@@ -105,8 +111,43 @@ class Model(abc.ABC):
     def predict_proba(self, rows: Batch) -> Array:
         """float64 [rows, classes] for an Arrow table or record batch."""
         if self.encoding.label.regression:
-            raise InputError("This is a regression model, which has no probabilities. Call predict.")
+            raise InputError(f"{_NO_PROBABILITIES} Call predict.")
         return self.scores(rows)
+
+    def predict_one(self, row: Mapping[str, Any]) -> Any:
+        """The class or the target for one dictionary. It needs each of `columns`, with None for a missing value."""
+        return self.prediction_of(self.score_one(row))
+
+    def predict_proba_one(self, row: Mapping[str, Any]) -> dict[Any, float]:
+        """Each class's probability for one dictionary."""
+        if not self._classes:
+            raise InputError(f"{_NO_PROBABILITIES} Call predict_one.")
+        return dict(zip(self._classes, self.score_one(row), strict=True))
+
+    def score_one(self, row: Mapping[str, Any]) -> list[float]:
+        """One row of `scores`."""
+        return self.score_row(self._reader.values(row))
+
+    def score_row(self, values: list[float]) -> list[float]:
+        """One row of `score_values`. A kind overrides it where it has a quicker way."""
+        return self.score_values(np.array(values, np.float64)[:, np.newaxis])[0].tolist()
+
+    def prediction_of(self, scores: list[float]) -> Any:
+        if not self._classes:
+            return scores[0]
+        return self._classes[self.choose(np.array([scores]))[0] if self.cut_off else scores.index(max(scores))]
+
+    def current(self) -> "Model":
+        """The version that scores now, which stays the same whatever is promoted."""
+        return self
+
+    @cached_property
+    def _classes(self) -> list[Any]:
+        return self.classes
+
+    @cached_property
+    def _reader(self) -> RowReader:
+        return RowReader([self.encoding.columns[position] for position in self.used_columns])
 
     def scores(self, rows: Batch) -> Array:
         """The probabilities, or float64 [rows, 1] of targets."""

@@ -88,6 +88,30 @@ class TreeModel(Model):
 
         return score_values(self.tree, self.encoding, self.used_columns, values)
 
+    def score_row(self, values: list[float]) -> list[float]:
+        """One path down one tree takes Python less time than calling a kernel would."""
+        if not self.has_fixed_scores:
+            return super().score_row(values)
+        tests = self._row_tests
+        node = 0
+        while test := tests[node]:
+            column, first_child, missing_branch, threshold, branches, unseen_branch = test
+            if (value := values[column]) != value:
+                node = first_child + missing_branch
+            else:
+                node = first_child + (value > threshold if branches is None else branches.get(value, unseen_branch))
+        return self.tree.probabilities[node].tolist()
+
+    @cached_property
+    def _row_tests(self) -> list[tuple[Any, ...] | None]:
+        tree = self.tree
+        branches: list[dict[int, int] | None] = [None] * tree.node_count
+        for node in np.flatnonzero(np.append(self.encoding.categorical, False)[tree.column]):
+            branches[node] = dict(np.column_stack(tree.listed_categories(node)).tolist())
+        arrays = np.searchsorted(self.used_columns, tree.column), tree.first_child, tree.missing_branch, tree.threshold
+        tests = zip(*(array.tolist() for array in arrays), branches, tree.unseen_branch.tolist(), strict=True)
+        return [None if is_leaf else test for is_leaf, test in zip(tree.is_leaf.tolist(), tests, strict=True)]
+
     def stops(self, values: Array) -> Array:
         from incdt_core.models.tree_predictor import walk
 

@@ -423,27 +423,3 @@ class ModelVersion:
     @cached_property
     def model(self) -> Model:
         return self.store.model(self.manifest)
-
-
-def load_model(folder: str | os.PathLike[str], version: int | None = None) -> Model:
-    """Opens a stored model for scoring.
-
-    Parameters
-    ----------
-    folder : str or path
-        The model's folder, on a disk or in an object store.
-    version : int, optional
-        By default, the current one.
-
-    Examples
-    --------
-    >>> from incdt_core import TreeClassifier
-    >>> TreeClassifier().fit({"days_idle": range(200)}, ["stays"] * 150 + ["leaves"] * 50).save("churn")
-    1
-    >>> import pyarrow as pa
-    >>> load_model("churn").predict(pa.table({"days_idle": [3, 180]}))["prediction"].to_pylist()
-    ['stays', 'leaves']
-    """
-    model = ModelVersion(folder, version).model
-    model.warns_of_unseen = True
-    return model

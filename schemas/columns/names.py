@@ -43,6 +43,8 @@ _LETTERS_TO_IGNORE_CASE = 3
 # Tags, quotes and stops around a name, and what parts its words. Signs stay, since `A+` is not `A-`.
 _DECORATION = re.compile(r"""</?[a-z]+>|^[\s"'*_]+|[\s"'*_.,;:!]+$|(?<=[^\W\d])[\s_-]+(?=[^\W\d])""")
 _MOST_NOTICES = 10
+# No folding changes such a name, unless it is a word for true or false, or a number with a leading zero.
+_PLAIN_NAME = re.compile(r"\w([\w /&+-]*\w)?", re.ASCII)
 
 
 def folded(names: pa.Array, *, as_values: bool = False) -> pa.Array:
@@ -63,6 +65,7 @@ class Categories:
     def __init__(self, names: Collection[str], *, are_values: bool = False) -> None:
         self._names, self._are_values = pa.array(list(names), pa.string()), are_values
         self._by_key: dict[bool, tuple[pa.Array, pa.Array]] = {}
+        self._key_sets: dict[bool, frozenset[str]] = {}
 
     def respelled(self, cells: pa.Array | pa.ChunkedArray, missing: Iterable[str] = _NO_CATEGORY) -> pa.DictionaryArray:
         """Each value as the category that it means. Any other keeps its spelling, unless that is `missing`."""
@@ -78,6 +81,15 @@ class Categories:
         )
         dictionary = pc.replace_with_mask(coded.dictionary, is_new, meant)
         return pa.DictionaryArray.from_arrays(coded.indices, dictionary, safe=False)
+
+    def is_plainly_new(self, name: str, is_value: bool) -> bool:
+        """Whether `respelled` is sure to keep a name that is no category. It spares one cell that call."""
+        as_values = self._are_values or is_value
+        if not _PLAIN_NAME.fullmatch(name) or name.lower() in _TRUTH or (as_values and name[0] == "0"):
+            return False
+        if as_values not in self._key_sets:
+            self._key_sets[as_values] = frozenset([*self._keyed(as_values)[0].to_pylist(), *_NO_CATEGORY])
+        return name not in self._key_sets[as_values]
 
     def unseen(self, cells: pa.Array | pa.ChunkedArray, most_examples: int) -> tuple[int, list[str]]:
         """How many cells mean no category and are not missing, and the commonest of them."""

@@ -6,6 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.models.ensemble import Ensemble
+from incdt_core.models.ensemble_model import EnsembleModel
+from incdt_core.models.model import RegressionLoss
 from incdt_core.models.rules import Rule
 from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree import EVERY_BRANCH, LEAF, NO_TABLE, BayesLeaves, Tree
@@ -139,3 +142,24 @@ def random_rules(seed, *, is_weighted, count=12):
         weights = np.exp(random.normal(size=2) * is_weighted).tolist()
         rules.append(Rule(conditions, random.dirichlet([1, 1]), random.random(), bool(needs_any), *weights))
     return RulesModel(tree.encoding, rules, np.array([0.7, 0.3]), np.array([70, 30]), is_weighted=is_weighted)
+
+
+def random_ensemble(seed, count=30, *, classes=("no", "x'); DROP", "<script>"), pools=POOLS, most_leaves=20):
+    encoding, random = random_model(seed, 1, classes=classes, pools=pools).encoding, np.random.default_rng(seed)
+    leaf_count = random.integers(1, most_leaves + 1, count)
+    leaf = np.array([random.integers(split + 1) for leaves in leaf_count for split in range(leaves - 1)], np.uint8)
+    column = random.integers(len(pools), size=len(leaf))
+    arrays = {
+        "output": random.integers(len(classes), size=count).astype(np.int32),
+        "leaf_count": leaf_count.astype(np.int32),
+        "leaf": leaf,
+        "column": column.astype(np.int32),
+        "cut": random.integers(1, np.diff(encoding.code_offsets)[column]).astype(np.uint8),
+        "gain": np.ones(len(leaf), np.float32),
+        "missing_goes_right": random.integers(2, size=len(leaf), dtype=np.uint8),
+        "category_codes": random.integers(256, size=(encoding.categorical[column].sum(), 32), dtype=np.uint8),
+        "value": random.normal(0, 0.1, leaf_count.sum()),
+        "share": (1 / leaf_count).repeat(leaf_count).astype(np.float32),
+    }
+    baseline, rows = random.normal(size=len(classes)), np.ones(len(classes), np.int64)
+    return EnsembleModel(encoding, Ensemble.from_arrays(arrays, encoding), baseline, baseline, rows, RegressionLoss())

@@ -25,7 +25,7 @@ PACKAGES = ["incdt_core", "incdt_transforms", "incdt_schemas", "incdt_pipelines"
 _PRIVATE_MEMBERS = {
     "Model": {
         *("__init__", "output_names", "used_columns", "used_values", "from_arrays", "to_arrays", "reweighted"),
-        *("regression_loss", "predictions", "scores", "usual"),
+        *("regression_loss", "predictions", "scores", "usual", "score_one", "score_row", "prediction_of"),
         *("score_values", "stops", "has_fixed_scores", "class_rows", "leaf_rows", "size", "tests_by_column"),
         *("information_gained", "importances", "outline", "html", "noun"),
         *("conformed", "graph_columns", "unseen", "warns_of_unseen", "choose", "cut_off", "leaves", "with_cut_off"),

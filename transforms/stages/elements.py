@@ -9,9 +9,10 @@ import pyarrow as pa
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
+from incdt_core.models.one_row import require_keys
 from incdt_core.store.versions import ModelVersion
 from incdt_core.training.streams.sources.file_records import FROM_DICTIONARIES
-from incdt_schemas.errors import InputError, quoted, suggestion
+from incdt_schemas.errors import InputError
 from incdt_schemas.sources.frames import records_to_arrow
 
 Keyed = tuple[int, Any]
@@ -47,16 +48,6 @@ def table_of(rows: Sequence[Row]) -> pa.Table:
         if not isinstance(name, str):
             raise InputError(f"A row has the key {name!r}. Name every column with text.")
     return records_to_arrow(rows, names).replace_schema_metadata({FROM_DICTIONARIES: b""})
-
-
-def require_keys(row: Row, names: Sequence[str], reason: str) -> None:
-    """A renamed column would otherwise pass as a missing value, and spoil every score in silence."""
-    for name in names:
-        if name not in row:
-            raise InputError(
-                f"A row has no key {quoted(name)}, which {reason}. "
-                f"Pass None for a missing value. {suggestion(name, map(str, row))}"
-            )
 
 
 def rows_to_score(rows: Sequence[Row], stored: ModelVersion, others: Sequence[str] = ()) -> pa.Table:

@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from incdt_core import load_model
 from incdt_core.learners.registry import LEARNERS
-from incdt_core.store.versions import ModelStore, load_model
+from incdt_core.store.versions import ModelStore
 from incdt_core.training.streams.job import Notes
 from incdt_core.training.streams.sources import folder
 from support import command, tables

@@ -5,8 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from incdt_core import load_model
 from incdt_core.learners.registry import resolve_settings
-from incdt_core.store.versions import ModelStore, load_model
+from incdt_core.store.versions import ModelStore
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.score_first import ScoringLearner
 from incdt_transforms import Train
