@@ -22,6 +22,15 @@ class Ansi:
     fence: ClassVar[str] = f"\nLIMIT {2**62 - 1} OFFSET 0"
     note: ClassVar[str] = "x > 3 is written as -x < -3, because some databases sort NaN above every number."
 
+    def interpreted(self, expression: str) -> str:
+        """The same value, kept from PostgreSQL's JIT, which would spend minutes on a long expression.
+
+        PostgreSQL never compiles a list of VALUES that has several rows, and prepares one with a subquery only once.
+        """
+        rows = f"(CASE WHEN 1 IN (SELECT 1) THEN {expression} END), (NULL)"
+        comment = "-- As VALUES, this is kept from PostgreSQL's JIT compiler."
+        return f"(WITH v (x) AS ({comment}\n  VALUES {rows}) SELECT x FROM v WHERE x IS NOT NULL)"
+
     def identifier(self, name: str) -> str:
         if not name:
             raise refusal("a column's name is empty")
@@ -87,6 +96,9 @@ class Spark(_WithoutNan):
     fence = ""
     double = "DOUBLE"
 
+    def interpreted(self, expression: str) -> str:
+        return expression
+
     def identifier(self, name: str) -> str:
         if not name or "${" in name:
             raise refusal(f"Spark cannot take {quoted(name)} as a name")
@@ -106,6 +118,9 @@ class BigQuery(_WithoutNan):
     double = "FLOAT64"
     most_characters = 1_024_000
     most_view_characters = 256_000
+
+    def interpreted(self, expression: str) -> str:
+        return expression
 
     def identifier(self, name: str) -> str:
         if not name or set(name) & set('!"$()*,./;?@[\\]^`{}~'):

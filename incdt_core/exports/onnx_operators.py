@@ -10,7 +10,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from incdt_core.exports.bayes_bands import bands_of
 from incdt_core.models.conditions import Condition
-from incdt_core.models.ensemble import nodes_of
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree import EVERY_BRANCH, NO_TABLE, BayesLeaves
@@ -24,6 +23,7 @@ _MOST_TABLE_BYTES = 1_900_000_000
 _NO_FORK = 0
 _AT_MOST = 0
 _BYTES_A_SPLIT = 80
+_BLOCK_CELLS = 50_000
 
 
 def refusal(reason: str) -> InputError:
@@ -198,18 +198,44 @@ def _posterior(graph: Graph, model: TreeModel, bayes: BayesLeaves, values: list[
 
 def _ensemble_scores(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
     add = graph.add
+    # The operator takes no tree without a split.
+    bare = model.trees.take(model.trees.leaf_count == 1)
+    baseline = model.baseline + np.bincount(bare.output, bare.value, len(model.baseline))
     if len(model.trees.leaf):
-        margins = add("Add", _summed_trees(graph, model, values), model.baseline)
+        margins = add("Add", _in_blocks(graph, model, values), baseline)
     else:
-        margins = add("Expand", model.baseline, add("Concat", add("Shape", values[0]), [len(model.baseline)], axis=0))
+        margins = add("Expand", baseline, add("Concat", add("Shape", values[0]), [len(baseline)], axis=0))
     if model.encoding.label.regression:
         return add("Exp", margins) if model.is_logarithmic else margins
     return add("Softmax", margins, axis=1)
 
 
-def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
-    """By the TreeEnsemble operator, which works in float64 from version 5 of its set of operators."""
-    trees, encoding = model.trees, model.encoding
+def _in_blocks(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
+    """A Scan sums the trees for a block of rows at a time, since each row takes a cell for each test of a category."""
+    add = graph.add
+    body = Graph(graph.names, graph.constants)
+    inputs = [next(graph.names) for _ in values]
+    sums, cells_a_row = _summed_trees(body, model, inputs)
+    graph.ml_version = 5
+    step = helper.make_graph(
+        body.nodes,
+        "block",
+        [helper.make_tensor_value_info(name, TensorProto.DOUBLE, [None]) for name in inputs],
+        [helper.make_tensor_value_info(sums, TensorProto.DOUBLE, [None, len(model.baseline)])],
+    )
+    rows = add("Shape", values[0])
+    # A Scan needs at least one block, and blocks of one size.
+    filled = add("Max", rows, [1])
+    block = add("Min", filled, [_BLOCK_CELLS // cells_a_row + 1])
+    padding = add("Concat", [0], add("Sub", add("Add", filled, add("Mod", add("Neg", filled), block)), rows), axis=0)
+    blocks = [add("Reshape", add("Pad", value, padding), add("Concat", [-1], block, axis=0)) for value in values]
+    scanned = add("Scan", *blocks, body=step, num_scan_inputs=len(blocks))
+    return add("Slice", add("Reshape", scanned, [-1, len(model.baseline)]), [0], rows)
+
+
+def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> tuple[str, int]:
+    """By the TreeEnsemble operator, which works in float64 from version 5. Also gives the number of its inputs."""
+    trees, encoding = model.trees.take(model.trees.leaf_count > 1), model.encoding
     if len(trees.leaf) * _BYTES_A_SPLIT > _MOST_TABLE_BYTES:
         raise refusal("its trees would pass the format's limit of 2 GB")
     # Each distinct test of a category becomes an input of its own, which is 1 where the row goes right.
@@ -228,20 +254,15 @@ def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
         goes_right = graph.add("Gather", np.ascontiguousarray(tests.T), graph.cast(value))
         inputs.append(graph.cast(goes_right, TensorProto.DOUBLE))
         input_of_split[splits], count = count + test_of_split.ravel(), count + len(tests)
-    children, is_leaf = np.zeros((2, len(trees.leaf), 2), np.int64)
-    for number, (tree, first_leaf) in enumerate(zip(trees.each(), trees.first_leaves, strict=False)):
-        splits, leaves = map(np.array, nodes_of(tree.leaf.tolist()))
-        parents = first_leaf - number + splits[splits >= 0]
-        targets = np.where(splits < 0, first_leaf + leaves, first_leaf - number + splits)
-        children[parents] = targets[1:].reshape(-1, 2)
-        is_leaf[parents] = (splits[1:] < 0).reshape(-1, 2)
-    graph.ml_version = 5
-    return graph.add(
+    roots, nodes = trees.children()
+    is_leaf = (nodes < 0).astype(np.int64)
+    children = np.where(is_leaf, ~nodes, nodes)
+    sums = graph.add(
         "TreeEnsemble",
         graph.add("Concat", *inputs, axis=1),
         domain="ai.onnx.ml",
         n_targets=len(model.baseline),
-        tree_roots=(trees.first_leaves[:-1] - np.arange(trees.tree_count)).tolist(),
+        tree_roots=roots.tolist(),
         nodes_featureids=input_of_split.tolist(),
         nodes_modes=numpy_helper.from_array(np.full(len(trees.leaf), _AT_MOST, np.uint8)),
         nodes_splits=numpy_helper.from_array(trees.thresholds(encoding)),
@@ -253,6 +274,7 @@ def _summed_trees(graph: Graph, model: EnsembleModel, values: list[str]) -> str:
         leaf_targetids=trees.output.repeat(trees.leaf_count).tolist(),
         leaf_weights=numpy_helper.from_array(trees.value),
     )
+    return sums, count
 
 
 def _rules_scores(graph: Graph, model: RulesModel, values: list[str]) -> str:

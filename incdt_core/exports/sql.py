@@ -28,20 +28,21 @@ def to_sql(model: Model, dialect: Ansi, table: str, title: str = "") -> str:
     joins = (ColumnSql(model.encoding, at, dialect).lookup_join(table) for at in grouped)
     source = "\n".join([f"FROM {table} AS {ROWS}", *joins])
     if helpers:
-        added = ",\n".join(f"  {value} AS {dialect.identifier(name)}" for name, value in helpers.items())
+        added = ",\n".join(f"  {writer.whole(value)} AS {dialect.identifier(name)}" for name, value in helpers.items())
         source = f"FROM (SELECT\n  {ROWS}.*,\n{added}\n{source}{dialect.fence}) AS {ROWS}"
     outputs = []
     for position, name in enumerate(names or [prediction]):
-        outputs.append(f"  CAST({writer.probability(position)} AS {dialect.double}) AS {name}")
+        outputs.append(f"  CAST({writer.whole(writer.probability(position))} AS {dialect.double}) AS {name}")
         _check_length(sum(map(len, outputs)), dialect)
     probabilities = ",\n".join(outputs)
     if not names:
         query = f"{start}{probabilities}\n{source}\n"
     elif model.has_fixed_scores:
-        query = f"{start}  {writer.prediction(literals)} AS {prediction},\n{probabilities}\n{source}\n"
+        query = f"{start}  {writer.whole(writer.prediction(literals))} AS {prediction},\n{probabilities}\n{source}\n"
     else:
         chosen = _chosen([f"{ROWS}.{name}" for name in names], literals, model.cut_off, dialect)
-        query = f"{start}  {chosen} AS {prediction}\nFROM (SELECT\n  {ROWS}.*,\n{probabilities}\n{source}) AS {ROWS}\n"
+        source = f"FROM (SELECT\n  {ROWS}.*,\n{probabilities}\n{source}{dialect.fence}) AS {ROWS}"
+        query = f"{start}  {writer.whole(chosen)} AS {prediction}\n{source}\n"
     _check_length(len(query), dialect)
     return query
 

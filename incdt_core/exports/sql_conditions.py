@@ -60,6 +60,7 @@ class ColumnSql:
         self._dialect = dialect
         self._lookup = f"g{position}"
         self._cell = f"{ROWS}.{dialect.identifier(column.name)}"
+        self.number = dialect.number(self._cell)
 
     def meets(self, condition: Condition) -> str:
         """For the condition of one branch, which has a single bound at most."""
@@ -132,7 +133,7 @@ class ColumnSql:
         elif all(name.removeprefix("-").isdecimal() for name in names):
             literals = [str(int(name)) for name in names]
         else:
-            cell = self._dialect.number(cell)
+            cell = self.number
             literals = [self._dialect.threshold(number) for name in names for number in _numbers_named(name)]
         return f"{cell} = {literals[0]}" if len(literals) == 1 else f"{cell} IN ({', '.join(literals)})"
 
@@ -143,7 +144,7 @@ class ColumnSql:
         bound = following if uses_following else threshold
         if is_above:
             return self._dialect.above(self._cell, bound, or_equal=uses_following)
-        return f"{self._dialect.number(self._cell)} {'<' if uses_following else '<='} {self._dialect.threshold(bound)}"
+        return f"{self.number} {'<' if uses_following else '<='} {self._dialect.threshold(bound)}"
 
     def _time_test(self, moment: datetime, is_above: bool) -> str:
         sign = ">" if is_above else "<="

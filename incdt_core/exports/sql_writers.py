@@ -12,6 +12,7 @@ import numpy as np
 from incdt_core.exports.bayes_bands import bands_of
 from incdt_core.exports.dialects import Ansi, refusal
 from incdt_core.exports.sql_conditions import ALWAYS, NEVER, ROWS, ColumnSql, any_of, case, chained, unless
+from incdt_core.exports.sql_tables import TREE_TABLES
 from incdt_core.models.conditions import Condition
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.rules import Rule
@@ -26,6 +27,10 @@ MOST_BLENDED_DEPTH = 150
 _MOST_LOG_ODDS = 600
 # PostgreSQL refuses an EXP that overflows or underflows.
 _LARGEST_EXPONENT = 700
+# A compiler takes about a second for this much SQL.
+_MOST_COMPILED_CHARACTERS = 2000
+# A larger ensemble becomes tables, in the dialects that have them.
+_MOST_CASE_NODES = 2000
 
 
 class SqlWriter(abc.ABC):
@@ -46,6 +51,11 @@ class SqlWriter(abc.ABC):
     def prediction(self, literals: list[str]) -> str:
         """One of the classes' literals. Asked only of a model with fixed scores."""
         raise NotImplementedError
+
+    def whole(self, expression: str) -> str:
+        """For an expression that stands alone in the SELECT."""
+        is_long = len(expression) > _MOST_COMPILED_CHARACTERS
+        return self._dialect.interpreted(expression) if is_long else expression
 
     def _double(self, number: float) -> str:
         return f"CAST({self._dialect.real(number)} AS {self._dialect.double})"
@@ -153,7 +163,7 @@ class TreeWriter(SqlWriter):
 
 
 class EnsembleWriter(SqlWriter):
-    """A margin is a sum of CASE expressions."""
+    """A margin is a sum of CASE expressions, or a walk through tables."""
 
     _model: EnsembleModel
 
@@ -171,7 +181,11 @@ class EnsembleWriter(SqlWriter):
 
     def _margin(self, output: int) -> str:
         trees = self._model.trees.take(self._model.trees.output == output)
-        terms = [self._leaf_value(tree.as_tree(self._model.encoding)) for tree in trees.each()]
+        tables = TREE_TABLES.get(self._dialect.name)
+        if tables and len(trees.leaf) and self._model.size.nodes > _MOST_CASE_NODES:
+            terms = [tables(trees, self._model.encoding, self._columns, self._dialect).summed()]
+        else:
+            terms = [self._leaf_value(tree.as_tree(self._model.encoding)) for tree in trees.each()]
         return chained("\n  + ", [*terms, self._double(self._model.baseline[output])])
 
     def _leaf_value(self, tree: Tree) -> str:

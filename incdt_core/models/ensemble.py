@@ -132,13 +132,17 @@ class Ensemble(NamedTuple):
         return (self.right_codes[:, 0] >> MISSING_CODE) & 1
 
     def depth(self) -> int:
+        return int(self.depths().max(initial=0))
+
+    def depths(self) -> Array:
+        """int64 [trees]."""
         depths = np.zeros((self.tree_count, MOST_LEAVES), np.int64)
         first_splits = self.first_leaves[:-1]
         for split in range(self.leaf_count.max(initial=1) - 1):
             (trees,) = (self.leaf_count > split + 1).nonzero()
             leaves = self.leaf[first_splits[trees] - trees + split]
             depths[trees, leaves] = depths[trees, split + 1] = depths[trees, leaves] + 1
-        return int(depths.max(initial=0))
+        return depths.max(axis=1)
 
     def to_arrays(self, encoding: Encoding) -> Arrays:
         """A number's mask follows from its cut, and so is not stored."""

@@ -1,8 +1,12 @@
 """Runs an export on a real engine. Each function takes Arrow rows with a rising column `row`, and returns Arrow."""
 
+import base64
 import contextlib
+import os
+import re
 import sqlite3
 import uuid
+from unittest import mock
 
 import duckdb
 import numpy as np
@@ -11,6 +15,7 @@ import onnxruntime
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
+import sqlglot
 
 from incdt_schemas.columns.values import to_numbers, to_text
 
@@ -34,6 +39,13 @@ def in_duckdb(query, rows):
         return connection.sql(query).to_arrow_table().sort_by("row")
 
 
+def in_duckdb_as_bigquery(query, rows):
+    """DuckDB has no function for a list of bytes, so Python makes those."""
+    pattern = r"TO_CODE_POINTS\(FROM_BASE64\('(.*?)'\)\)"
+    listed = re.sub(pattern, lambda text: f"CAST({[*base64.b64decode(text[1])]} AS ARRAY<INT64>)", query)
+    return in_duckdb(sqlglot.transpile(listed, "bigquery", "duckdb")[0], rows)
+
+
 def in_sqlite(query, rows):
     def stored(value):
         return str(value) if hasattr(value, "isoformat") else value
@@ -46,6 +58,12 @@ def in_sqlite(query, rows):
 
 
 def in_postgresql(server, query, rows):
+    with postgresql_with(server, rows) as cursor:
+        return _fetched(cursor.execute(query))
+
+
+@contextlib.contextmanager
+def postgresql_with(server, rows):
     types = {"double": "float8", "float": "float4", "int64": "bigint", "string": "text", "date32[day]": "date"}
     types |= {"bool": "bool", "timestamp[us]": "timestamp", "timestamp[us, tz=UTC]": "timestamptz"}
     columns = ", ".join(f"{_name(field.name)} {types[str(field.type)]}" for field in rows.schema)
@@ -56,7 +74,25 @@ def in_postgresql(server, query, rows):
             for row in rows.to_pylist():
                 copy.write_row(list(row.values()))
         cursor.execute(f"ANALYZE {_name(TABLE)}")
-        return _fetched(cursor.execute(query))
+        yield cursor
+
+
+@contextlib.contextmanager
+def spark_session(folder):
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.sql.session.timeZone": "Asia/Tokyo",
+        "spark.sql.warehouse.dir": str(folder),
+    }
+    with (
+        mock.patch.dict(os.environ, SPARK_LOCAL_IP="127.0.0.1"),
+        SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as session,
+    ):
+        yield session
 
 
 def in_spark(session, folder, query, rows):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 import sqlglot
 
+from incdt_core.exports import onnx_operators, sql_writers
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
@@ -17,7 +18,16 @@ from incdt_core.models.tree import EVERY_BRANCH
 from incdt_schemas.errors import InputError
 from support import engines
 from support.engines import TABLE, assert_agrees
-from support.random_models import AWKWARD_TEXT, POOLS, chain_model, model_of, random_model, random_rows, random_rules
+from support.random_models import (
+    AWKWARD_TEXT,
+    POOLS,
+    chain_model,
+    model_of,
+    random_ensemble,
+    random_model,
+    random_rows,
+    random_rules,
+)
 
 KINDS = {
     "plain": {},
@@ -30,18 +40,9 @@ KINDS = {
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """Optional even in CI: PySpark is half a gigabyte."""
-    pyspark_sql = pytest.importorskip("pyspark.sql")
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.sql.session.timeZone": "Asia/Tokyo",
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        with pyspark_sql.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as session:
-            yield session
+    pytest.importorskip("pyspark.sql")
+    with engines.spark_session(tmp_path_factory.mktemp("warehouse")) as session:
+        yield session
 
 
 @pytest.fixture(
@@ -81,6 +82,35 @@ def test_random_trees_agree_on_every_row(scored, kind):
     for seed in range(3):
         model, rows = random_model(seed, **KINDS[kind]), random_rows(600, seed)
         assert_agrees(scored(model, rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("count", [0, 40])
+def test_random_ensembles_agree_on_every_row(scored, count, monkeypatch):
+    monkeypatch.setattr(sql_writers, "_MOST_CASE_NODES", 0)
+    monkeypatch.setattr(onnx_operators, "_BLOCK_CELLS", 1000)
+    model, rows = random_ensemble(0, count), random_rows(301)
+    assert_agrees(scored(model, rows), model.predict(rows))
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize("dialect", ["ansi", "postgresql"])
+def test_postgresql_has_no_long_expression_to_compile(postgresql, dialect):
+    """A verbose plan shows every expression that the JIT may take, and none of those in VALUES."""
+    for model in (random_ensemble(0, 200), random_model(0, 3000), random_model(0, 500, spreads=True)):
+        query = to_sql(model, DIALECTS[dialect], TABLE)
+        with engines.postgresql_with(postgresql, random_rows(1)) as cursor:
+            plan = cursor.execute(f"EXPLAIN VERBOSE {query}").fetchall()
+        assert len(query) > 100_000 > 10_000 > len(str(plan))
+
+
+def test_bigquery_takes_a_thousand_trees_as_tables_that_agree_once_translated(monkeypatch):
+    pools = {name: POOLS[name] for name in ("count", "flag", "day", "code", "zoned")}
+    large = random_ensemble(0, 1000, classes=["a", "b"], pools=pools, most_leaves=80)
+    assert large.size.leaves > 40_000
+    assert len(to_sql(large, DIALECTS["bigquery"], TABLE)) < 1_024_000
+    monkeypatch.setattr(sql_writers, "_MOST_CASE_NODES", 0)
+    model, rows = random_ensemble(1, 12, classes=["a", "b"], pools=pools, most_leaves=9), random_rows(100, pools=pools)
+    assert_agrees(engines.in_duckdb_as_bigquery(to_sql(model, DIALECTS["bigquery"], TABLE), rows), model.predict(rows))
 
 
 def test_each_kind_of_column_agrees_on_each_of_its_values(scored):
@@ -157,6 +187,12 @@ def test_bigquery_sql_parses_and_agrees_once_translated_for_duckdb(kind):
     texts = {literal.this for literal in query.find_all(sqlglot.exp.Literal) if literal.is_string}
     assert texts & set(AWKWARD_TEXT)
     assert_agrees(engines.in_duckdb(query.sql("duckdb"), rows), model.predict(rows))
+
+
+def test_an_ensemble_in_onnx_takes_no_row_or_one():
+    model = random_ensemble(0)
+    for rows in map(random_rows, (0, 1)):
+        assert_agrees(engines.in_onnxruntime(to_onnx(model, "1", 1), rows, model.output_names), model.predict(rows))
 
 
 def test_onnx_takes_no_rows_and_names_other_classes_as_text():
