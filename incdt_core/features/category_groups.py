@@ -71,8 +71,14 @@ def coded_by_counts(column: Column, counts: CategoryCounts, label: Label, bins: 
     def with_own(taken: Array) -> Column:
         return column.replace(categories=(*known, *values.take(np.sort(taken)).to_pylist()), groups=column.groups)
 
+    def measured(coded: Column) -> Column:
+        has_code = np.asarray(pc.is_in(values, value_set=pa.array(list(coded.position_of_name), pa.string())))
+        share = round(float(totals[~has_code].sum() / max(totals.sum(), 1)), 2)
+        # Past the most that are counted, any number of rows may lack a code.
+        return coded.replace(uncoded_share=1.0 if len(values) >= MOST_COUNTED_VALUES else share)
+
     if not column.groups and len(known) + len(unknown) <= room:
-        return Coding(with_own(unknown), None, None)
+        return Coding(measured(with_own(unknown)), None, None)
     own_room = max(min(room, MOST_OWN_CODES) - len(known), 0)
     is_common = totals[unknown] >= _LEAST_SHARE_OF_AN_OWN_CODE * totals.sum()
     # A grouped value stays grouped however common it becomes: the model's tests know its group, and no code of its own.
@@ -84,7 +90,7 @@ def coded_by_counts(column: Column, counts: CategoryCounts, label: Label, bins: 
     prior_rows = _prior_rows(rows[others], must_group=bool(column.groups))
     if prior_rows is None or (len(known) >= room and not column.groups):
         merged = with_own(unknown[is_common][:own_room]).replace(match_chance=None)
-        return Coding(merged, None, merged_notice(column.name, len(values), len(merged.categories)))
+        return Coding(measured(merged), None, merged_notice(column.name, len(values), len(merged.categories)))
 
     # For each value, its group by all the rows, and then by the rows outside each fold.
     by_fold, names = rows[others], _group_names(classes)
@@ -99,7 +105,7 @@ def coded_by_counts(column: Column, counts: CategoryCounts, label: Label, bins: 
     of_plain = np.array([position[name] for name in plain], np.int32).repeat(FOLDS).reshape(-1, FOLDS)
     folded_values = pa.concat_arrays([pa.array(plain, pa.string()), values.take(others)])
     folded = FoldedCodes(folded_values, np.concatenate([of_plain, of_group[groups[:, 1:]]]))
-    return Coding(column, folded, grouped_notice(column))
+    return Coding(measured(column), folded, grouped_notice(column))
 
 
 def grouped_notice(column: Column) -> Notice:

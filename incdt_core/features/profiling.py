@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from incdt_core.features.bin_edges import cuts, distinct_values, finite_edges, readable_edges
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import MOST_CLASSES, MOST_OWN_CODES, Column, Label
+from incdt_schemas.columns.encoding import MOST_CLASSES, MOST_OWN_CODES, UNSEEN_CATEGORY, Column, Label
 from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
 from incdt_schemas.errors import InputError, quoted
@@ -177,7 +177,8 @@ def revise_column(column: Column, sample: Sample) -> Column:
         names, _ = _ranked_categories(sample)
         new, room = [name for name in names.to_pylist() if name not in known], category_room(sample.bins)
         added = new[: max(min(room, MOST_OWN_CODES) - len(known), 0)] if len(known) + len(new) > room else new
-        return column.replace(categories=(*column.categories, *added)) if added else column
+        column = column.replace(categories=(*column.categories, *added)) if added else column
+        return column if len(added) == len(new) else _with_uncoded_share(column, sample)
     values, weights = _present_numbers(sample)
     if not len(values):
         return column
@@ -276,6 +277,11 @@ def _ranked_categories(sample: Sample) -> tuple[pa.Array, int]:
     return encoded.dictionary.take(order), len(present)
 
 
+def _with_uncoded_share(column: Column, sample: Sample) -> Column:
+    share = round(float(np.mean(column.values(sample.cells) == UNSEEN_CATEGORY)), 2)
+    return column if share == column.uncoded_share else column.replace(uncoded_share=share)
+
+
 def merged_notice(name: str, value_count: int, coded: int) -> Notice:
     merged = f"all but the {coded} most common are" if coded else "none is common or predicts the label, so all are"
     text = f"has {value_count:,} values or more; {merged} treated as one"
@@ -305,5 +311,5 @@ def _profile_categories(sample: Sample, source_kind: Kind, starts_stream: bool) 
     if len(names) == 1 and not has_missing:
         return Profile(column, left_out(sample.name, "it is constant"))
     if coded < len(names):
-        return Profile(column, merged_notice(sample.name, len(names), coded))
+        return Profile(_with_uncoded_share(column, sample), merged_notice(sample.name, len(names), coded))
     return Profile(column)

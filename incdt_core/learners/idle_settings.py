@@ -16,6 +16,7 @@ _NEEDS: dict[str, list[tuple[tuple[str, ...], str, tuple[object, ...]]]] = {
     "window-c45": [(("confidence", "raise_subtrees"), "prune", (True,))],
     "cart": [(("complexity",), "prune", (True,)), (("significance",), "regrow", ("significant",))],
 }
+_OF_CELLS = ("decimal", "date_order", "missing")
 
 
 class Run(NamedTuple):
@@ -28,6 +29,8 @@ class Run(NamedTuple):
     rounds: int | None = None
     # None where the input is no table.
     reads_text: bool | None = None
+    # Whether a column of strings, in Parquet or a frame, was read as numbers or dates.
+    parses_strings: bool = False
 
 
 def idle_notices(settings: TrainSettings, run: Run, before: TrainSettings | None = None) -> list[Notice]:
@@ -59,7 +62,8 @@ def _of_the_run(settings: TrainSettings, run: Run) -> Iterator[tuple[tuple[str, 
         elif not run.rounds and run.rows <= TrainSettings.model_fields["head_rows"].default:
             yield ("head_rows",), "every row fits the head without it"
     if run.reads_text is False:
-        yield tuple(ReadSettings.model_fields), "no input is a text file or a workbook"
+        idle = (key for key in ReadSettings.model_fields if not (run.parses_strings and key in _OF_CELLS))
+        yield tuple(idle), "no input is a text file or a workbook"
     if settings.gate_metric == "none":
         yield ("gate_tolerance",), "gate_metric is none"
 

@@ -9,16 +9,18 @@ import fcntl
 import functools
 import logging
 import os
+import pickle
 import shutil
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
@@ -28,6 +30,7 @@ from incdt_core.runtime.collector import collector_paused
 WAITING_EVENT = "incdt:waiting_for_kernel"
 # The other process may have been suspended.
 _MOST_WAITING_SECONDS = 120
+_CHECKSUM_MARK = b"incdt crc32"
 _POLL_SECONDS = 0.02
 _SECONDS_WORTH_A_NOTICE = 1.0
 _NOTICE = (
@@ -93,7 +96,38 @@ def _folder() -> tuple[Path, bool]:
     return root, True
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """A file that a full disk or a crash has damaged counts as absent, and so is written again."""
+
+    def _dump(self, obj: Any) -> bytes:
+        # pickle passes over what follows its end.
+        content = super()._dump(obj)
+        return content + _CHECKSUM_MARK + zlib.crc32(content).to_bytes(4)
+
+    def _load_index(self) -> dict[Any, str]:
+        try:
+            return super()._load_index()
+        except Exception:
+            # Unpickling raises errors of many classes.
+            return {}
+
+    def _load_data(self, name: str) -> Any:
+        """Damaged machine code would unpickle, and then end the process."""
+        content = Path(self._data_path(name)).read_bytes()
+        pickled, mark, checksum = content.rpartition(_CHECKSUM_MARK)
+        if mark and checksum != zlib.crc32(pickled).to_bytes(4):
+            return None
+        try:
+            return pickle.loads(content)
+        except Exception:
+            return None
+
+
 class _Cache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, self._cache_file._source_stamp)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import all of its compiler, which takes longer than training on a small table."""
         rtsys.initialize(context)

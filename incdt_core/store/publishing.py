@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from incdt_core.features.profiling import regression_notices
 from incdt_core.learners.protocols import Learner, Setup
@@ -24,6 +25,8 @@ AnyLearner = TypeVar("AnyLearner", bound=Learner)
 # Of the label's entropy.
 _LEAKED_SHARE = 0.9
 _ROWS_TO_SPOT_A_LEAK = 50
+_LEAST_RUN_OF_A_CLASS = 100
+_CHANCE_OF_A_RUN = 1e-9
 
 
 def scoring_model(learner: Learner, setup: Setup) -> Model:
@@ -42,7 +45,7 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         notice
         for notice in notices
         if not (notice.topic == "left_out" and notice.column in tested)
-        and notice.cause not in ("one_leaf", "stopped", "leak", "amount", "idle_setting")
+        and notice.cause not in ("one_leaf", "stopped", "leak", "amount", "idle_setting", "one_class_at_the_end")
     ]
     if learner.stop_reason:
         kept.append(stop_notice(learner.stop_reason))
@@ -92,6 +95,21 @@ def population_probabilities(probabilities: Array, label: Label, settings: Train
     return reweighted(probabilities, 1 / kept_shares(label, settings.sampling_rates))
 
 
+def sorted_notices(model: Model, latest: pa.ChunkedArray) -> list[Notice]:
+    """For a learner that follows drift, whose rows could not be shuffled. `latest` are the last rows' labels."""
+    label = model.encoding.label
+    backwards = label.positions(latest)[::-1]
+    run = int(np.append(backwards != backwards[0], True).argmax())
+    share = model.class_rows[backwards[0]] / max(model.class_rows.sum(), 1)
+    if run < _LEAST_RUN_OF_A_CLASS or share**run > _CHANCE_OF_A_RUN:
+        return []
+    text = (
+        f"is {quoted(label.classes[backwards[0]])} in all the latest rows, and this learner follows the latest rows. "
+        "If they are sorted by class, shuffle them"
+    )
+    return [warning(text, column=label.name, cause="one_class_at_the_end")]
+
+
 def _leaks(model: Model) -> list[Notice]:
     counts = model.class_rows
     shares = counts[counts > 0] / max(counts.sum(), 1)
@@ -116,7 +134,7 @@ def _why_one_leaf(learner: Learner, model: Model, rows: int, notices: list[Notic
         reason = "every column is constant or left out"
     elif learner.stop_reason:
         reason = "learning stopped before the first split"
-    elif not model.has_fixed_scores:
+    elif len(model.used_columns):
         reason = f"no split has helped in {rows:,} rows; the model inside the leaf still uses the columns"
     else:
         reason = learner.why_unsplit(rows)

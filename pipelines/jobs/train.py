@@ -13,6 +13,7 @@ from incdt_core.training.tables.encoded_rows import remove_encoded_rows
 from incdt_core.training.tables.job import Plan, Survey, TrainingJob
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.rounds import small_rounds
+from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_core.training.tables.survey import SURVEYING
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs.checksums import read_checksums
@@ -91,6 +92,9 @@ def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:
 
 def learn(job: RunFolder, runner: Runner) -> None:
     runner.take_over(job.folder)
+    if not job.has(Survey) and (shuffled := shuffled_if_sorted(job)) is not job.plan:
+        job.save(shuffled)
+        job.plan = shuffled
     plan = job.plan
     names = (SURVEYING, READING, LEARNING) if plan.rounds_learner else (SURVEYING, LEARNING)
 

@@ -36,7 +36,7 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "created": manifest.created.isoformat(timespec="seconds"),
         "rounds": training.rounds,
         "files": len(training.ledger),
-        "snapshots": [each.model_dump(exclude={"learnt_files"}) for each in training.snapshots],
+        "snapshots": [each.model_dump(exclude={"learnt_files", "partly_learnt"}) for each in training.snapshots],
         "columns": {column.name: column.kind.value for column in model.encoding.columns},
         "importances": model.importances,
         "notices": [notice.model_dump(exclude={"cause"}) for notice in training.notices],

@@ -75,6 +75,8 @@ class Column(Record):
     groups: tuple[Group, ...] = ()
     # How often two profiled rows had the same value. None where the column cannot show that a row is a copy.
     match_chance: Annotated[float, Field(ge=0, le=1)] | None = None
+    # The share of the learnt rows whose value is no category and in no group, since the codes ran out.
+    uncoded_share: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

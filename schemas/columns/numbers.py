@@ -9,14 +9,32 @@ from incdt_schemas.arrays import Array
 # Postcodes, hexadecimal ids and ids too long for a float parse as numbers, but lose their meaning.
 _CODE = r"^0[0-9xX]"
 _LONG_ID = r"^[0-9]{17,}$"
-_CURRENCY = "[$€£¥₹]"
+_CURRENCY = r"(?:(?:US|CA|AU|NZ|HK|MX|[ACRS])?\$|\p{Sc}|\b(?:USD|EUR|GBP|CHF|kr\b\.?|zł|Kč))"
+# Excel's accounting formats write zero as a dash: beside the currency, or else padded to the place of the units.
+_DASH = "[-\u2013\u2212]"
+ACCOUNTING_ZERO = rf"^[\s\xa0]*(?:{_CURRENCY}[\s\xa0]*{_DASH}|{_DASH}[\s\xa0]*{_CURRENCY})[\s\xa0]*$|^ +-   *$"
 _REWRITINGS = (
     ("[\u2212\u2013]", "-"),
-    (rf"^([-+(]?){_CURRENCY} ?| ?{_CURRENCY}$", r"\1"),
-    (r"^\((.+)\)$", r"-\1"),
-    (r"^([^-]+)-$", r"-\1"),
+    (rf"^([-+(]?) *{_CURRENCY} *", r"\1"),
+    (rf" *{_CURRENCY}([-)]?)$", r"\1"),
+    (r"^\( *(.+?) *\)$", r"-\1"),
+    (r"^([^-]+?) *-$", r"-\1"),
+    (r"^([-+]) +", r"\1"),
     (" ?%$", "e-2"),
 )
+# An exponent that no one writes. It marks a float that came typed, so its point is a decimal one in any country.
+_TYPED_EXPONENT = "e[-+][0-9]{4}$"
+
+
+def marked(number: float) -> str:
+    """As a cell among text."""
+    digits, _, exponent = repr(number).partition("e")
+    return f"{digits}e{int(exponent or 0):+05d}" if "." in digits else repr(number)
+
+
+def unmarked(cells: pa.Array) -> pa.Array:
+    """For where marked numbers turn out to be names."""
+    return pc.replace_substring_regex(cells, r"^(-?[0-9]+\.[0-9]+)e\+0000$", r"\1")
 
 
 def integers(cells: pa.Array, *, takes_codes: bool) -> pa.Array | None:
@@ -43,6 +61,8 @@ def _bare(cells: pa.Array, mark: str) -> pa.Array | None:
         cells = pc.utf8_normalize(cells, "NFKC")
         for pattern, replacement in _REWRITINGS:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
+    if mark == "," and pc.match_substring(cells, "e").true_count:
+        cells = pc.replace_substring_regex(cells, rf"\.([0-9]+{_TYPED_EXPONENT})", r",\1")
     thousands = f"[{',' if mark == '.' else '.'} '\u2019]"
     # In India, the groups before the last have two digits.
     whole = rf"[0-9]*|[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"

@@ -90,7 +90,7 @@ _NARROWER = {pa.float64(): pa.int64(), pa.timestamp("us"): pa.date32()}
 _SHAPES = {
     Spelling.CLOCK: re.compile(dates.CLOCK_PATTERN),
     **dict.fromkeys(_DATES | _TIMES, re.compile(dates.PATTERN)),
-    **dict.fromkeys((Spelling.POINT, Spelling.COMMA), re.compile(r"^\W*(\d|inf|nan)")),
+    **dict.fromkeys((Spelling.POINT, Spelling.COMMA), re.compile(r"^\W*([a-zčł]{1,3}\W*)?(\d|inf|nan)")),
 }
 
 
@@ -102,7 +102,8 @@ def typed_or_text(values: Sequence[Any], as_text: Callable[[Any], str | None]) -
     if types <= {int, float} or types in ({bool}, {datetime.datetime}):
         with contextlib.suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values)
-    return pa.array([each if each is None or isinstance(each, str) else as_text(each) for each in values], pa.string())
+    spelled = (numbers.marked(each) if type(each) is float else each for each in values)
+    return pa.array([each if each is None or isinstance(each, str) else as_text(each) for each in spelled], pa.string())
 
 
 def present(cells: pa.Array, also_missing: Sequence[str] = ()) -> pa.Array:
@@ -112,7 +113,7 @@ def present(cells: pa.Array, also_missing: Sequence[str] = ()) -> pa.Array:
     is_long = len(cells) >= _CELLS_WORTH_A_LOOK and isinstance(cells, pa.StringArray)
     if is_long and not also_missing and numbers.are_bare(cells):
         return cells
-    cells = pc.utf8_trim(cells, PADDING)
+    cells = pc.utf8_trim(pc.replace_substring_regex(cells, numbers.ACCOUNTING_ZERO, "0"), PADDING)
     missing = pa.concat_arrays([_MISSING_VALUES, pa.array(also_missing)]) if also_missing else _MISSING_VALUES
     is_missing = pc.is_in(cells, missing)
     return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
@@ -140,7 +141,7 @@ def parse(cells: pa.Array, spelling: Spelling, *, takes_codes: bool = False) -> 
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), TYPES[spelling])
     if own := _SPELLING_OF_TYPE.get(cells.type):
-        if spelling is own or spelling in IMPLIED.get(own, ()):
+        if spelling is own or spelling in IMPLIED.get(own, ()) or spelling is RIVALS.get(own):
             return cells.cast(TYPES[spelling], safe=False)
         # Among words, 0 and 1 may stand for no and yes.
         is_flag = spelling is Spelling.YES_OR_NO and own in (Spelling.BOOLEAN, Spelling.INTEGER)

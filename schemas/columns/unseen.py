@@ -1,17 +1,19 @@
 """Counts the scored rows that hold a category which the model does not know."""
 
 import collections
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from incdt_schemas.columns.encoding import MOST_OWN_CODES, Batch, Encoding, cells_of
+from incdt_schemas.columns.encoding import MOST_OWN_CODES, Batch, Column, Encoding, cells_of
 from incdt_schemas.errors import listing, quoted
 
 _LEAST_ROWS = 20
 _NOTABLE_SHARE = 0.05
-# A column with more values than codes had rows without a code in training too.
+# Of the rows that had a code in training. A column with more values than codes meets new ones all the time.
 _NOTABLE_SHARE_AMONG_MANY = 0.4
+_DEVIATIONS = 3
 _EXAMPLES = 3
 
 
@@ -37,12 +39,18 @@ class Unseen:
         self.examples = other.examples | self.examples
 
     def warnings(self, encoding: Encoding) -> list[str]:
-        crowded = {each.name for each in encoding.columns if each.groups or len(each.categories) >= MOST_OWN_CODES}
+        columns = {column.name: column for column in encoding.columns}
         return [
             f"In {rows / self.rows:.0%} of the rows, {quoted(name)} holds a category that the model does not know, "
             f"such as {listing(example[:60] for example in self.examples[name])}. "
             "Check how the column is written, or retrain."
             for name, rows in self.rows_by_column.most_common()
-            if self.rows >= _LEAST_ROWS
-            and rows >= self.rows * (_NOTABLE_SHARE_AMONG_MANY if name in crowded else _NOTABLE_SHARE)
+            if self.rows >= _LEAST_ROWS and rows >= self.rows * self._notable_share(columns[name])
         ]
+
+    def _notable_share(self, column: Column) -> float:
+        usual = column.uncoded_share
+        if not (usual or column.groups or len(column.categories) >= MOST_OWN_CODES):
+            return _NOTABLE_SHARE
+        chance = _DEVIATIONS * math.sqrt(usual * (1 - usual) / self.rows)
+        return usual + max(_NOTABLE_SHARE_AMONG_MANY * (1 - usual), chance, _NOTABLE_SHARE)

@@ -39,6 +39,8 @@ class Snapshot(Record):
     snapshot: int
     # The names of the snapshot's files whose rows have been learnt, from them or before a compaction.
     learnt_files: tuple[str, ...]
+    # Those of them that also hold rows which --where left out, with that filter.
+    partly_learnt: dict[str, str] = Field(default_factory=dict)
 
 
 class Training(Record):

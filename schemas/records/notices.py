@@ -18,6 +18,8 @@ Cause: TypeAlias = Literal[
     "copies",
     "amount",
     "idle_setting",
+    "sorted",
+    "one_class_at_the_end",
 ]
 
 # The first release stored no causes. These are its sentences, which can no longer change.

@@ -17,6 +17,7 @@ from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.table import Table
 from incdt_schemas.sources.text.source import TEXT_FORMATS
 from incdt_schemas.sources.text.string_columns import TextJudge, TextReading, free_text
+from incdt_schemas.storage import files
 
 _FIRST_ROWS = 256
 _JUDGED_ROWS = 1_000_000
@@ -57,8 +58,9 @@ def examine(table: Table, settings: TrainSettings, known_as_text: Collection[str
         readings = _readings(table, first.select(text), settings)
         table = table.retyped({name: reading.arrow_type for name, reading in readings.items()}, readings)
         notices += [reading.notice for reading in readings.values()]
+    folder = files.common_folder(file.path for file in table.files)
     for name in filter(table.lacking.get, features):
-        absent = listing((path.rpartition("/")[2] for path in table.lacking[name]), 3)
+        absent = listing((files.relative(path, folder) for path in table.lacking[name]), 3)
         notices.append(warning(f"is not in {absent}, and is read as missing there", column=name))
     return Examined(table, features, notices)
 

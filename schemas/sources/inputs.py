@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from incdt_schemas.errors import InputError, listing, quoted
-from incdt_schemas.sources.lakes.source import lake_parts, partition_values
+from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.sources.lakes.source import filtered, lake_parts, partition_keys
 from incdt_schemas.sources.parquet import PARQUET
-from incdt_schemas.sources.partitions import parse_where
+from incdt_schemas.sources.partitions import parse_where, require_keys
 from incdt_schemas.sources.registry import format_of
 from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table_formats import refuse_table_format, refuse_table_format_above
@@ -78,17 +78,8 @@ def is_hidden(relative_path: str) -> bool:
 
 def _selected(data_files: list[Part], where: str) -> list[Part]:
     conditions = parse_where(where)
-    partitions = [partition_values(file) for file in data_files]
-    keys = sorted({key for partition in partitions for key in partition})
-    for condition in conditions:
-        if condition.key not in keys:
-            known = f"The partition keys are {listing(keys)}." if keys else "These inputs have none."
-            raise InputError(f"--where selects key=value folders, and {quoted(condition.key)} is no such key. {known}")
-    selected = [
-        file
-        for file, partition in zip(data_files, partitions, strict=True)
-        if all(condition.holds(partition) for condition in conditions)
-    ]
+    require_keys(conditions, {key for file in data_files for key in partition_keys(file)})
+    selected = [part for file in data_files if (part := filtered(file, where))]
     if not selected:
         raise InputError(f"No partition matches --where {quoted(where)}. Widen the filter.")
     return selected

@@ -20,7 +20,7 @@ from incdt_schemas.records.record import Record
 from incdt_schemas.sources.blank_columns import unify_filled
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.holdout import Holdout
-from incdt_schemas.sources.parquet import PARQUET
+from incdt_schemas.sources.parquet import PARQUET, read_ranges
 from incdt_schemas.sources.partitions import key_type, partition_of
 from incdt_schemas.sources.registry import source_of
 from incdt_schemas.sources.source import Part, Selection, TableSource
@@ -61,6 +61,14 @@ class TableFile(Record):
         return Part(self.path, self.size, self.modified, self.format, self.parquet_path, self.pin)
 
 
+class Copy(Record):
+    """Some columns of all of a table's rows as one Parquet file, in the table's types."""
+
+    path: str
+    columns: frozenset[str]
+    row_groups: tuple[int, ...]
+
+
 class Slice(NamedTuple):
     file: int
     rows: range
@@ -96,6 +104,8 @@ class Table(Record):
     # How to read the columns whose type here is not that of the files.
     readings: dict[str, TextReading | Column | Label | None] = Field(default_factory=dict)
     holdout: Holdout | None = None
+    # Is read in place of the files. Each keeps its number of rows.
+    shuffled: Copy | None = None
 
     @classmethod
     def open(
@@ -230,6 +240,9 @@ class Table(Record):
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
         for number, ranges in _ranges_by_file(slices).items():
             file = self.files[number]
+            if self.shuffled:
+                yield from self._read_copy(self.shuffled, number, ranges, columns, batch_rows)
+                continue
             own_names = (file.stored_names.get(name, name) for name in columns if name not in self.partition_keys)
             stored = [name for name in own_names if name is not None]
             selection = Selection(file.row_groups, ranges, stored)
@@ -239,6 +252,17 @@ class Table(Record):
                 if conform is None or batch.schema != as_read:
                     as_read, conform = batch.schema, self._conformer(batch.schema, file, columns, as_dictionaries)
                 yield Slice(number, range(start, start + batch.num_rows)), conform(batch)
+
+    def _read_copy(
+        self, copy: Copy, number: int, ranges: list[range], columns: list[str], batch_rows: int
+    ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
+        first, schema = sum(file.rows for file in self.files[:number]), pa.schema(map(self.fields.get, columns))
+        moved = [range(first + rows.start, first + rows.stop) for rows in ranges]
+        held = [name for name in columns if name in copy.columns]
+        for start, batch in read_ranges(copy.path, copy.row_groups, moved, held, batch_rows):
+            cells = [batch[name] if name in copy.columns else pa.nulls(len(batch)) for name in columns]
+            place = Slice(number, range(start - first, start - first + len(batch)))
+            yield place, pa.record_batch(cells, columns).cast(schema) if columns else batch
 
     def known_within(self, slices: Iterable[Slice], bounds: Mapping[str, tuple[int, int]]) -> set[str]:
         """The columns whose cells in the slices are all whole numbers within their bounds, as the footers tell."""

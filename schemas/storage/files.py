@@ -1,8 +1,9 @@
 """Files by path or URL. `FileSystem` says what each operation promises."""
 
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
@@ -43,7 +44,13 @@ def join(folder: str, *names: str) -> str:
 
 
 def relative(path: str, folder: str) -> str:
-    return path[len(folder.rstrip("/")) + 1 :]
+    return path[len(folder.rstrip("/")) + 1 :] if folder else path
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """Below it, the files of partitions have different names."""
+    folders = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, folders))
 
 
 def is_within(path: str, folder: str) -> bool:

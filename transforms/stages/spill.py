@@ -20,6 +20,7 @@ from incdt_core.runtime.steps import Step
 from incdt_core.training.streams.sources.file_records import FROM_DICTIONARIES
 from incdt_core.training.streams.sources.inbox import joined_rows
 from incdt_core.training.tables.job import Plan, TrainingJob
+from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.record import Record
 from incdt_schemas.records.settings import TrainSettings
@@ -191,6 +192,7 @@ class JoinStep(Step[tuple[int, list[_Batch], pa.Schema | None], str]):
         return path
 
     def finish(self, results: list[str]) -> None:
-        self.job.save(
-            Plan.of(self.settings, Table.open([Part(path, 0, 0.0, PARQUET) for path in results])).holding_out()
-        )
+        # Its own job, since the plan is not yet final.
+        job = TrainingJob(self.job.folder)
+        job.plan = Plan.of(self.settings, Table.open([Part(path, 0, 0.0, PARQUET) for path in results])).holding_out()
+        job.save(shuffled_if_sorted(job))

@@ -29,7 +29,7 @@ from incdt_core.features.revision import Revision
 from incdt_core.features.target_scaling import limit_notices, regression_label, with_weights
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
-from incdt_core.learners.registry import learner_type
+from incdt_core.learners.registry import follows_drift, learner_type
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import copies_notice
 from incdt_core.rows.labelled import Rows
@@ -37,7 +37,7 @@ from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_row
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.lineage import child_of
-from incdt_core.store.publishing import restored_learner, scoring_model, trained_from
+from incdt_core.store.publishing import restored_learner, scoring_model, sorted_notices, trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
 from incdt_core.training.in_order.sampler import Sampler
@@ -192,9 +192,12 @@ class OnlineLearner:
         (learner, setup), reservoir = self._settled(), self.reservoir()
         notices = learner.notices_after(self._standing_notices(), self.rows, reservoir)
         trained = child_of(self.parent, trained_from(learner, setup, self.rows, self.skipped_rows, notices))
+        notices = list(trained.training.notices)
+        if self._recent and follows_drift(self.settings):
+            notices += sorted_notices(trained.model, self._recent.table().column(0))
         if not self._is_resumed:
-            notices = [*trained.training.notices, *idle_notices(self.settings, Run(trained.model.size))]
-            trained = dataclasses.replace(trained, training=trained.training.replace(notices=tuple(notices)))
+            notices += idle_notices(self.settings, Run(trained.model.size))
+        trained = dataclasses.replace(trained, training=trained.training.replace(notices=tuple(notices)))
         if self._is_warming_up:
             state = {**trained.state, _WARM_UP_HASHES: self._sampler.waiting_hashes[: self.rows]}
             state[_WARM_UP_EFFECT] = np.array(self._design_effect)

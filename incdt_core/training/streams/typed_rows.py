@@ -14,6 +14,7 @@ from incdt_schemas.columns import spellings
 from incdt_schemas.columns.conforming import Fitted, fit, fit_type, likeliest_kind
 from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.columns.names import Classes
+from incdt_schemas.columns.numbers import unmarked
 from incdt_schemas.columns.outcomes import bad_weights, numbers_in
 from incdt_schemas.columns.selection import choose_features, named_columns
 from incdt_schemas.columns.values import (
@@ -192,6 +193,8 @@ class RowTyper:
         so_far = self._kept_types.get(name, pa.null())
         if cells is None or cells.null_count == len(cells):
             return pa.nulls(records.table.num_rows, so_far)
+        if records.header is None and cells.type == pa.string():
+            cells = unmarked(cells)
         if records.is_text and records.header is not None:
             cells = spellings.narrowest(cells, so_far)
         elif cells.type != so_far != pa.null() and records.is_text and kind_of(cells.type):

@@ -10,6 +10,7 @@ from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_core.training.tables.result import collect
+from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_core.training.tables.stages import Alone, stages_of
 from incdt_core.training.tables.validation import validated
 from incdt_schemas.records.settings import TrainSettings
@@ -21,6 +22,7 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
         job = TrainingJob(folder)
         # Set and not saved, since it holds the rows.
         job.plan = Plan.of(settings, FrameTable.of(frame)).holding_out()
+        job.plan = shuffled_if_sorted(job)
         _learn(job)
         trained = validated(collect(job), job)
     # No later run can be given the same frame as a file, so it has no place in a ledger.

@@ -21,6 +21,7 @@ from incdt_schemas.records.quality import Reference
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.sources.lakes.snapshots import snapshots_of
 from incdt_schemas.sources.text.source import TEXT_FORMATS
+from incdt_schemas.sources.text.string_columns import TextReading
 from incdt_schemas.storage import files
 from incdt_schemas.storage.arrow_files import read_rows
 
@@ -92,7 +93,9 @@ def _idle_notices(job: TrainingJob, trained: Trained) -> list[Notice]:
     plan = job.plan
     reads_text = any(file.format in TEXT_FORMATS for file in plan.table.files)
     rounds = plan.rounds if plan.rounds_learner else None
-    run = Run(trained.model.size, plan.rows_so_far, plan.has_head and not plan.continues, rounds, reads_text)
+    parses_strings = any(isinstance(reading, TextReading) for reading in plan.table.readings.values())
+    has_head = plan.has_head and not plan.continues
+    run = Run(trained.model.size, plan.rows_so_far, has_head, rounds, reads_text, parses_strings)
     return idle_notices(plan.settings, run, job.current.manifest.training.settings if plan.retraining else None)
 
 

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from incdt_schemas.columns.values import Kind, kind_of, to_text
 from incdt_schemas.errors import InputError
-from incdt_schemas.sources.lakes.interface import Change, DataFile, Lake, LostHistoryError
+from incdt_schemas.sources.lakes.interface import Change, DataFile, Lake, LostHistoryError, PartitionKey
 from incdt_schemas.storage import files
 
 try:
@@ -34,6 +35,11 @@ class DeltaLake(Lake):
         with self._opened(snapshot) as table:
             self.table_id, self.snapshot = str(table.metadata().id), table.version()
             self.schema = pa.schema(table.schema().to_arrow())
+            self.keys = {
+                key: PartitionKey(key, kind_of(self.schema.field(key).type) or Kind.CATEGORY, _spelled)
+                for key in table.metadata().partition_columns
+            }
+            self._check_features(table)
             self._files = {self.snapshot: self._listed(table)}
 
     def data_files(self, snapshot: int) -> dict[str, DataFile]:
@@ -60,17 +66,21 @@ class DeltaLake(Lake):
                 [self.name_of(self._path(file["path"])) for file in added],
                 [self.name_of(self._path(file["path"])) for file in removed],
                 is_compaction=not any(file.get("dataChange", True) for file in [*added, *removed]),
+                with_dead_rows={
+                    self.name_of(self._path(file["path"])) for file in removed if file.get("deletionVector")
+                },
             )
 
     def _listed(self, table: DeltaTable) -> dict[str, DataFile]:
-        self._check_features(table)
         actions, keys = pa.table(table.get_add_actions(flatten=True)), table.metadata().partition_columns
         if not actions.num_rows:
             return {}
         listed = {}
-        for action in actions.select(["path", "size_bytes", *(f"partition.{key}" for key in keys)]).to_pylist():
+        spelled = {key: _spelled(actions[f"partition.{key}"]) for key in keys}
+        wanted = actions.select(["path", "size_bytes", *(f"partition.{key}" for key in keys)])
+        for at, action in enumerate(wanted.to_pylist()):
             path, values = self._path(action["path"]), {key: action[f"partition.{key}"] for key in keys}
-            partition = {key: _spelled(value) for key, value in values.items()}
+            partition = {key: spelled[key][at] for key in keys}
             listed[self.name_of(path)] = DataFile(path, action["size_bytes"], partition, values)
         return listed
 
@@ -116,5 +126,5 @@ class DeltaLake(Lake):
         return [files.join(log, name) for name in needed]
 
 
-def _spelled(value: object) -> str | None:
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def _spelled(cells: pa.Array) -> list[str | None]:
+    return to_text(cells).to_pylist()

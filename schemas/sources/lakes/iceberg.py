@@ -1,15 +1,17 @@
 """An Iceberg table, through pyiceberg. It is opened by its metadata file, so no catalog is asked."""
 
+import collections
 import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
 
+from incdt_schemas.columns.values import Kind, kind_of
 from incdt_schemas.errors import InputError, listing
-from incdt_schemas.sources.lakes.interface import Change, DataFile, Lake, LostHistoryError
-from incdt_schemas.sources.partitions import partition_of
+from incdt_schemas.sources.lakes.interface import Change, DataFile, Lake, LostHistoryError, PartitionKey
 from incdt_schemas.storage import files
 
 try:
@@ -17,9 +19,11 @@ try:
     from pyiceberg.exceptions import ValidationError
     from pyiceberg.io import FileIO, InputFile
     from pyiceberg.io.pyarrow import schema_to_pyarrow
+    from pyiceberg.partitioning import PartitionField
     from pyiceberg.serializers import FromInputFile
     from pyiceberg.table import DataScan
-    from pyiceberg.transforms import IdentityTransform
+    from pyiceberg.transforms import IdentityTransform, TimeTransform, UnknownTransform, VoidTransform
+    from pyiceberg.types import FloatType
 except ImportError as error:
     raise InputError("An Iceberg table needs pyiceberg. Install it with `pip install pyiceberg`.") from error
 
@@ -70,6 +74,8 @@ class IcebergLake(Lake):
         self.table_id = str(self._metadata.table_uuid)
         self.snapshot = self._metadata.current_snapshot_id or 0
         self._files: dict[int, dict[str, DataFile]] = {0: {}}
+        self._fields = self._partition_fields()
+        self.keys = {name: self._key(field) for name, field in self._fields.items()}
 
     def name_of(self, path: str) -> str:
         return path.removeprefix(f"{_path(self._metadata.location)}/")
@@ -105,6 +111,42 @@ class IcebergLake(Lake):
             by_id = {field.field_id or 0: name for field in mapping for name in field.names if name in stored.names}
         return {each.name: by_id[each.field_id] for each in self._metadata.schema().fields if each.field_id in by_id}
 
+    def _partition_fields(self) -> dict[str, PartitionField]:
+        """Of every partitioning, unless their column is gone. A name has its latest meaning."""
+        names = {column.field_id: column.name for column in self._metadata.schema().fields}
+        specs = [*self._metadata.partition_specs, self._metadata.spec()]
+        fields = [each for spec in specs for each in spec.fields if each.source_id in self._metadata.schema().field_ids]
+        fields = [each for each in fields if not isinstance(each.transform, VoidTransform | UnknownTransform)]
+        # A renamed column's partition field keeps the old name.
+        plain = (each for each in fields if isinstance(each.transform, IdentityTransform) and each.source_id in names)
+        return {names[each.source_id]: each for each in plain} | {each.name: each for each in fields}
+
+    def _key(self, field: PartitionField) -> PartitionKey:
+        schema, transform = self._metadata.schema(), field.transform
+        source_type = schema.find_type(field.source_id)
+        result_type = schema_to_pyarrow(transform.result_type(source_type), include_field_ids=False)
+        kind = Kind.TIMESTAMP if isinstance(transform, TimeTransform) else kind_of(result_type)
+        if kind is None or pa.types.is_time(result_type):
+            kind = Kind.CATEGORY
+
+        def spelled(cells: pa.Array) -> list[str | None]:
+            if pa.types.is_temporal(cells.type):
+                cells = cells.view(pa.int32() if cells.type.bit_width == 32 else pa.int64())
+            values = list(map(transform.transform(source_type), cells.to_pylist()))
+            return list(map({value: self._spelled(field, value) for value in set(values)}.get, values))
+
+        return PartitionKey(schema.find_column_name(field.source_id) or "", kind, spelled)
+
+    def _spelled(self, field: PartitionField, value: Any) -> str | None:
+        result_type = field.transform.result_type(self._metadata.schema().find_type(field.source_id))
+        if value is None:
+            return None
+        return (
+            str(np.float32(value))
+            if result_type == FloatType()
+            else field.transform.to_human_string(result_type, value)
+        )
+
     def _data_file(self, file: manifest.DataFile) -> DataFile:
         if file.file_format != manifest.FileFormat.PARQUET:
             raise self.unsupported(f"{file.file_format.value} data files", "Rewrite them as Parquet.")
@@ -114,10 +156,12 @@ class IcebergLake(Lake):
         for at, field in enumerate(spec.fields):
             if isinstance(field.transform, IdentityTransform) and field.source_id in names:
                 constants[names[field.source_id]] = file.partition[at]
-        # An old partitioning may rest on a column that is gone.
-        is_known = all(field.source_id in schema.field_ids for field in spec.fields)
-        folders = spec.partition_to_path(file.partition, schema).replace("+", " ") if is_known else ""
-        partition = {key: None if value == "null" else value for key, value in partition_of(f"{folders}/").items()}
+        held = {(field.source_id, field.transform): file.partition[at] for at, field in enumerate(spec.fields)}
+        partition = {
+            name: self._spelled(field, held[field.source_id, field.transform])
+            for name, field in self._fields.items()
+            if (field.source_id, field.transform) in held
+        }
         return DataFile(_path(file.file_path), file.file_size_in_bytes, partition, constants)
 
     def _change(self, commit: Any) -> Change:
@@ -148,9 +192,30 @@ class IcebergLake(Lake):
             raise self.unreadable(error) from error
 
 
+def _of_latest_table(numbers: dict[str, int]) -> dict[str, int]:
+    """A dropped table leaves its metadata beside its successor's, whose numbers start again."""
+
+    def stamp(path: str) -> tuple[int, str]:
+        try:
+            metadata = FromInputFile.table_metadata(_Input(path))
+        except (ValueError, ValidationError, EOFError, FileNotFoundError):
+            # It is being written or removed. If it is the newest, opening it says so.
+            return 0, ""
+        return metadata.last_updated_ms, str(metadata.table_uuid)
+
+    ordered, uses = sorted(numbers, key=numbers.__getitem__), collections.Counter(numbers.values())
+    telling = {*ordered[:1], *ordered[-1:], *(path for path in ordered if uses[numbers[path]] > 1)}
+    if len({table for _, table in map(stamp, telling)} - {""}) < 2:
+        return numbers
+    stamps = {path: stamp(path) for path in numbers}
+    _, latest = max(stamps.values())
+    return {path: number for path, number in numbers.items() if stamps[path][1] == latest}
+
+
 def _newest_metadata(root: str) -> str:
     paths = [file.path for file in files.list_files(files.join(root, "metadata"))]
     numbers = {path: int(found[1]) for path in paths if (found := _METADATA.search(path))}
+    numbers = _of_latest_table(numbers)
     highest = max(numbers.values(), default=0)
     newest = [path for path, number in numbers.items() if number == highest]
     if len(newest) != 1:

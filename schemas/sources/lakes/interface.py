@@ -1,11 +1,12 @@
 """What is asked of a table format's own library."""
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError
 from incdt_schemas.sources.partitions import Partition
 
@@ -13,10 +14,17 @@ from incdt_schemas.sources.partitions import Partition
 class DataFile(NamedTuple):
     path: str
     size: int
-    # For --where.
+    # For --where. It lacks the keys that the table was not partitioned by when the file was written.
     partition: Partition
     # By column, the value that every row has if the file does not hold the column.
     constants: dict[str, Any]
+
+
+class PartitionKey(NamedTuple):
+    column: str
+    kind: Kind
+    # From cells of the column to the key's values.
+    spelled: Callable[[pa.Array], list[str | None]]
 
 
 class Change(NamedTuple):
@@ -31,6 +39,8 @@ class Change(NamedTuple):
     is_compaction: bool
     # Whether it marks rows as deleted without saying in which files.
     may_delete_anywhere: bool = False
+    # The removed files that also held dead rows.
+    with_dead_rows: Collection[str] = ()
 
 
 class LostHistoryError(Exception):
@@ -47,10 +57,11 @@ class Lake(abc.ABC):
     table_id: str
     snapshot: int
     schema: pa.Schema
+    keys: dict[str, PartitionKey]
 
     @abc.abstractmethod
     def data_files(self, snapshot: int) -> dict[str, DataFile]:
-        """By name, the live files of this snapshot or an earlier one. Refuses files that also hold dead rows."""
+        """By name, the live files of this snapshot or an earlier one. Refuses dead rows in those of this one."""
 
     @abc.abstractmethod
     def changes_since(self, snapshot: int) -> Iterator[Change]:

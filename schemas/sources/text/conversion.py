@@ -122,8 +122,9 @@ def reconcile(converted: Sequence[Converted], expected: Expected) -> Conversion:
         warnings = inferred.warnings | warnings
         if facts := "; ".join([*file.facts, *inferred.described()]):
             paths_by_facts.setdefault(facts, []).append(file.path)
+    folder = files.common_folder(file.path for file in converted)
     detected = [
-        f"detected in {paths[0].rpartition('/')[2]}{f' and {len(paths) - 1:,} more' * (len(paths) > 1)}: {facts}"
+        f"detected in {files.relative(paths[0], folder)}{f' and {len(paths) - 1:,} more' * (len(paths) > 1)}: {facts}"
         for facts, paths in paths_by_facts.items()
     ]
     warned = [f"Warning: {quoted(name)} {text}." for name, text in warnings.items()]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.columns.names import Categories
+from incdt_schemas.columns.numbers import unmarked
 from incdt_schemas.columns.spellings import (
     ABBREVIATION,
     IMPLIED,
@@ -57,6 +58,8 @@ class Evidence:
     # An empty cell shows that the file has another way to say missing, and `DE` that `NA` is a code.
     na_may_be_value: bool = False
     is_nested: bool = False
+    # Typed fractions fit either decimal mark, but suggest that the file's writer uses the point.
+    has_floats: bool = False
 
 
 class TextColumn:
@@ -84,6 +87,7 @@ class TextColumn:
             self._observe_text(cells)
             return {}
         trimmed = present(cells, self._also_missing or ())
+        evidence.has_floats |= trimmed.type == pa.float64()
         parsed: dict[Spelling, pa.Array] = {}
         fitting = {Spelling.TEXT}
         for spelling in before:
@@ -147,7 +151,7 @@ class TextColumn:
             return parse(present(cells, self._also_missing or ()), chosen.spelling, takes_codes=True)
         cells = as_text(cells)
         encoded = cells.dictionary_encode()
-        names = _tidy(encoded.dictionary)
+        names = _tidy(encoded.dictionary if self._takes_codes else unmarked(encoded.dictionary))
         missing = {"", *(MISSING_TEXT if self._also_missing is None else self._also_missing)}
         missing |= {"NA"} if chosen.drops_na else set()
         names = pc.if_else(pc.is_in(names, pa.array(missing - self._categories, pa.string())), None, names)
@@ -168,7 +172,7 @@ def _loses_spelling(cells: pa.Array, values: pa.Array, spelling: Spelling) -> bo
     """As names, `1.10` is not `1.1` and `1e3` is not `1000`. But pandas writes 7 as `7.0` on a day with a gap."""
     if spelling not in (Spelling.POINT, Spelling.COMMA, Spelling.CLOCK) or cells.type != pa.string():
         return False
-    written = pc.replace_substring(cells, ",", ".") if spelling is Spelling.COMMA else cells
+    written = unmarked(pc.replace_substring(cells, ",", ".") if spelling is Spelling.COMMA else cells)
     return bool(pc.not_equal(pc.replace_substring_regex(written, r"\.0+$", ""), to_text(values)).true_count)
 
 

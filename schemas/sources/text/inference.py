@@ -76,9 +76,11 @@ def infer_types(found: Sequence[FileEvidence], expected: Expected) -> list[Infer
 
 def _conventions_shown(file: FileEvidence) -> set[tuple[str, str]]:
     """By the columns that only one of two rivals fits."""
-    leading = ((evidence.fitting[0], evidence.fitting) for evidence in file.columns.values())
+    leading = ((each.fitting[0], each) for each in file.columns.values() if each.fitting[0] in _CONVENTIONS)
     return {
-        _CONVENTIONS[first] for first, fitting in leading if first in _CONVENTIONS and RIVALS.get(first) not in fitting
+        _CONVENTIONS[first]
+        for first, each in leading
+        if RIVALS.get(first) not in each.fitting or (each.has_floats and not each.contested)
     }
 
 

@@ -119,7 +119,7 @@ def test_one_fingerprint_for_any_shards_and_row_groups_and_exports_agree(tmp_pat
         path = write(tmp_path / f"{shards}/rows.parquet", table, row_group_size=row_group)
         found.add(command.train(path, tmp_path / "model", "--shards", shards, head_rows=20_000)["fingerprint"])
     assert len(found) == 1
-    assert ModelStore(tmp_path / "model").manifest().format == 2
+    assert ModelStore(tmp_path / "model").manifest().format == 3
     model, rows = load_model(tmp_path / "model"), customers(500, 2).append_column("row", [range(500)])
     rows = pa.concat_tables([rows, pa.table({"zip": ["new"], "x": [0.0], "label": [True], "row": [500]})])
     expected, query = model.predict(rows), to_sql(model, DIALECTS["ansi"], engines.TABLE)

@@ -78,3 +78,18 @@ def test_a_run_that_cannot_write_the_cache_leaves_no_folder_behind(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "slow.py"), "TMPDIR": str(temporary)}
     assert "42 1" in subprocess.check_output([sys.executable, "-c", CALL], cwd=tmp_path, env=environment, text=True)
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [
+        pytest.param("nbc", lambda whole: whole[: len(whole) // 2], marks=pytest.mark.thorough),
+        ("nbc", lambda whole: whole[:1000] + bytes(512) + whole[1512:]),
+        pytest.param("nbi", lambda _: b"", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_damaged_file_is_compiled_again_and_replaced(start, tmp_path, suffix, damage):
+    start().wait()
+    (path,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert [start().stdout.read().splitlines()[-1].split()[:2] for _ in range(2)] == [["42", "1"], ["42", "0"]]

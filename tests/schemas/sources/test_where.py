@@ -1,6 +1,7 @@
 import pytest
 
 from incdt_schemas import InputError
+from incdt_schemas.columns.values import Kind
 from incdt_schemas.sources.partitions import parse_where
 
 
@@ -12,3 +13,23 @@ def test_a_long_run_of_spaces_is_read_or_refused_without_hanging():
     ]
     with pytest.raises(InputError, match="cannot be read"):
         parse_where(f"month>=2026-01,{spaces}")
+
+
+@pytest.mark.parametrize(
+    ("found", "where", "kind", "holds"),
+    [
+        ("2026-01-02 00:00:00", "at>=2026-01-02T00:00:00", None, True),
+        ("2026-01-02 00:00:00", "at>2026-01-02", None, False),
+        ("2026-1-10", "at>2026-01-09", None, True),
+        ("20260102", "at>2026-01-03", None, False),
+        ("2026-01", "at>=2026-01", None, True),
+        ("9007199254740993", "at=9007199254740992", None, False),
+        ("True", "at=true", None, True),
+        ("10", "at>9", None, True),
+        ("10", "at>9", Kind.CATEGORY, False),
+        ("01", "at=1", Kind.CATEGORY, False),
+        ("2026-01-02-05", "at='2026-01-02 06:00+01:00'", Kind.TIMESTAMP, True),
+    ],
+)
+def test_a_partition_is_compared_by_its_type(found, where, kind, holds):
+    assert parse_where(where)[0].holds({"at": found}, kind) is holds

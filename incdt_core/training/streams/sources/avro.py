@@ -1,12 +1,21 @@
-"""Turns Kafka messages in a schema registry's Avro into JSON, so that they are read as any other message is."""
+"""Kafka messages in a schema registry's Avro, in the Arrow types that Parquet would give their values."""
 
-import datetime
-import decimal
+import collections
+import contextlib
+import dataclasses
 import json
-import math
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from incdt_core.training.streams.sources.inbox import joined_rows
+from incdt_core.training.streams.sources.interface import Records
+from incdt_schemas.arrays import Array
+from incdt_schemas.columns.spellings import typed_or_text
+from incdt_schemas.columns.values import to_text
 from incdt_schemas.errors import InputError
 
 try:
@@ -18,6 +27,11 @@ except ImportError as error:
 # A zero, and then the schema's id.
 _FRAME_BYTES = 5
 _NO_SUCH_SCHEMA = 40403
+_TYPES = {
+    "float": pa.float32(),
+    "timestamp-nanos": pa.timestamp("ns", "UTC"),
+    "local-timestamp-nanos": pa.timestamp("ns"),
+}
 
 
 class AvroMessages:
@@ -35,29 +49,62 @@ class AvroMessages:
         self._deserializer, self._wait = AvroDeserializer(self._registry), wait
         # By a message's first bytes, why its schema cannot be used.
         self._faults: dict[bytes, str | None] = {}
+        self._types: dict[bytes, dict[str, pa.DataType]] = {}
 
-    def as_json(self, messages: Sequence[bytes | None]) -> tuple[list[bytes | None], dict[int, str]]:
-        """Also gives, by place, why messages cannot be read. Those stay as they are, and so does all but Avro."""
-        converted, faults = list(messages), {}
+    def records(self, messages: Sequence[bytes | None], sources: pa.Array, positions: Array) -> Records:
+        """Messages that are not Avro are read as JSON."""
+        decoded, faults = self._decoded(messages)
+        others = [None if place in decoded or place in faults else each for place, each in enumerate(messages)]
+        records = Records.of_json(pa.array(others, pa.binary()), sources, positions)
+        by_frame = collections.defaultdict(list)
+        for place in decoded:
+            by_frame[(messages[place] or b"")[:_FRAME_BYTES]].append(place)
+        tables = [_table_of([decoded[place] for place in own], self._types[frame]) for frame, own in by_frame.items()]
+        places = np.concatenate([records.places, *by_frame.values()]).astype(np.int64)
+
+        def content(place: int) -> str:
+            if place in decoded:
+                return json.dumps(decoded[place], default=_as_text)
+            return (messages[place] or b"").decode(errors="backslashreplace")
+
+        return dataclasses.replace(
+            records,
+            table=joined_rows([records.table, *tables]).take(np.argsort(places)) if tables else records.table,
+            places=np.sort(places),
+            content=content,
+            faults=records.faults | faults,
+            size=sum(len(each or b"") for each in messages),
+            is_text=bool(len(records.places)),
+        )
+
+    def _decoded(self, messages: Sequence[bytes | None]) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
+        """By place: the records, and why others cannot be read."""
+        decoded, faults = {}, {}
         for place, message in enumerate(messages):
             if not message or message[0] or len(message) <= _FRAME_BYTES:
                 continue
             if (frame := message[:_FRAME_BYTES]) not in self._faults:
-                self._faults[frame] = self._fetch(int.from_bytes(frame[1:]))
+                self._faults[frame] = self._fetch(frame)
             if fault := self._faults[frame]:
                 faults[place] = fault
                 continue
             try:
-                converted[place] = json.dumps(_plain(self._deserializer(message))).encode()
+                record = self._deserializer(message)
             except (OSError, MemoryError):
                 raise
             except Exception as error:
                 # The schema is at hand, so the message is at fault. Damage raises errors of many classes.
                 faults[place] = f"it does not fit its Avro schema ({type(error).__name__})"
-        return converted, faults
+                continue
+            if isinstance(record, dict) and record:
+                decoded[place] = record
+            else:
+                faults[place] = "it is Avro, but not a record with fields"
+        return decoded, faults
 
-    def _fetch(self, schema_id: int) -> str | None:
+    def _fetch(self, frame: bytes) -> str | None:
         """Fills the client's cache. An outage is outlasted, since it must never make a dead letter."""
+        schema_id = int.from_bytes(frame[1:])
         while True:
             try:
                 schema = self._registry.get_schema(schema_id)
@@ -75,6 +122,7 @@ class AvroMessages:
                 # The client lets through the errors of whichever HTTP library it has found.
                 self._wait(type(error).__name__)
             else:
+                self._types[frame] = _declared_types(schema.schema_str or "")
                 return None if schema.schema_type in (None, "AVRO") else f"its schema is {schema.schema_type}, not Avro"
 
     def _fetch_references(self, schema: Any) -> None:
@@ -86,17 +134,36 @@ def _is_number(key: str) -> bool:
     return key.startswith(("cache.", "retries.")) or key in ("timeout", "max.retries")
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if isinstance(value, decimal.Decimal):
-        return int(value) if value.as_tuple().exponent == 0 else float(value)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+def _declared_types(schema_text: str) -> dict[str, pa.DataType]:
+    """For the fields whose Python values do not show their type."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        declared = {}
+        for field in json.loads(schema_text)["fields"]:
+            union = field["type"] if isinstance(field["type"], list) else [field["type"]]
+            names = [each.get("logicalType", each["type"]) if isinstance(each, dict) else each for each in union]
+            if len(held := [name for name in names if name != "null"]) == 1 and str(held[0]) in _TYPES:
+                declared[field["name"]] = _TYPES[held[0]]
+        return declared
+    return {}
+
+
+def _table_of(records: list[dict[str, Any]], types: Mapping[str, pa.DataType]) -> pa.Table:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pa.table({name: _cells([record.get(name) for record in records], types.get(name)) for name in names})
+
+
+def _cells(values: list[Any], arrow_type: pa.DataType | None) -> pa.Array:
+    types = set(map(type, values)) - {type(None)}
+    if any(issubclass(each, dict | list | tuple) for each in types):
+        # No model reads such a column, so only its being nested matters.
+        return pa.nulls(len(values), pa.list_(pa.string()))
+    if len(types) == 1 and uuid.UUID not in types:
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, arrow_type)
+    return typed_or_text(values, _as_text)
+
+
+def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return value if value is None or isinstance(value, str | int) else str(value)
+        return to_text(pa.array([value]))[0].as_py()
+    return json.dumps(value) if isinstance(value, bool) else str(value)

@@ -18,6 +18,7 @@ import pyarrow as pa
 from incdt_core.store.stream_units import Offsets, Position, Unit
 from incdt_core.training.streams.job import KAFKA, Backlog, StreamJob
 from incdt_core.training.streams.sources.interface import GivenUpError, Records, Source, named_sources
+from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.manifest import LedgerEntry
 from incdt_schemas.storage import files
@@ -184,13 +185,11 @@ class KafkaSource(Source):
             self._pause_all_ahead(unit.offsets)
         parts = [self._take(part) for part in unit.offsets]
         messages = [message for part in parts for message in part]
-        values, faults = self._as_json(list(map(Message.value, messages)))
-        records = Records.of_json(
-            pa.array(values, pa.binary()),
+        records = self._records(
+            list(map(Message.value, messages)),
             named_sources([part.key for part in unit.offsets], list(map(len, parts))),
             np.fromiter(map(Message.offset, messages), np.int64, len(messages)),
         )
-        records.faults |= faults
         stamps = [stamp for part in parts if part and (stamp := part[0].timestamp()[1]) > 0]
         records.arrived = min(stamps) / 1000 if stamps else None
         return records
@@ -198,12 +197,12 @@ class KafkaSource(Source):
     def close(self) -> None:
         self._consumer.close()
 
-    def _as_json(self, values: list[bytes | None]) -> tuple[list[bytes | None], dict[int, str]]:
+    def _records(self, values: list[bytes | None], sources: pa.Array, positions: Array) -> Records:
         if self._avro:
-            return self._avro.as_json(values)
+            return self._avro.records(values, sources, positions)
         if values and (values[0] or b"")[:2] == b"\0\0":
             self.notes.once("The messages look like Avro. Name the registry as schema.registry.url in --kafka-config.")
-        return values, {}
+        return Records.of_json(pa.array(values, pa.binary()), sources, positions)
 
     def _wait_for_registry(self, cause: str) -> None:
         self.notes.now_and_then(f"The schema registry cannot be reached ({cause}). Trying again.", "registry")

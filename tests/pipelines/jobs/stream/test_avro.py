@@ -2,16 +2,17 @@
 
 import base64
 import datetime
+import decimal
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from support import command, streams
 from support.service_fixtures import require_extra
-
-pytestmark = pytest.mark.kafka
 
 _LOGIN = "incdt:very-secret"
 
@@ -63,6 +64,7 @@ def serialized(registry, rows, types):
     return [serializer(row, SerializationContext("rows", MessageField.VALUE)) for row in rows]
 
 
+@pytest.mark.kafka
 def test_two_schemas_an_outage_and_broken_messages(kafka, registry, tmp_path):
     types = {"id": "long", "x0": ["null", "double"], "c0": "string", "label": "string"}
     types |= {"joined": {"type": "int", "logicalType": "date"}}
@@ -83,3 +85,31 @@ def test_two_schemas_an_outage_and_broken_messages(kafka, registry, tmp_path):
     assert facts["columns"] == {"x0": "number", "c0": "category", "joined": "date", "x1": "number"}
     cut_off, unknown = (letter["reason"] for letter in streams.dead_letters(tmp_path / "model"))
     assert "does not fit its Avro schema" in cut_off and "no schema 99" in unknown
+
+
+def test_values_come_in_the_types_that_parquet_gives_them(registry):
+    from incdt_core.training.streams.sources.avro import AvroMessages
+
+    cases = {
+        "double": ("double", pa.array([1.0, np.inf, None])),
+        "float": ("float", pa.array([0.1, 0.7, None], pa.float32())),
+        "bytes": ("bytes", pa.array([b"\xff\x01", b"ab", None])),
+        "code": ("string", pa.array(["007", "1e3", None])),
+        "nanos": (
+            {"type": "long", "logicalType": "timestamp-nanos"},
+            pa.array([10**18, 1, None], pa.timestamp("ns", "UTC")),
+        ),
+        "time": ({"type": "long", "logicalType": "time-micros"}, pa.array([1, 10**9, None], pa.time64("us"))),
+        "price": (
+            {"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 2},
+            pa.array([decimal.Decimal("1.10"), decimal.Decimal("-0.07"), None]),
+        ),
+    }
+    expected = pa.table({name: cells for name, (_, cells) in cases.items()})
+    rows = expected.set_column(4, "nanos", expected["nanos"].cast(pa.int64())).to_pylist()
+    messages = serialized(registry, rows, {name: ["null", each] for name, (each, _) in cases.items()})
+    avro = AvroMessages({"url": registry.url, "basic.auth.user.info": _LOGIN}, wait=pytest.fail)
+    records = avro.records([*messages, None, messages[0][:7]], pa.array(["topic"] * 5), np.arange(5))
+    assert (records.table, records.is_text, list(records.faults)) == (expected, False, [4])
+    mixed = avro.records([messages[0], b'{"double": 2.5}', messages[1]], pa.array(["topic"] * 3), np.arange(3))
+    assert mixed.table["double"].to_pylist() == [1.0, 2.5, np.inf]

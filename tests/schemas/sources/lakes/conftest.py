@@ -61,6 +61,10 @@ class Iceberg:
     def delete(self, condition):
         self.table.delete(condition)
 
+    def drop(self):
+        self._catalog.drop_table("shop.customers")
+        self.table = None
+
     def compact(self):
         """pyiceberg has no compaction, so this commits what Spark's rewrite_data_files does."""
         from pyiceberg.io.pyarrow import _dataframe_to_data_files

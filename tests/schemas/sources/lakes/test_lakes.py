@@ -4,6 +4,7 @@ import datetime
 import json
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from incdt_schemas.sources.inputs import find_inputs
@@ -147,3 +148,96 @@ def test_a_delta_table_on_an_object_store(delta, s3_folder):
     for file in files.list_files(str(delta.path)):
         files.write(files.join(s3_folder, files.relative(file.path, str(delta.path))), files.read(file.path))
     assert read(s3_folder) == in_order(delta.rows())
+
+
+def regional(seed, *regions):
+    return day(seed, 60 * len(regions)).append_column("region", pa.array(regions * 60))
+
+
+def retrained_rows(lake, model, *options):
+    return succeed("retrain", lake.path, "--model", model, "--set", "gate_metric=none", *options)["rows"]
+
+
+def test_where_holds_through_a_compaction_and_can_be_widened_after_it(lake, tmp_path):
+    for seed in range(2):
+        lake.append(regional(seed, "north", "south", "south"), "region")
+    assert train(lake.path, tmp_path / "model", "--where", "region=north")["rows"] == 120
+    lake.append(regional(2, "north"), "region")
+    lake.compact()
+    assert retrained_rows(lake, tmp_path / "model") == 180
+    assert retrained_rows(lake, tmp_path / "model", "--where", "") == 420
+
+
+def test_where_compares_timestamps_as_times(lake):
+    days = [datetime.datetime(2026, 1, 1 + row % 3, tzinfo=datetime.UTC) for row in range(30)]
+    lake.append(day(0, 30).append_column("at", pa.array(days)), "at")
+    filters = {"at<='2026-01-02 00:00:00'": 20, "at>2026-01-02": 10, "at=2026-01-02T01:00+01:00": 10}
+    assert {where: len(read(lake.path, where)) for where in filters} == filters
+    assert "Write a timestamp" in refuse("prequential", lake.path, "--label", "label", "--where", "at>yesterday")
+
+
+def test_where_goes_by_the_partitioning_that_wrote_each_file(iceberg, tmp_path):
+    from pyiceberg.transforms import MonthTransform
+
+    def append(seed):
+        days = pa.array([datetime.date(2026, 1 + row % 3, 9) for row in range(120)])
+        iceberg.append(regional(seed, "north", "south").append_column("day", days))
+
+    def scanned(condition):
+        return in_order(iceberg.table.scan(condition).to_arrow())
+
+    append(0)
+    with iceberg.table.update_spec() as spec:
+        spec.add_field("day", MonthTransform(), "month")
+    # pyiceberg writes such partitions only with another package, but can adopt a file that fits one.
+    march = regional(1, "north", "south").append_column("day", pa.array([datetime.date(2026, 3, 1)] * 120))
+    pq.write_table(march, tmp_path / "march.parquet")
+    iceberg.table.add_files([f"file://{tmp_path}/march.parquet"])
+    with iceberg.table.update_spec() as spec:
+        spec.remove_field("month").add_identity("region")
+    append(2)
+    assert read(iceberg.path, "region=north") == scanned("region = 'north'")
+    assert read(iceberg.path, "month>=2026-02 and region!=north") == scanned("day >= '2026-02-01' and region = 'south'")
+    assert train(iceberg.path, model := tmp_path / "model", "--where", "region=north")["rows"] == 180
+    assert "Another --where" in refuse("retrain", iceberg.path, "--model", model, "--where", "")
+    append(3)
+    iceberg.compact()
+    assert retrained_rows(iceberg, model) == 240
+    assert retrained_rows(iceberg, model, "--where", "") == 480
+
+
+@pytest.mark.parametrize("commits", [1, 3])
+def test_a_dropped_iceberg_table_gives_way_to_its_successor(iceberg, commits):
+    for seed in range(commits):
+        iceberg.append(day(seed, 30))
+    iceberg.drop()
+    iceberg.append(day(9, 50))
+    assert read(iceberg.path) == in_order(day(9, 50))
+
+
+@pytest.mark.parametrize(
+    ("is_compacted_with_learnt", "options"), [(False, ()), (True, ("--set", "on_correction=rebuild"))]
+)
+def test_purged_deletion_vectors_do_not_block_retrain(delta, tmp_path, is_compacted_with_learnt, options):
+    def commit(version, removed, added, **facts):
+        actions = [{"remove": file | facts} for file in removed] + [{"add": file | facts} for file in added]
+        (delta.path / f"_delta_log/{version:020d}.json").write_text("\n".join(map(json.dumps, actions)))
+
+    def written(name, *tables):
+        pq.write_table(pa.concat_tables(tables), path := delta.path / name)
+        return {"path": name, "partitionValues": {}, "size": path.stat().st_size, "modificationTime": 0}
+
+    delta.append(day(0, 50), configuration={"delta.enableDeletionVectors": "true"})
+    train(delta.path, tmp_path / "model")
+    (learnt,) = pa.table(delta.table.get_add_actions(flatten=True))["path"].to_pylist()
+    clean, new = written("clean.parquet", day(1, 50)), written("new.parquet", day(2, 50))
+    vector = {"storageType": "i", "pathOrInlineDv": "wi5b=000010000siXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"}
+    marked = new | {"deletionVector": vector | {"sizeInBytes": 40, "cardinality": 6}}
+    commit(1, [], [clean, marked], dataChange=True)
+    commit(2, [{"path": learnt}, clean], [both := written("both.parquet", day(0, 50), day(1, 50))], dataChange=False)
+    if is_compacted_with_learnt:
+        commit(3, [both, marked], [written("all.parquet", day(0, 50), day(1, 50), day(2, 50)[6:])], dataChange=False)
+        assert "--full" in refuse("retrain", delta.path, "--model", tmp_path / "model")
+    else:
+        commit(3, [marked], [written("purged.parquet", day(2, 50)[6:])], dataChange=False)
+    assert retrained_rows(delta, tmp_path / "model", *options) == 144
