@@ -10,6 +10,7 @@ MOST_CELL_BYTES = 1_000_000
 MOST_LINE_BYTES = 32_000_000
 # A batch of long text takes fewer rows, so as to stay near this.
 MOST_BATCH_BYTES = 32_000_000
+MOST_BATCH_CELLS = MOST_BATCH_BYTES // 8
 MOST_NESTING = 50
 MOST_DEPTH = 10_000
 # No table reaches it. It keeps sums of a stored model's counts within 64 bits.

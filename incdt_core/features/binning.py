@@ -9,7 +9,7 @@ import numpy as np
 from incdt_core.features.bin_edges import BINS_A_TAIL_BIN
 from incdt_core.runtime.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
+from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
 
 BLOCK_ROWS = 1024
 # Up to this many edges, vectorised comparisons beat a search.
@@ -22,7 +22,7 @@ class Codebook(NamedTuple):
 
     offsets: Array  # int64 [columns + 1]: the encoding's `code_offsets`
     categorical: Array  # bool [columns]
-    edges: Array  # float64 [columns, 512], padded with infinity
+    edges: Array  # float64 [columns, twice the most codes], padded with infinity
     scale: Array  # float64 [columns]: cells for each unit above the first edge
     edges_below: Array  # uint8 [columns, cells]
     halvings: Array  # int64 [columns]: how often the inner edges of the fullest cell halve before one is left
@@ -35,7 +35,9 @@ _codebooks: dict[int, Codebook] = {}
 def codebook_of(encoding: Encoding) -> Codebook:
     if (book := _codebooks.get(id(encoding))) is None:
         count = len(encoding.columns)
-        edges = np.hstack([encoding.edges_by_code, np.full((count, MOST_CODES), np.inf)])
+        edges = np.full((count, 2 * np.diff(encoding.code_offsets).max(initial=0)), np.inf)
+        for row, column in zip(edges, encoding.columns, strict=True):
+            row[: len(column.edges)] = column.edges
         grids = np.zeros(count), np.zeros((count, _GRID_CELLS), np.uint8), np.zeros(count, np.int64)
         book = Codebook(encoding.code_offsets, encoding.categorical, edges, *grids)
         _lay_grids(book)

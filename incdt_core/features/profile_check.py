@@ -25,14 +25,14 @@ _LEAST_STRAYS = 100
 class Spans(NamedTuple):
     """By column. A value is an outlier if it lies below `low` or above `high` at its code."""
 
-    low: Array  # float64 [columns, 256]
+    low: Array  # float64 [columns, codes], with no more codes than a column has, since a table may have 20,000
     high: Array
     # float64 [columns]: the share of rows that a fair sample may leave astray at one code. Infinite where unchecked.
     fair_share: Array
 
     @classmethod
-    def unchecked(cls, column_count: int = 1) -> Self:
-        low = np.full((column_count, MOST_CODES), -np.inf)
+    def unchecked(cls, column_count: int = 1, code_count: int = MOST_CODES) -> Self:
+        low = np.full((column_count, code_count), -np.inf)
         return cls(low, -low, np.full(column_count, np.inf))
 
     @classmethod
@@ -40,7 +40,7 @@ class Spans(NamedTuple):
         """For one column, from its profiled cells. It `is_settled` if more rows are known to hold no other value."""
         values = column.values(cells)
         distinct, rows = np.unique(values[~np.isnan(values)], return_counts=True)
-        low, high, fair_share = cls.unchecked()
+        low, high, fair_share = cls.unchecked(1, column.code_count)
         is_settled |= rows.min(initial=_ROWS_OF_A_COMMON_VALUE) >= _ROWS_OF_A_COMMON_VALUE
         fair_share[0] = _LEAST_SHARE_BESIDE_COMMON_VALUES if is_settled else _FAIR_GAPS / len(values)
         if column.is_categorical:
@@ -53,8 +53,15 @@ class Spans(NamedTuple):
         return cls(low, high, fair_share)
 
     @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(cls.unchecked(0), *parts, strict=True)))
+    def joined(cls, parts: list[Self | None], code_count: int) -> Self:
+        """From one for each column, or None where it is unchecked."""
+        spans = cls.unchecked(len(parts), code_count)
+        for column, part in enumerate(parts):
+            if part is not None:
+                codes = slice(part.low.shape[1])
+                spans.low[column, codes], spans.high[column, codes] = part.low, part.high
+                spans.fair_share[column] = part.fair_share[0]
+        return spans
 
     def is_misled(self, outliers: Array, rows: int) -> Array:
         """bool [columns], from int64 [columns, 256]: the outliers among the checked ones of `rows` rows."""

@@ -13,6 +13,12 @@ Result = TypeVar("Result")
 
 # Decoding holds a batch for each thread, and shares the GIL, so more threads add memory and little speed.
 MOST_READING_THREADS = 8
+# A process may take 1 GB plus three budgets. This is what Python and the libraries leave of the first.
+_BYTES_FOR_TASKS = 550_000_000
+
+
+def threads_within(memory: int, task_bytes: int) -> int:
+    return min(max((_BYTES_FOR_TASKS + 3 * memory) // task_bytes, 1), MOST_READING_THREADS)
 
 
 class Step(abc.ABC, Generic[Task, Result]):
@@ -22,6 +28,11 @@ class Step(abc.ABC, Generic[Task, Result]):
     def name(self) -> str:
         """Its label in a pipeline."""
         return type(self).__name__.removesuffix("Step")
+
+    @property
+    def most_threads(self) -> int:
+        """How many of its tasks one process may run at once."""
+        return MOST_READING_THREADS
 
     def is_done(self) -> bool:
         """Whether an earlier run has finished this step."""
@@ -39,7 +50,7 @@ class Step(abc.ABC, Generic[Task, Result]):
 
 
 def run_in_process(step: Step[Any, Any]) -> None:
-    step.finish(map_in_threads(step.run, step.tasks(), MOST_READING_THREADS))
+    step.finish(map_in_threads(step.run, step.tasks(), step.most_threads))
 
 
 def release_freed_memory() -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from incdt_core.runtime.steps import ProgressMarks, Result, Step
+from incdt_core.runtime.steps import ProgressMarks, Result, Step, threads_within
 from incdt_core.scoring.csv_output import csv_lines
 from incdt_core.scoring.evaluation import Evaluation, Tallies
 from incdt_core.scoring.predictor import Predictor
@@ -16,6 +16,7 @@ from incdt_core.store.versions import ModelVersion
 from incdt_schemas.columns.encoding import NO_LABEL
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import without_dictionaries
+from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.table import Slice, Table
 from incdt_schemas.storage import files
 
@@ -50,6 +51,11 @@ class ScoringStep(Step[Task, Result]):
     @cached_property
     def table(self) -> Table:
         return Table.model_validate_json(files.read(files.join(self.folder, "table.json")))
+
+    @property
+    def most_threads(self) -> int:
+        usual_memory = TrainSettings.model_fields["memory"].default
+        return threads_within(usual_memory, self.table.reading_bytes(len(self._columns)) + 8 * _MOST_SCORES_AT_ONCE)
 
     def tasks(self) -> list[Task]:
         return list(enumerate(self.table.tasks(len(self._columns) + self._outputs_per_row)))

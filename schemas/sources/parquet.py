@@ -1,8 +1,11 @@
 """Parquet files as a `TableSource`: ranges of rows from one file, in bounded memory."""
 
+import collections
 import contextlib
 import functools
 import itertools
+import math
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +15,7 @@ import pyarrow.parquet as pq
 
 from incdt_schemas.columns.extensions import register_those_of
 from incdt_schemas.errors import InputError
-from incdt_schemas.limits import MOST_BATCH_BYTES, check_columns
+from incdt_schemas.limits import MOST_BATCH_BYTES, MOST_BATCH_CELLS, check_columns
 from incdt_schemas.sources.source import Layout, Part, Selection, TableSource
 from incdt_schemas.storage import files
 from incdt_schemas.storage.file_system import FileInfo
@@ -22,6 +25,11 @@ PARQUET = "parquet"
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _MAGIC = b"PAR1"
 _READ_BUFFER_BYTES = 1 << 18
+# Writers end a page, and a dictionary, at about this size.
+_PAGE_BYTES = 1 << 20
+# Columns that would take more than this side by side are decoded in strips.
+MOST_READER_BYTES = 300_000_000
+_STRIP_BYTES = 48_000_000
 _SMALL_DICTIONARY_BYTES = 16_000
 # Even as one cell in every row, it makes no batch too large.
 _HARMLESS_DICTIONARY_BYTES = 2_000
@@ -131,10 +139,17 @@ def read_ranges(
         text = _text_columns(file, columns)
         for groups, position, stop in _runs(row_groups, ranges):
             most_rows = min(batch_rows, MOST_BATCH_BYTES // _row_bytes(file, path, groups, text) + 1)
-            few_valued = _few_valued(file, groups, text) if as_dictionaries else []
+            most_rows = min(most_rows, MOST_BATCH_CELLS // max(len(columns), 1))
+            largest = max(file.metadata.row_group(group).total_byte_size for group in groups)
+            is_wide = reader_bytes(len(columns), largest) > MOST_READER_BYTES
+            few_valued = _few_valued(file, groups, text) if as_dictionaries and not is_wide else []
             reopened = _opened(path, metadata=file.metadata, read_dictionary=few_valued)
             with reopened if few_valued else contextlib.nullcontext(file) as coded:
-                for batch in coded.iter_batches(most_rows, groups, list(columns), use_threads=False):
+                if is_wide:
+                    batches = _in_strips(file, groups, list(columns), most_rows, stop - position)
+                else:
+                    batches = coded.iter_batches(most_rows, groups, list(columns), use_threads=False)
+                for batch in batches:
                     for wanted in ranges:
                         first, last = max(wanted.start, position), min(wanted.stop, position + batch.num_rows)
                         if first < last:
@@ -144,6 +159,39 @@ def read_ranges(
                         break
                 else:
                     raise OSError("it holds fewer rows than its footer says")
+
+
+def reader_bytes(column_count: int, row_group_bytes: int) -> int:
+    """What Arrow holds to decode columns side by side: a buffer for each, its page twice, and its dictionary."""
+    return column_count * _READ_BUFFER_BYTES + 3 * min(column_count * _PAGE_BYTES, row_group_bytes)
+
+
+def _in_strips(
+    file: pq.ParquetFile, groups: Sequence[int], columns: list[str], batch_rows: int, most_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Decodes a row group a few columns at a time into a temporary file, and joins each batch's strips from there."""
+    for number in groups:
+        group = file.metadata.row_group(number)
+        strip_count = min(reader_bytes(len(columns), group.total_byte_size) // _STRIP_BYTES + 1, len(columns))
+        strips_by_batch = collections.defaultdict(list)
+        with tempfile.SpooledTemporaryFile(_STRIP_BYTES) as spill:
+            for first in range(strip_count):
+                strips = file.iter_batches(batch_rows, [number], columns[first::strip_count], use_threads=False)
+                for at, strip in enumerate(itertools.islice(strips, math.ceil(most_rows / batch_rows))):
+                    strips_by_batch[at].append(spill.tell())
+                    with pa.ipc.new_stream(pa.PythonFile(spill, "w"), strip.schema) as writer:
+                        writer.write_batch(strip)
+            for starts in strips_by_batch.values():
+                # Or the allocator would keep what so many columns have freed.
+                pa.default_memory_pool().release_unused()
+                found = {}
+                for start in starts:
+                    spill.seek(start)
+                    strip = pa.ipc.open_stream(pa.PythonFile(spill, "r")).read_next_batch()
+                    found.update(zip(strip.schema.names, zip(strip.schema, strip.columns, strict=True), strict=True))
+                fields, cells = zip(*(found[name] for name in columns), strict=True)
+                yield pa.record_batch(list(cells), schema=pa.schema(fields))
+        most_rows -= group.num_rows
 
 
 def _text_columns(file: pq.ParquetFile, columns: Collection[str]) -> dict[str, int]:

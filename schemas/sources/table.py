@@ -15,12 +15,12 @@ from incdt_schemas.columns.encoding import Column, Label
 from incdt_schemas.columns.extensions import is_period
 from incdt_schemas.columns.values import has_names, is_bytes, plain, to_numbers, to_text
 from incdt_schemas.errors import InputError, NoRowsError, quoted, suggestion
-from incdt_schemas.limits import cell_too_long, has_long_cell
+from incdt_schemas.limits import MOST_BATCH_CELLS, cell_too_long, has_long_cell
 from incdt_schemas.records.record import Record
 from incdt_schemas.sources.blank_columns import unify_filled
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.holdout import Holdout
-from incdt_schemas.sources.parquet import PARQUET, read_ranges
+from incdt_schemas.sources.parquet import MOST_READER_BYTES, PARQUET, read_ranges, reader_bytes
 from incdt_schemas.sources.partitions import key_type, partition_of
 from incdt_schemas.sources.registry import source_of
 from incdt_schemas.sources.source import Part, Selection, TableSource
@@ -29,9 +29,7 @@ from incdt_schemas.sources.unifying import FileSchema, as_names
 
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 _FOOTER_THREADS = 16
-_BATCH_CELLS = 8_000_000
 _MOST_BATCH_ROWS = 50_000
-_LEAST_BATCH_ROWS = 1_000
 # Tasks grow with the table, first until they are worth their fixed costs and then once a large cluster has enough.
 _TASKS_FOR_A_MACHINE, _TASKS_FOR_A_CLUSTER = 64, 2048
 _LEAST_TASK_CELLS = 2_000_000
@@ -211,6 +209,13 @@ class Table(Record):
                 task.append(Slice(number, range(first, start)))
         return tasks
 
+    def reading_bytes(self, column_count: int) -> int:
+        """About what one reader of that many columns holds: Arrow's decoders, and a few batches."""
+        # By the files' sizes, since flags and small numbers unpack to far less than eight bytes a cell.
+        group_bytes = max(2 * file.size * max(file.row_groups) // file.rows for file in self.files if file.rows)
+        batch_cells = min(min(self.rows, _MOST_BATCH_ROWS) * column_count, MOST_BATCH_CELLS)
+        return min(reader_bytes(column_count, group_bytes), MOST_READER_BYTES) + 3 * 8 * batch_cells + 1
+
     def first_rows(self, count: int, start: int = 0) -> list[Slice]:
         """The table's rows from `start` up to `count`."""
         firsts = itertools.accumulate((file.rows for file in self.files), initial=0)
@@ -237,7 +242,7 @@ class Table(Record):
     def _read(
         self, slices: Iterable[Slice], columns: list[str], as_dictionaries: bool
     ) -> Iterator[tuple[Slice, pa.RecordBatch]]:
-        batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _LEAST_BATCH_ROWS), _MOST_BATCH_ROWS)
+        batch_rows = min(MOST_BATCH_CELLS // max(len(columns), 1), _MOST_BATCH_ROWS)
         for number, ranges in _ranges_by_file(slices).items():
             file = self.files[number]
             if self.shuffled:

@@ -9,7 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from incdt_core.runtime.steps import MOST_READING_THREADS, Step
+from incdt_core.runtime.steps import Step
 from incdt_core.runtime.threads import map_in_threads
 from incdt_transforms.stages.elements import Keyed
 from incdt_transforms.stages.placement import Placement
@@ -57,7 +57,7 @@ def _run(step: Step[Any, Any], groups: Iterable[Any]) -> Iterator[Keyed]:
         if tasks is None:
             yield 0, None
         else:
-            yield 0, map_in_threads(lambda task: (task[0], step.run(task[1])), tasks, MOST_READING_THREADS)
+            yield 0, map_in_threads(lambda task: (task[0], step.run(task[1])), tasks, step.most_threads)
 
 
 def _finish(step: Step[Any, Any], groups: list[Any]) -> None:

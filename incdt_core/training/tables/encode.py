@@ -15,7 +15,7 @@ from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.hashing import hash_limit
-from incdt_core.runtime.steps import Step, release_freed_memory
+from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
 from incdt_core.runtime.threads import meanwhile
 from incdt_core.training.tables.checkpoints import START, Checkpoint, copy_start
 from incdt_core.training.tables.encoded_rows import row_bytes, tail_cells, tail_of
@@ -44,6 +44,11 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
     def name(self) -> str:
         return "DraftEncode" if self.job.is_draft else "Encode"
 
+    @property
+    def most_threads(self) -> int:
+        plan = self.job.plan
+        return threads_within(plan.settings.memory, plan.table.reading_bytes(len(plan.features)) + 2 * CHUNK_BYTES)
+
     def is_done(self) -> bool:
         return self.job.has(Chunks)
 
@@ -54,6 +59,9 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         number, slices = task
         if self.job.has(Chunks, f"-{number}"):
             return self.job.load(Chunks, f"-{number}")
+        if not number:
+            # The profile's results outlive its own step.
+            release_freed_memory()
         width = row_bytes(self.job)
         capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
         rows, ordered = np.zeros((2, capacity, width), np.uint8)
@@ -76,6 +84,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         chunks = tuple(chunk for result in results for chunk in result.chunks)
         if sum(sum(chunk.rows_by_round) for chunk in chunks) != self.job.survey.rows:
             raise input_changed()
+        release_freed_memory()
         files.write(self.job.path(RESERVOIR_FILE), merged_samples(self.job, len(results)).to_bytes())
         checksums = {file: checksum for result in results for file, checksum in result.checksums.items()}
         whole = Chunks(chunks=(*self._regrown_chunks(), *chunks), checksums=checksums)
@@ -92,7 +101,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         outliers, samples = np.zeros(spans.low.shape, np.int64), []
         for content in job.fetched(files.read, (job.path("inspected", task) for task in range(task_count))):
             found = arrays.unpack(content)
-            outliers += found["outliers"]
+            outliers += found["outliers"][:, : outliers.shape[1]]
             samples.append(ClusterSample.from_bytes(COPY_SAMPLE_FILE, found["copies"].tobytes(), encoding.label))
         copies = job.joined_sample(COPY_SAMPLE_FILE, samples, encoding.label).copy_effect(
             encoding, job.plan.rows_so_far

@@ -19,7 +19,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import disk_hints, files
 
-_HASHED_ROWS_AT_ONCE = 4096
+_HASHED_CELLS_AT_ONCE = 200_000
 
 
 class Piece(NamedTuple):
@@ -121,8 +121,9 @@ class StoredRows(RowRun):
             return tail["fold"]
         # The copies of a row must share a fold.
         columns = np.arange(len(job.encoding.columns))
-        starts = range(0, len(rows) or 1, _HASHED_ROWS_AT_ONCE)
-        parts = (rows[start : start + _HASHED_ROWS_AT_ONCE, : len(columns)].T.astype(np.float64) for start in starts)
+        step = _HASHED_CELLS_AT_ONCE // (len(columns) + 1)
+        starts = range(0, len(rows) or 1, step)
+        parts = (rows[start : start + step, : len(columns)].T.astype(np.float64) for start in starts)
         return np.concatenate([value_hashes(part, columns) for part in parts]).astype(np.uint8)
 
 

@@ -38,6 +38,8 @@ from incdt_schemas.storage import files
 Stored = TypeVar("Stored", bound=Record)
 
 HEAD_BYTES = 256_000_000
+# A small budget leaves the process no room for a whole head and the copies that learning makes of it.
+_LEAST_HEAD_BYTES = 96_000_000
 _HOLDOUT_SALT = 0x686F6C646F7574
 
 
@@ -101,7 +103,8 @@ class Plan(Record):
 
     @property
     def head_rows(self) -> int:
-        return min(self.settings.head_rows, HEAD_BYTES // (len(self.features) + 2))
+        head_bytes = min(HEAD_BYTES, _LEAST_HEAD_BYTES + self.settings.memory)
+        return min(self.settings.head_rows, head_bytes // (len(self.features) + 2))
 
     @property
     def builds_on_version(self) -> bool:

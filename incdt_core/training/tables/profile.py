@@ -13,7 +13,7 @@ from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.profile_check import Spans
 from incdt_core.rows.reservoir import joined_tables
-from incdt_core.runtime.steps import Step, release_freed_memory
+from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
 from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_core.training.tables.whole_columns import code_by_counts, has_values, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
@@ -27,6 +27,7 @@ from incdt_schemas.storage import files
 
 _CELLS_A_TASK = 8_000_000
 _LEAST_TASKS = 8
+_COPIES_TO_SORT_A_COLUMN = 6
 _LEAST_ROWS_TO_MOVE_EDGES = 256
 # Too few to look like an identifier, however few rows show them.
 _MOST_EARLY_VALUES = 64
@@ -39,7 +40,7 @@ class Findings(NamedTuple):
     """For one column."""
 
     profile: profiling.Profile
-    spans: Spans
+    spans: Spans | None = None
     # Whether it is a column of categories whose values must be counted over all rows.
     needs_counts: bool = False
 
@@ -52,6 +53,13 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
     @property
     def name(self) -> str:
         return "DraftProfile" if self.job.is_draft else "Profile"
+
+    @property
+    def most_threads(self) -> int:
+        plan, columns = self.job.plan, max(map(len, self.tasks()), default=0)
+        rows = sum(len(window.rows) for window in sample_windows(plan, self.job.survey))
+        sample_bytes = 8 * rows * (2 * columns + _COPIES_TO_SORT_A_COLUMN)
+        return threads_within(plan.settings.memory, plan.table.reading_bytes(columns) + sample_bytes)
 
     def is_done(self) -> bool:
         return self.job.has(Profile)
@@ -109,12 +117,12 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         else:
             profile = profiling.profile_column(sample, is_whole_table=is_whole_table)
         if (column := profile.column) is None:
-            return Findings(profile, Spans.unchecked(0))
+            return Findings(profile)
         if column.is_categorical and job.plan.rounds_learner:
             is_full = not profiling.has_spare_codes(column, sample.bins)
             if is_misled or column.groups or (is_full and UNSEEN_CATEGORY in column.values(sample.cells)):
-                return Findings(profile, Spans.unchecked(), needs_counts=True)
-        return Findings(profile, Spans.of(column, sample.cells) if needs_check else Spans.unchecked())
+                return Findings(profile, needs_counts=True)
+        return Findings(profile, Spans.of(column, sample.cells) if needs_check else None)
 
     def _samples(self, names: Sequence[str], windows: list[Slice]) -> tuple[list[profiling.Sample], set[str]]:
         """The windows' labelled rows, and the columns for which those are the whole table."""
@@ -156,7 +164,9 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
             profile = code_by_counts(job, profile, counted)
         job.plan.learner_type.require_room(job.plan.settings.memory, profile.encoding)
         if job.is_draft:
-            files.write(job.path(SPANS_FILE), arrays.pack(Spans.joined([each.spans for each in found])._asdict()))
+            code_count = int(np.diff(profile.encoding.code_offsets).max(initial=0))
+            spans = Spans.joined([each.spans for each in found if each.profile.column], code_count)
+            files.write(job.path(SPANS_FILE), arrays.pack(spans._asdict()))
         job.save(profile.replace(notices=(*self._standing_notices(profile), *profile.notices)))
         release_freed_memory()
 

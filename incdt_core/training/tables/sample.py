@@ -13,7 +13,7 @@ from incdt_core.models.model import Model
 from incdt_core.quality.curve import sample_trial_points
 from incdt_core.quality.drift import reference_rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
-from incdt_core.runtime.steps import Step
+from incdt_core.runtime.steps import Step, threads_within
 from incdt_core.store.publishing import scoring_model, trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.checkpoints import LEARNING
@@ -102,6 +102,11 @@ class SampleStep(Step[tuple[int, list[Slice]], None]):
     """The whole read of a learner that needs only the reservoir, and then its learning."""
 
     job: TrainingJob
+
+    @property
+    def most_threads(self) -> int:
+        plan = self.job.plan
+        return threads_within(plan.settings.memory, plan.table.reading_bytes(len(plan.features)))
 
     def is_done(self) -> bool:
         return saved_progress(self.job).current_version() is not None

@@ -140,7 +140,7 @@ def test_groups_stay_as_they_are_without_their_counts(tmp_path):
 
 def test_learning_in_order_depends_on_no_cut_and_no_restart(tmp_path):
     table = customers(30_000, 1)
-    whole, estimator = TreeClassifier().partial_fit(table, "label"), TreeClassifier()
+    whole, estimator = TreeClassifier().partial_fit(table, "label"), TreeClassifier(reservoir="16MB")
     for start in range(0, table.num_rows, 7001):
         estimator.partial_fit(table.slice(start, 7001), "label").save(tmp_path)
         estimator = TreeClassifier.load(tmp_path)

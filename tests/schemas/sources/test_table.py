@@ -1,8 +1,10 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from incdt_schemas.errors import InputError
+from incdt_schemas.sources import parquet
 from incdt_schemas.sources.inputs import find_inputs
 from incdt_schemas.sources.table import Slice, Table, rows_a_task
 from support.tables import write
@@ -68,3 +70,27 @@ def test_a_damaged_footer_is_refused_and_does_not_end_the_process(tmp_path, name
     path.write_bytes(path.read_bytes().replace(optional, required))
     with pytest.raises(InputError, match="damaged"):
         whole(opened(path), ["number", "text"])
+
+
+@pytest.mark.parametrize("ranges", [[range(700)], [range(5, 20), range(290, 420), range(650, 651)]])
+def test_a_wide_file_reads_the_same_in_strips(tmp_path, monkeypatch, ranges):
+    numbers = np.arange(700)
+    columns = {f"x{at}": numbers * at / 7 for at in range(5)}
+    columns |= {"text": pa.array(numbers.astype(str), mask=numbers % 9 == 0), "list": [[n] for n in range(700)]}
+    table = pa.table(columns | {"coded": pa.array((numbers % 3).astype(str)).dictionary_encode()})
+    pq.write_table(table, path := str(tmp_path / "wide.parquet"), row_group_size=300)
+    monkeypatch.setattr(parquet, "MOST_READER_BYTES", 0)
+    monkeypatch.setattr(parquet, "_STRIP_BYTES", 700_000)
+    names = table.schema.names[::-1]
+    read = list(parquet.read_ranges(path, (300, 300, 100), ranges, names, 64))
+    places = [start + at for start, batch in read for at in range(len(batch))]
+    assert places == [row for rows in ranges for row in rows]
+    assert [row for _, batch in read for row in batch.to_pylist()] == table.select(names).take(places).to_pylist()
+
+
+def test_a_wide_files_decoders_are_never_all_held(tmp_path):
+    cells = np.random.default_rng(0).random((1300, 2000))
+    pq.write_table(pa.table(list(cells), [f"x{at}" for at in range(1300)]), path := str(tmp_path / "wide.parquet"))
+    before = pa.total_allocated_bytes()
+    batches = parquet.read_ranges(path, (2000,), [range(2000)], [f"x{at}" for at in range(1300)], 500)
+    assert max(pa.total_allocated_bytes() - before for _ in batches) < cells.nbytes
