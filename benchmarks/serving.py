@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 
 from incdt_core import TreeClassifier, load_model
 from incdt_core.exports.dialects import DIALECTS
+from incdt_core.exports.mlflow_model import SCORING_PACKAGES
 from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
 
@@ -87,13 +88,17 @@ def one_row(folder: str, table: pa.Table) -> None:
 
 
 def cold(folder: str, table: pa.Table) -> None:
-    command = [sys.executable, "-c", COLD, folder, json.dumps(as_json(table[:1])[0])]
-    runs = []
-    for _ in range(5):
-        started, before = time.perf_counter(), os.times()
-        subprocess.run(command, check=True)
-        runs.append((time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])))
-    print("From a new process to its first score: {:.2f} s, {:.2f} s of CPU".format(*min(runs)))
+    from support.bare import bare_python, linked_code
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bare = bare_python(Path(scratch, "bare"), SCORING_PACKAGES, linked_code(Path(scratch, "code")))
+        for name, python in (("short", bare), ("full", sys.executable)):
+            runs = []
+            for _ in range(5):
+                started, before = time.perf_counter(), os.times()
+                subprocess.run([python, "-I", "-c", COLD, folder, json.dumps(as_json(table[:1])[0])], check=True)
+                runs.append((time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])))
+            print("To a new process's first score, {} install: {:.2f} s, {:.2f} s of CPU".format(name, *min(runs)))
 
 
 def onnx(folder: str, table: pa.Table) -> None:

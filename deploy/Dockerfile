@@ -8,7 +8,7 @@ COPY incdt_core /incdt/incdt_core
 COPY pipelines /incdt/pipelines
 COPY schemas /incdt/schemas
 COPY transforms /incdt/transforms
-RUN pip install --no-cache-dir --constraint /incdt/constraints.txt "/incdt[kafka,s3]"
+RUN pip install --no-cache-dir --constraint /incdt/constraints.txt "/incdt[avro,delta,duckdb,iceberg,kafka,postgresql,prometheus,s3]"
 
 # Kernels are compiled for a family of processors, so that a node unlike the builder still finds them in the cache.
 # x86-64-v3 needs AVX2. On ARM, pass --build-arg PROCESSOR=generic.

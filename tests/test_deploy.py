@@ -1,6 +1,7 @@
 """What can be checked of deploy/ without a container or a cluster."""
 
 import re
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
@@ -36,3 +37,19 @@ def test_a_launchers_arguments_are_taken_and_name_the_clusters_services(name):
     served = {f"{each['metadata']['name']}:{port['port']}" for each in services for port in each["spec"]["ports"]}
     assert {values.job_endpoint, values.artifact_endpoint, values.flink_master} <= served
     assert values.parallelism == manifests("task-managers")[0]["spec"]["replicas"]
+
+
+def test_the_image_has_the_extra_of_every_source_and_each_is_pinned():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    installed = re.search(r"/incdt\[(.*?)\]", (ROOT / "deploy" / "Dockerfile").read_text())[1].split(",")
+    assert set(installed) == extras.keys() - {"lint", "test", "mlflow", "onnx", "sklearn"}
+    pinned = re.findall(r"^[\w-]+", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    assert {re.match(r"[\w-]+", package)[0] for extra in installed for package in extras[extra]} <= set(pinned)
+
+
+def test_the_guide_makes_the_secret_before_the_pods_that_read_it():
+    guide = (ROOT / "docs" / "guides" / "clusters.md").read_text()
+    steps = [guide.index(step) for step in ("kubernetes/namespace.yaml", "create secret", "apply --kustomize")]
+    assert steps == sorted(steps)
+    # Applied alone, the file would otherwise close the user's default namespace.
+    assert manifests("namespace")[1]["metadata"]["namespace"] == "incdt"

@@ -8,6 +8,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: only-from-this-namespace
+  namespace: incdt
 spec:
   podSelector: {}
   policyTypes: [Ingress]

@@ -1,12 +1,19 @@
 """What MLflow calls to load a logged version as a pyfunc model. Logged models name this module, so it never moves."""
 
+import os
+import shutil
 from typing import Any
 
+import incdt_core
+import incdt_schemas
 from incdt_core.models.model import Model
 from incdt_core.store.following import load_model
 from incdt_core.store.versions import ENCODING, MANIFEST, ModelStore, ModelVersion, model_file
 from incdt_schemas.sources.frames import frame_to_arrow
 from incdt_schemas.storage import files
+
+# All that scoring imports. docs/guides/serving.md lists them too.
+SCORING_PACKAGES = ("numba", "numpy", "pyarrow", "pydantic", "xxhash")
 
 
 def copy_for_scoring(stored: ModelVersion, folder: str) -> None:
@@ -16,6 +23,15 @@ def copy_for_scoring(stored: ModelVersion, folder: str) -> None:
         files.write(copy.path(version, name), stored.store.read(stored.manifest, name))
     files.write(copy.path(version, MANIFEST), files.read(stored.store.path(version, MANIFEST)))
     copy.promote(version)
+
+
+def copy_code(folder: str) -> list[str]:
+    """The packages that score, under the names that import them. No package index has them."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    return [
+        shutil.copytree(package.__path__[0], os.path.join(folder, package.__name__), ignore=ignored)
+        for package in (incdt_core, incdt_schemas)
+    ]
 
 
 class PyfuncModel:

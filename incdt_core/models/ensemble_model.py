@@ -159,20 +159,22 @@ class EnsembleModel(Model):
         return self.outputs(self.margins(self.codes_of(values)))
 
     @cached_property
-    def _row_kernel(self) -> tuple[Callable[..., Array], tuple[Array, ...]]:
+    def _row_kernel(self) -> tuple[Callable[..., None], tuple[Array, ...]]:
         from incdt_core.models.ensemble_row import row_margins
 
         trees, encoding = self.trees, self.encoding
         edges = np.where(encoding.categorical[:, np.newaxis], np.nan, encoding.edges_by_code)[self.used_columns]
         walk = trees.walk(list(map(bytes, trees.right_codes)))
-        return row_margins, (edges, *walk, trees.output, trees.value, self.baseline)
+        return row_margins, (edges, *walk, trees.output, trees.value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_row_kernel"}
 
     def score_row(self, values: list[float]) -> list[float]:
         row_margins, arrays = self._row_kernel
-        margins = row_margins(np.array(values, np.float64), *arrays)
+        cells = np.array(values + [0.0] * len(self.baseline))
+        row_margins(cells, np.empty(len(values) + 2 * self.trees.tree_count, np.int32), *arrays)
+        margins = cells[len(values) :] + self.baseline
         if self.encoding.label.regression:
             return self.outputs(margins).tolist()
         # As `outputs`, whose calls to numpy would take as long as the trees.

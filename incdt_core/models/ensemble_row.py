@@ -1,39 +1,47 @@
 """Scores one row with an ensemble. It takes a step down every tree in turn, so that the trees' loads overlap."""
 
+import math
+
 import numpy as np
 
 from incdt_core.features.binning import category_code
-from incdt_core.runtime.compilation import kernel
+from incdt_core.runtime.compilation import hot_kernel
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
 
 
-@kernel
+# Loading a kernel that allocates makes numba import SciPy, which adds a fifth to a service's start.
+@hot_kernel
 def row_margins(
-    values: Array, edges: Array, roots: Array, splits: Array, masks: Array, output: Array, value: Array, baseline: Array
-) -> Array:
-    """float64 [outputs], from float64 [columns] and the arrays of a `Walk`.
+    cells: Array, room: Array, edges: Array, roots: Array, splits: Array, masks: Array, output: Array, value: Array
+) -> None:
+    """`cells` has the row's value for each column, and then each output's sum, which is added to.
 
-    `edges` is float64 [columns, 256]: a number's edges padded with infinity, or NaN for a category.
+    `room` is int32 [columns + 2 * trees]. `edges` is float64 [columns, 256]: a number's edges padded with infinity, or
+    NaN for a category. The next three are a `Walk`.
     """
-    codes = np.empty(len(values), np.uint32)
-    for column in range(len(values)):
-        if np.isnan(edges[column, 0]):
-            codes[column] = category_code(values[column], MOST_CODES)
-        else:
-            below = np.searchsorted(edges[column], values[column])
-            codes[column] = MISSING_CODE if np.isnan(values[column]) else below + 1
-    nodes = roots.copy()
-    moving = np.empty(len(roots), np.uint32)
+    columns = len(edges)
+    codes = room[:columns]
+    nodes = room[columns : columns + len(roots)]
+    moving = room[columns + len(roots) :]
+    for column in range(columns):
+        if math.isnan(edges[column, 0]):
+            codes[column] = category_code(cells[column], MOST_CODES)
+            continue
+        below = 0
+        for step in (128, 64, 32, 16, 8, 4, 2, 1):
+            below += step * (cells[column] > edges[column, below + step - 1])
+        codes[column] = MISSING_CODE if math.isnan(cells[column]) else below + 1
     count = np.uint64(0)
     for tree in range(len(roots)):
+        nodes[tree] = roots[tree]
         moving[count] = tree
         count += np.uint64(roots[tree] >= 0)
     while count:
         kept = np.uint64(0)
         for at in range(count):
             # Unsigned positions spare numba its test for negative ones.
-            walked = moving[at]
+            walked = np.uint32(moving[at])
             split = np.uint32(nodes[walked])
             code = codes[np.uint32(splits[split, 0])]
             side = (masks[np.uint32(splits[split, 1] + (code >> 3))] >> (code & 7)) & 1
@@ -42,9 +50,5 @@ def row_margins(
             kept += np.uint64(child >= 0)
         count = kept
     # In the order of a batch's sums, so that they round alike.
-    sums = np.zeros(len(baseline))
     for tree in range(len(roots)):
-        sums[np.uint32(output[tree])] += value[np.uint32(~nodes[tree])]
-    for at in range(len(sums)):
-        sums[at] += baseline[at]
-    return sums
+        cells[np.uint32(columns + output[tree])] += value[np.uint32(~nodes[tree])]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from incdt_schemas.errors import CorrectionError, listing
 from incdt_schemas.records.manifest import LedgerEntry, Manifest, Training
+from incdt_schemas.sources.databases.source import is_database
 from incdt_schemas.sources.lakes.source import Pin
 from incdt_schemas.sources.source import Part
 from incdt_schemas.storage import files
@@ -79,7 +80,7 @@ def vanished_beside(new: Sequence[Part], ledger: Sequence[LedgerEntry], found: C
     """Learnt files that are gone from a folder that has new ones, which is what a compaction looks like."""
     folders, paths = {_folder(file.path) for file in new if not file.pin}, {file.path for file in found}
     absent = (entry.path for entry in ledger if entry.path not in paths and _folder(entry.path) in folders)
-    return [path for path in absent if not files.exists(path)]
+    return [path for path in absent if not (is_database(path) or files.exists(path))]
 
 
 def replacements(kinds: SortedFiles, ledger: Sequence[LedgerEntry]) -> set[str]:
@@ -106,6 +107,8 @@ def left_out(training: Training, found: Sequence[Part], read: Checksummer) -> li
     roots = tuple(f"{each.path}/" for each in training.snapshots)
     plain = (entry for entry in training.ledger if not entry.path.startswith(roots))
     lost = [entry.path for entry in plain if entry.path not in paths and entry.checksum not in checksums]
+    # A database's later reads have its path, and a mark after a #.
+    lost = [path for path in lost if not (is_database(path) and path.rpartition("#")[0] in paths)]
     for table in training.snapshots:
         if lake := lakes.get(table.path):
             live = lake.data_files(lake.snapshot)

@@ -12,6 +12,7 @@ from incdt_core.store.stream_log import StreamLog
 from incdt_core.store.versions import ModelStore
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.manifest import Event, LoggedFile, Manifest
+from incdt_schemas.sources.databases.source import is_database
 
 
 def promote(store: ModelStore, version: int, reason: str) -> Event:
@@ -97,6 +98,8 @@ def blamed_files(store: ModelStore, manifest: Manifest) -> tuple[LoggedFile, ...
 
 def set_excluded(store: ModelStore, chosen: Iterable[LoggedFile], reason: str, *, excluded: bool) -> Event:
     event = store.event("exclude" if excluded else "include", reason=reason, files=tuple(chosen))
+    if any(is_database(file.path) for file in event.files):
+        raise InputError("Only files can be excluded. Correct or delete a database's bad rows in its table.")
     store.log(event)
     return event
 

@@ -11,8 +11,10 @@ from incdt_core.runtime.threads import thread_count
 from incdt_pipelines.console import counted, say
 from incdt_pipelines.jobs.runner import Runner
 from incdt_schemas.errors import listing
+from incdt_schemas.sources.databases.source import Read
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import Inputs
+from incdt_schemas.sources.registry import part_id
 from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table import Table
 from incdt_schemas.sources.text.conversion import Conversion, Converted, convert, reconcile, with_kinds_of_parquet
@@ -56,6 +58,7 @@ class ConvertTextStep(Step[int, Converted]):
 def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected) -> Table:
     if inputs.passed_over:
         say(f"Passing over files in no known format: {listing(inputs.passed_over, 3)}")
+    inputs = inputs._replace(files=[_copied(file, inputs.reads.get(file), scratch) for file in inputs.files])
     text_files = [file for file in inputs.files if file.format in TEXT_FORMATS]
     if not text_files:
         return Table.open(inputs.files, expected)
@@ -70,3 +73,13 @@ def open_table(inputs: Inputs, scratch: str, runner: Runner, expected: Expected)
     targets = {file: step.target(number) for number, file in enumerate(text_files)}
     parts = [file._replace(parquet_path=targets.get(file, file.parquet_path)) for file in inputs.files]
     return Table.open(parts, expected, conversion.faults)
+
+
+def _copied(part: Part, read: Read | None, scratch: str) -> Part:
+    if read is None:
+        return part
+    say(f"copying: {read.address.path}")
+    target = files.join(scratch, "copied", f"{part_id(part)}.parquet")
+    for warning in read.copy(target):
+        say(f"Warning: {warning}")
+    return part._replace(parquet_path=target)

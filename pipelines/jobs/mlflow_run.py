@@ -4,16 +4,21 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import sys
 import tempfile
+from importlib import metadata
 from typing import Any
 
 from incdt_core.exports import mlflow_model
+from incdt_core.models.model import Model
 from incdt_core.scoring.report_findings import sample_findings
 from incdt_core.store.measures import measures_of
-from incdt_core.store.versions import ModelVersion, software_version
+from incdt_core.store.versions import ModelVersion
 from incdt_pipelines.reports.page import rendering
 from incdt_pipelines.reports.page.model_sections import subject_type
+from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, JobError
 
 # Read when MLflow is imported. With these it contacts the tracking store and nothing else.
@@ -24,10 +29,13 @@ try:
     import mlflow
     import mlflow.pyfunc
     from mlflow.exceptions import MlflowException
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, Schema
 except ImportError as error:
     raise InputError("This needs MLflow. Install it with `pip install mlflow-skinny alembic sqlalchemy`.") from error
 
 _MOST_PARAMETER_CHARACTERS = 6000
+_CODE = re.compile(r"[-+]?0\d+|\+\d+|-?\d*\.\d*|[-+]?[\d.]+[eE][-+]?\d+|\d{16,}")
 
 
 def log_version(stored: ModelVersion, tracking_uri: str, experiment: str, register: str | None) -> dict[str, Any]:
@@ -43,7 +51,11 @@ def log_version(stored: ModelVersion, tracking_uri: str, experiment: str, regist
                     name="model",
                     loader_module=mlflow_model.__name__,
                     data_path=store,
-                    pip_requirements=[f"incdt=={software_version()}"],
+                    code_paths=mlflow_model.copy_code(os.path.join(folder, "code")),
+                    pip_requirements=[
+                        f"{name}=={metadata.version(name)}" for name in (*mlflow_model.SCORING_PACKAGES, "pandas")
+                    ],
+                    signature=_signature(stored.model),
                     registered_model_name=register,
                 )
     except MlflowException as error:
@@ -55,6 +67,22 @@ def log_version(stored: ModelVersion, tracking_uri: str, experiment: str, regist
         raise JobError(f"MLflow could not log the run: {reason}") from error
     registered = logged.registered_model_version
     return {"run_id": run.info.run_id, "model_uri": logged.model_uri, "registered_version": registered}
+
+
+def _signature(model: Model) -> ModelSignature:
+    """MLflow's own types would refuse integers for a float, so the model types the cells, as it does for `predict`."""
+    inputs = [
+        ColSpec("string" if _has_codes(column) else AnyType(), column.name, required=column.name in model.columns)
+        for column in model.graph_columns
+    ]
+    predicted = {bool: "boolean", int: "long", float: "double"}.get(type([*model.classes, 0.0][0]), "string")
+    outputs = [ColSpec("double" if at else predicted, name) for at, name in enumerate(model.output_names)]
+    return ModelSignature(Schema(inputs) if inputs else None, Schema(outputs))
+
+
+def _has_codes(column: Column) -> bool:
+    """Whether a request in CSV could lose a category's spelling, such as `007` or `1.10`, by reading it as a number."""
+    return column.source_kind is Kind.CATEGORY and any(map(_CODE.fullmatch, column.position_of_name))
 
 
 def _log_facts(stored: ModelVersion) -> None:

@@ -14,7 +14,7 @@ from incdt_schemas.sources.inputs import find_inputs
 
 @contextlib.contextmanager
 def planned_job(inputs: Sequence[str], settings: TrainSettings, runner: Runner) -> Iterator[TrainingJob]:
-    found = find_inputs(inputs, settings.where)
+    found = find_inputs(inputs, settings.where).for_training(settings)
     with runner.scratch() as scratch:
         job = TrainingJob(scratch)
         job.save(Plan.of(settings, open_table(found, scratch, runner, Expected.of(settings))))

@@ -17,6 +17,7 @@ from incdt_pipelines.console import say
 from incdt_pipelines.jobs.scoring_input import ScoringInput
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import rejoined
+from incdt_schemas.sources.databases.connections import address_of
 from incdt_schemas.sources.inputs import Inputs, is_hidden
 from incdt_schemas.storage import files
 
@@ -37,7 +38,7 @@ def predict_files(
     if as_csv:
         _check_file(output, rows.found, overwrite)
     earlier = [] if as_csv else _earlier_output(output, rows.found, overwrite)
-    _warn_if_inside(output, rows.paths)
+    _warn_if_inside(output, [path for path in rows.paths if not address_of(path)])
     with rows.opened(stored, copied=predictor.keep) as (table, scratch):
         predictor = dataclasses.replace(predictor, keep=rejoined(predictor.keep, table.fields))
         table.require(predictor.keep, "named in --keep", may_lack=True)

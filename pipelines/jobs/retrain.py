@@ -103,6 +103,8 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
         found_validation = find_inputs(request.validation) if request.validation else None
         read = partial(read_checksums, runner)
         try:
+            learnt = None if request.is_full else current.manifest.training
+            found = found.for_training(settings, learnt, rows_are_new=request.rows_are_new)
             choice = _choose(request, found, current.manifest.training, events, read)
         except CorrectionError as error:
             if settings.on_correction != "rebuild":
@@ -114,6 +116,7 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
             say(f"{error.cause}. Rebuilding, as on_correction asks.")
             request = dataclasses.replace(request, is_full=True)
             settings = settings.model_copy(update={} if request.where is None else {"where": request.where})
+            found = found.for_training(settings)
             choice = _choose(request, found, current.manifest.training, events, read)
         chosen, sorted_files, checksums = choice.chosen, choice.sorted_files, choice.checksums
         if not chosen:

@@ -48,7 +48,7 @@ def train_table(
 ) -> Manifest:
     if validation_inputs and settings.holdout:
         raise InputError("--holdout and --validation were both given. Pass one of them.")
-    found = _without_excluded(find_inputs(inputs, settings.where), store, runner)
+    found = _without_excluded(find_inputs(inputs, settings.where).for_training(settings), store, runner)
     found_validation = find_inputs(validation_inputs) if validation_inputs else None
     identity = found.files, settings.model_dump_json()
     with store.writing(), resumable_job(store, work_folder(store, work_dir, runner), identity) as job:

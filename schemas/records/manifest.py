@@ -16,6 +16,8 @@ from incdt_schemas.records.settings import TrainSettings
 FORMAT = 3
 
 Count = Annotated[int, Field(ge=0, le=MOST_ROWS)]
+# As a database writes it. It goes into queries between quotes.
+_Time = Annotated[str, Field(pattern=r"^[\w:.+() -]+$")]
 
 
 class LedgerEntry(Record):
@@ -43,6 +45,21 @@ class Snapshot(Record):
     partly_learnt: dict[str, str] = Field(default_factory=dict)
 
 
+class Watermark(Record):
+    """How far a version has learnt a database's table."""
+
+    path: str
+    # The column.
+    time: str
+    # The latest time that was read, and the one above which `hashes` has each labelled row.
+    last: _Time | None
+    floor: _Time | None
+    # The other labelled rows.
+    older_rows: Count
+    # Base64 of little-endian uint64.
+    hashes: str
+
+
 class Training(Record):
     """What a learner's run has to say about the model that it made."""
 
@@ -57,6 +74,7 @@ class Training(Record):
     parent: int | None = None
     ledger: tuple[LedgerEntry, ...] = ()
     snapshots: tuple[Snapshot, ...] = ()
+    watermarks: tuple[Watermark, ...] = ()
     notices: tuple[Annotated[Notice, BeforeValidator(with_cause)], ...] = ()
     learner_facts: dict[str, int | float | str] = Field(default_factory=dict)
     metrics: dict[str, Any] = Field(default_factory=dict)

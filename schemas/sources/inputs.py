@@ -1,10 +1,14 @@
 """From the files, folders and globs that a user names to a sorted list of parts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.manifest import Training
+from incdt_schemas.records.settings import TrainSettings
+from incdt_schemas.sources.databases.connections import address_of
+from incdt_schemas.sources.databases.source import Read
 from incdt_schemas.sources.lakes.source import filtered, lake_parts, partition_keys
 from incdt_schemas.sources.parquet import PARQUET
 from incdt_schemas.sources.partitions import parse_where, require_keys
@@ -22,6 +26,23 @@ class Inputs(NamedTuple):
     files: list[Part]
     # Visible files in the folders that are in no format that we read.
     passed_over: list[str]
+    # How to read each part that is a database's table. It holds passwords, and so stays with the launcher.
+    reads: Mapping[Part, Read] = {}
+
+    def for_training(
+        self, settings: TrainSettings, before: Training | None = None, *, rows_are_new: bool = False
+    ) -> "Inputs":
+        """A database's table will leave a watermark, and give only the rows that came since `before`."""
+        reads = [
+            read.continued(settings, before.watermarks, rows_are_new=rows_are_new)
+            if before
+            else Read(read.address, settings)
+            for part, read in self.reads.items()
+            if part in self.files
+        ]
+        by_part = {read.part(): read for read in reads}
+        others = (part for part in self.files if part not in self.reads)
+        return self._replace(files=sorted([*others, *by_part]), reads=by_part)
 
 
 def find_inputs(inputs: Sequence[str], where: str | None = None) -> Inputs:
@@ -29,14 +50,19 @@ def find_inputs(inputs: Sequence[str], where: str | None = None) -> Inputs:
         raise InputError("No input was given. Pass a file, a folder or a glob.")
     found: dict[str, Part] = {}
     passed_over: list[str] = []
+    reads: dict[Part, Read] = {}
     for name in inputs:
+        if address := address_of(name):
+            found[address.path] = part = Read(address).part()
+            reads[part] = Read(address)
+            continue
         expanded = _expand(name)
         found |= {file.path: file for file in expanded.files}
         passed_over += expanded.passed_over
     data_files = sorted(found.values())
-    if len(data_files) > 1 or not files.exists(files.absolute(inputs[0])):
+    if len(data_files) > 1 or not (reads or files.exists(files.absolute(inputs[0]))):
         refuse_table_format_above(file.path for file in data_files if file.format == PARQUET)
-    return Inputs(data_files if where is None else _selected(data_files, where), passed_over)
+    return Inputs(data_files if where is None else _selected(data_files, where), passed_over, reads)
 
 
 def _expand(name: str) -> Inputs:

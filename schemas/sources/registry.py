@@ -1,6 +1,7 @@
 """The format of a file, and the source that reads each format."""
 
 from incdt_schemas.sources import parquet
+from incdt_schemas.sources.databases.source import DATABASE, DatabaseTables
 from incdt_schemas.sources.lakes.source import DELTA, ICEBERG, LakeFiles
 from incdt_schemas.sources.source import Part, TableSource
 from incdt_schemas.sources.text import source as text
@@ -9,6 +10,7 @@ from incdt_schemas.storage.file_system import FileInfo
 _SOURCES: dict[str, TableSource] = {
     **dict.fromkeys(text.TEXT_FORMATS, text.TextFiles()),
     **dict.fromkeys([DELTA, ICEBERG], LakeFiles()),
+    DATABASE: DatabaseTables(),
     parquet.PARQUET: parquet.ParquetFiles(),
 }
 

@@ -14,6 +14,7 @@ from incdt_schemas.storage import local_disk
 from incdt_schemas.storage.file_system import SECONDS_BETWEEN_WRITES, FileInfo, FileSystem
 
 _SCHEME = re.compile(r"[a-zA-Z][-a-zA-Z0-9+.]*://")
+_DATABASE = re.compile(r"(?i)(jdbc:|postgres|mysql|mariadb|mssql|oracle|redshift|snowflake|sqlite|duckdb)[\w+]*://")
 _CACHED_BLOCK_BYTES = 1 << 19
 _REMOTE_BLOCK_BYTES = 1 << 22
 
@@ -36,6 +37,12 @@ def absolute(path: str | os.PathLike[str]) -> str:
     path = os.fspath(path).removeprefix("file://")
     if not path:
         raise InputError("A path is empty, as an unset variable would leave it. For the current folder, write `.`.")
+    if _DATABASE.match(path):
+        # The address may hold a password.
+        raise InputError(
+            f"A {path.partition('://')[0]}:// address cannot stand here. Only a command that reads a table takes a "
+            "database, and only as postgresql://HOST/DATABASE?table=NAME or FILE.duckdb?table=NAME."
+        )
     return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 

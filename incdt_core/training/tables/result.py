@@ -15,10 +15,11 @@ from incdt_core.store.versions import Trained
 from incdt_core.training.tables.checkpoints import Checkpoint
 from incdt_core.training.tables.in_order import saved_result
 from incdt_core.training.tables.job import TrainingJob
-from incdt_schemas.records.manifest import LedgerEntry
+from incdt_schemas.records.manifest import LedgerEntry, Watermark
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.quality import Reference
 from incdt_schemas.records.reservoir_size import ReservoirSize
+from incdt_schemas.sources.databases.source import watermarks_after
 from incdt_schemas.sources.lakes.snapshots import snapshots_of
 from incdt_schemas.sources.text.source import TEXT_FORMATS
 from incdt_schemas.sources.text.string_columns import TextReading
@@ -47,6 +48,7 @@ def collect(job: TrainingJob) -> Trained:
         parent=plan.retraining.version if plan.retraining else None,
         ledger=ledger,
         snapshots=snapshots_of(file.part for file in plan.table.files),
+        watermarks=watermarks_after((file.part for file in plan.table.files if file.rows), _watermarks_before(job)),
         rounds=plan.rounds,
         notices=tuple(dict.fromkeys((*plan.notices, *survey.notices, *own, *_idle_notices(job, trained)))),
         # A model that is learnt afresh starts a curve of its own.
@@ -68,6 +70,11 @@ def collect(job: TrainingJob) -> Trained:
     elif files.exists(job.path(ID_SAMPLE_FILE)):
         raw_rows[ID_SAMPLE_FILE] = files.read(job.path(ID_SAMPLE_FILE))
     return dataclasses.replace(trained, training=training.replace(reference=reference_for(trained)), raw_rows=raw_rows)
+
+
+def _watermarks_before(job: TrainingJob) -> tuple[Watermark, ...]:
+    retraining = job.plan.retraining
+    return job.current.manifest.training.watermarks if retraining and retraining.start != "afresh" else ()
 
 
 def _after_rounds(job: TrainingJob) -> Trained:
