@@ -1,9 +1,10 @@
 """Times a default boosted model outside `incdt predict`: for one row, from a cold start, and in each export.
 
-    python benchmarks/serving.py TABLE.parquet [one-row|cold|onnx|duckdb|postgresql|spark]... [--rows N]
+    python benchmarks/serving.py TABLE.parquet [one-row|cold|onnx|duckdb|postgresql|spark|read]... [--rows N]
 
 The table has two classes in its column `label`. The parts need lightgbm, onnxruntime, a PostgreSQL
-(scripts/install_services.sh postgresql) and pyspark. Each engine keeps its default settings.
+(scripts/install_services.sh postgresql) and pyspark. Each engine keeps its default settings. `read` copies generated
+tables out of both databases, as the commands do.
 """
 
 import argparse
@@ -42,6 +43,18 @@ open("/proc/self/clear_refs", "w").write("5")
 before = status("VmRSS")
 session.run(None, inputs)
 print(status("VmHWM") - before)
+"""
+
+
+READ = """
+import sys, time
+from incdt_schemas.records.settings import TrainSettings
+from incdt_schemas.sources.databases.connections import address_of
+from incdt_schemas.sources.databases.source import Read
+started = time.perf_counter()
+Read(address_of(sys.stdin.read()), TrainSettings(label="label", time="t")).copy(sys.argv[1])
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
+print(f"{time.perf_counter() - started:.0f} s, {int(peak) // 1000} MB")
 """
 
 
@@ -129,10 +142,38 @@ def in_database(engine: str, folder: str, table: pa.Table) -> None:
     print(f"{engine}: {len(query):,} characters; {rows.num_rows:,} rows in {seconds:.0f} s, equal to predict")
 
 
+def read() -> None:
+    import duckdb
+    import psycopg
+
+    import services
+
+    cells = ", ".join(
+        ["i AS t", "i % 2 AS label", "'plan ' || i % 9 AS plan", *(f"random() AS x{at}" for at in range(7))]
+    )
+    with tempfile.TemporaryDirectory() as scratch, services.postgresql_server() as server:
+        url = "postgresql://{user}:{password}@{host}:{port}/{dbname}".format(
+            **psycopg.conninfo.conninfo_to_dict(server)
+        )
+        for name, connect, place in (
+            ("DuckDB", duckdb.connect, f"{scratch}/w.duckdb"),
+            ("PostgreSQL", psycopg.connect, url),
+        ):
+            for rows in (2_000_000, 8_000_000):
+                with connect(place) as connection:
+                    connection.execute(f"CREATE TABLE t{rows} AS SELECT {cells} FROM generate_series(1, {rows}) s (i)")
+                    connection.execute(f"CREATE INDEX i{rows} ON t{rows} (t)" if name == "PostgreSQL" else "SELECT 1")
+                command = [sys.executable, "-c", READ, f"{scratch}/rows.parquet"]
+                taken = subprocess.check_output(command, input=f"{place}?table=t{rows}", text=True)
+                print(f"{rows:,} rows from {name}: {taken.strip()}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table")
-    parser.add_argument("parts", nargs="*", default=["one-row", "cold", "onnx", "duckdb", "postgresql", "spark"])
+    parser.add_argument(
+        "parts", nargs="*", default=["one-row", "cold", "onnx", "duckdb", "postgresql", "spark", "read"]
+    )
     parser.add_argument("--model", help="A model of the table, in place of a new one.")
     parser.add_argument("--rows", type=int, default=100_000, help="For the exports. The table is repeated.")
     arguments = parser.parse_intermixed_args()
@@ -147,6 +188,8 @@ def main() -> None:
         for part in arguments.parts:
             if part in ("one-row", "cold"):
                 (one_row if part == "one-row" else cold)(folder, table)
+            elif part == "read":
+                read()
             elif part == "onnx":
                 onnx(folder, many)
             else:

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from incdt_core.models.model import Model
-from incdt_core.store.following import load_model
+from incdt_core.runtime.collector import collector_paused
+
+with collector_paused():
+    from incdt_core.models.model import Model
+    from incdt_core.store.following import load_model
 
 __all__ = ["Model", "TreeClassifier", "TreeRegressor", "load_model"]
 

@@ -137,7 +137,8 @@ class TreeEstimator(BaseEstimator):
     def to_sql(self, table: str = "input", dialect: str = "ansi") -> str:
         """One SELECT that scores `table`, as `incdt export --format sql` writes it."""
         require_known("dialect", dialect, DIALECTS)
-        return sql.to_sql(self.model_, DIALECTS[dialect], table, f"incdt model, fingerprint {self.model_.fingerprint}.")
+        model = self.model_.speaking_of(ranked_class(self.model_, self._fitted.trained().training) or 0)
+        return sql.to_sql(model, DIALECTS[dialect], table, f"incdt model, fingerprint {self.model_.fingerprint}.")
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         """Learns one row. A key that it lacks is a missing value."""

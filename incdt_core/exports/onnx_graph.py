@@ -25,7 +25,7 @@ _OPSET = 18
 _IR_VERSIONS = {2: 8, 5: 10}
 
 
-def to_onnx(model: Model, software: str, version: int) -> bytes:
+def to_onnx(model: Model, software: str, version: int, positive: int | None = None) -> bytes:
     columns = model.graph_columns
     _check_columns(columns)
     taken = {column.name for column in columns}
@@ -44,6 +44,8 @@ def to_onnx(model: Model, software: str, version: int) -> bytes:
         model_version=version,
     )
     facts = {"classes": json.dumps(model.encoding.label.json_classes()), "fingerprint": model.fingerprint}
+    if model.classes and positive is not None:
+        facts["positive"] = json.dumps(model.encoding.label.json_classes()[positive])
     helper.set_model_props(exported, facts | {"missing_text": ONNX_MISSING_TEXT})
     return exported.SerializeToString()
 

@@ -107,7 +107,7 @@ class Ensemble(NamedTuple):
         rights = (np.arange(len(tree)) + tree + 1).tolist()
         # Undoing the splits from the last, this is the node that stands where each leaf's number began.
         nodes = list(range(-1, -1 - len(self.value), -1))
-        children = []
+        children: list[int] = []
         for split in reversed(range(len(tree))):
             children += nodes[rights[split]], nodes[lefts[split]]
             nodes[lefts[split]] = split

@@ -13,6 +13,7 @@ from incdt_core.models.ensemble import Ensemble, nodes_of
 from incdt_core.models.model import REGRESSION_LOSSES, Model, RegressionLoss, Size
 from incdt_core.models.tree import TIE
 from incdt_core.models.tree_description import branch_text, indented_nodes
+from incdt_core.runtime.collector import collector_paused
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, RARE_CODE, Batch, Encoding
@@ -160,7 +161,8 @@ class EnsembleModel(Model):
 
     @cached_property
     def _row_kernel(self) -> tuple[Callable[..., None], tuple[Array, ...]]:
-        from incdt_core.models.ensemble_row import row_margins
+        with collector_paused():
+            from incdt_core.models.ensemble_row import row_margins
 
         trees, encoding = self.trees, self.encoding
         edges = np.where(encoding.categorical[:, np.newaxis], np.nan, encoding.edges_by_code)[self.used_columns]

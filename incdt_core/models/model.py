@@ -174,6 +174,10 @@ class Model(abc.ABC):
         """int64 [rows]: the position of the class that each row's probabilities predict."""
         return predicted_classes(probabilities, self.cut_off)
 
+    def speaking_of(self, output: int) -> Self:
+        """With the same scores, for a kind whose parts can be told in terms of either of two classes."""
+        return self
+
     def with_cut_off(self, cut_off: CutOff | None) -> Self:
         if cut_off == self.cut_off:
             return self

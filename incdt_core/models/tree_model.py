@@ -106,7 +106,7 @@ class TreeModel(Model):
     def _row_tests(self) -> list[tuple[Any, ...] | None]:
         tree = self.tree
         branches: list[dict[int, int] | None] = [None] * tree.node_count
-        for node in np.flatnonzero(np.append(self.encoding.categorical, False)[tree.column]):
+        for node in np.flatnonzero(np.append(self.encoding.categorical, False)[tree.column]).tolist():
             branches[node] = dict(np.column_stack(tree.listed_categories(node)).tolist())
         arrays = np.searchsorted(self.used_columns, tree.column), tree.first_child, tree.missing_branch, tree.threshold
         tests = zip(*(array.tolist() for array in arrays), branches, tree.unseen_branch.tolist(), strict=True)

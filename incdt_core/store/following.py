@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar, cast
 
 import pyarrow as pa
@@ -24,7 +24,9 @@ _logger = logging.getLogger("incdt.following")
 class Follower(Generic[Scorer]):
     """What `load` makes of a store's current version. Threads may share it. With no `refresh_seconds` it stays."""
 
-    def __init__(self, stored: ModelVersion, load: Callable[[ModelVersion], Scorer], refresh_seconds: float | None):
+    def __init__(
+        self, stored: ModelVersion, load: Callable[[ModelVersion], Scorer], refresh_seconds: float | None
+    ) -> None:
         self._stored = stored
         self._load = load
         self._scorer = load(stored)
@@ -77,8 +79,8 @@ class FollowedModel:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.current(), name)
 
-    def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
-        return self.current().predict(rows, keep)
+    def predict(self, rows: Batch, *arguments: Any, **options: Any) -> pa.Table:
+        return self.current().predict(rows, *arguments, **options)
 
     def predict_proba(self, rows: Batch) -> Array:
         return self.current().predict_proba(rows)

@@ -59,20 +59,21 @@ def _exported(stored: ModelVersion, form: Format, dialect: str, table: str) -> b
     from incdt_core.models.model import ranked_class
 
     title = f"incdt model, version {stored.version}, fingerprint {stored.model.fingerprint}."
+    positive = ranked_class(stored.model, stored.manifest.training)
     if form is Format.SQL:
-        query = sql.to_sql(stored.model, DIALECTS[dialect], table, title)
+        query = sql.to_sql(stored.model.speaking_of(positive or 0), DIALECTS[dialect], table, title)
         if len(query) > (most := DIALECTS[dialect].most_view_characters):
             say(f"Warning: the query has {len(query):,} characters, too many for a view in {dialect} ({most:,}).")
         return query.encode()
     if form is Format.RULES:
-        return text.to_rules(stored.model, title, ranked_class(stored.model, stored.manifest.training)).encode()
+        return text.to_rules(stored.model, title, positive).encode()
     if form is Format.DOT:
         return text.to_dot(stored.model, stored.manifest.training.positive, title).encode()
     try:
         from incdt_core.exports.onnx_graph import to_onnx
     except ModuleNotFoundError as error:
         raise InputError("--format onnx needs the package onnx. Install it with `pip install onnx`.") from error
-    return to_onnx(stored.model, software_version(), stored.version)
+    return to_onnx(stored.model, software_version(), stored.version, positive)
 
 
 def mlflow(

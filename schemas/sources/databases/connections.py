@@ -34,7 +34,7 @@ _POSTGRESQL_SETTINGS = (
 
 @dataclass(frozen=True)
 class Address:
-    # With no user, password or option, so that it may be stored and shown.
+    # With no user or password, so that it may be stored and shown.
     path: str
     table: str
     # What opens the database. Only the launcher has it.
@@ -68,22 +68,23 @@ def _postgresql_address(name: str) -> Address:
     """No message quotes `name`, which may hold a password."""
     try:
         url = urlsplit(name)
-        # A password with a bare / ? or # would end the host early, and pass for a part that is shown.
-        is_clear = "@" not in url.path + url.query and "#" not in name and url.port != 0
+        options = [option for option in url.query.split("&") if option]
+        # A bare / ? # or & would end a password early, and its rest would pass for a part that is shown.
+        is_clear = "@" not in url.path + url.query and "#" not in name and all("=" in option for option in options)
     except ValueError:
         is_clear = False
     if not is_clear:
-        raise InputError(f"Write a PostgreSQL input as {_SAMPLE}, and percent-encode any @ / ? # [ or ] in its parts.")
-    options = url.query.split("&")
+        raise InputError(f"Write a PostgreSQL input as {_SAMPLE}, and percent-encode any @ / ? # & [ or ] in a part.")
     tables = [unquote(option.removeprefix("table=")) for option in options if option.startswith("table=")]
     if len(tables) != 1 or not tables[0]:
         raise InputError(f"Name one table of the PostgreSQL database, as in {_SAMPLE}.")
     user, at, host = url.netloc.rpartition("@")
     # Encoded afresh, since libpq quotes in its errors what it cannot decode.
     user = quote(unquote(user), safe=":")
-    others = "&".join(quote(unquote(each), safe="=") for each in options if each and not each.startswith("table="))
+    others = "&".join(quote(unquote(each), safe="=") for each in options if not each.startswith("table="))
     location = f"postgresql://{user}{at}{host}{url.path}?{others}"
-    return Address(f"postgresql://{host}{url.path}?table={tables[0]}", tables[0], location)
+    place = "".join(f"&{each}" for each in options if each.startswith(("host=", "port=", "dbname=", "service=")))
+    return Address(f"postgresql://{host}{url.path}?table={tables[0]}{place}", tables[0], location)
 
 
 def snapshot(address: Address) -> contextlib.AbstractContextManager[Query]:

@@ -52,7 +52,7 @@ class NewRows:
         self._after = after
         self._time = f"t.{identifier(settings.time)}"
         self._labelled = f"t.{identifier(settings.label)} IS NOT NULL"
-        self._floor = after and after.floor
+        self._floor = after.floor if after else None
         self.warnings: list[str] = []
 
     def batches(self) -> Iterator[pa.RecordBatch]:

@@ -1,5 +1,6 @@
 """`incdt export` on trained models, against what `incdt predict` writes."""
 
+import functools
 import os
 import re
 import subprocess
@@ -7,15 +8,17 @@ import sys
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from incdt_core import load_model
+from incdt_core import TreeClassifier, load_model
 from incdt_core.exports.text import to_dot, to_rules
 from incdt_core.learners.registry import LEARNERS
 from incdt_schemas.errors import InputError
 from support import command, engines, tables
+from support.command import run, succeed
 from support.engines import TABLE, assert_agrees
 from support.random_models import chain_model, random_model
 from support.service_fixtures import program
@@ -151,3 +154,23 @@ def test_onnx_without_its_package_says_what_to_install(folder, tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "onnx", None)
     arguments = ("--model", folder / "hoeffding", "--format", "onnx", "--output", tmp_path / "model.onnx")
     assert "pip install onnx" in command.refuse("export", *arguments)
+
+
+@pytest.mark.parametrize("learner", ["boosted", "stagger"])
+def test_descriptions_and_exports_speak_of_the_positive_class_where_it_is_the_first(tmp_path, learner):
+    rows = pa.table({"row": range(600), "plan": ["a", "b", "b"] * 200, "label": ["churned", "stayed", "stayed"] * 200})
+    estimator = TreeClassifier(learner, ignore=["row"], **{"max_trees": 3} if learner == "boosted" else {})
+    estimator.fit(rows, "label").save(tmp_path)
+    exported = functools.partial(succeed, "export", "--model", tmp_path, "--format")
+    rules, risk = exported("rules")["text"], estimator.predict_proba(rows)[:, 0]
+    assert "churned" in rules
+    assert "stayed" not in rules + run("describe", "--model", tmp_path).out.partition("all rows")[2]
+    exported("onnx", "--output", tmp_path / "m.onnx")
+    assert {each.key: each.value for each in onnx.load(tmp_path / "m.onnx").metadata_props}["positive"] == '"churned"'
+    if learner == "stagger":
+        assert 0.4 < float(re.search(r"start at ([\d.]+)\.", rules)[1]) < 0.6
+        return
+    steps = re.findall(r'(?:Start .* at|IF plan is (?:"a"|not "b") THEN ADD) (\S+)', rules)
+    assert sum(map(float, steps)) == pytest.approx(np.log(risk[0] / (1 - risk[0])))
+    for query in (exported("sql", "--table", engines.TABLE)["text"], estimator.to_sql(engines.TABLE)):
+        np.testing.assert_allclose(engines.in_duckdb(query, rows)["margin_churned"], np.log(risk / (1 - risk)))
