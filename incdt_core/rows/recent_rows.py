@@ -47,7 +47,8 @@ class RecentRows:
         for position, name in enumerate(recent.schema.names):
             if name not in used or is_blank(recent[name]):
                 recent = recent.set_column(position, name, pa.nulls(recent.num_rows))
-        with pa.ipc.new_stream(sink, recent.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, recent.schema, options=options) as writer:
             writer.write_table(recent)
         return sink.getvalue().to_pybytes()
 

@@ -14,7 +14,8 @@ _ROWS, _BUFFERS, _COMPRESSION = 0, 2, 3
 
 def read_rows(content: bytes) -> pa.Table:
     """An IPC file or stream. A file's footer is passed over, since it could name other bytes than were measured."""
-    rows = pa.ipc.open_stream(_messages(content)).read_all()
+    # Each of Arrow's threads would keep the memory that it has used.
+    rows = pa.ipc.open_stream(_messages(content), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
     rows.validate(full=True)
     return rows
 
@@ -22,7 +23,9 @@ def read_rows(content: bytes) -> pa.Table:
 def rows_to_bytes(rows: pa.Table) -> bytes:
     """A compressed IPC file."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+    with pa.ipc.new_file(
+        sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    ) as writer:
         writer.write_table(rows)
     return sink.getvalue().to_pybytes()
 

@@ -11,7 +11,7 @@ from incdt_core.features.revision import Revision
 from incdt_core.learners.registry import keeps_raw_rows, learns_in_rounds
 from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.training.in_order.online_learner import OnlineLearner
-from incdt_core.training.in_order.schedule import revision_gap
+from incdt_core.training.in_order.schedule import revision_gap, warm_up_rows
 from incdt_core.training.streams.shard_counts import Routing, Share
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.conforming import fit
@@ -93,6 +93,8 @@ class StreamLearner(OnlineLearner):
 
     def _add_features(self, names: list[str]) -> None:
         self.features += names
+        # A wide table has a shorter warm-up, which the next row may end.
+        self._recent.capacity = max(warm_up_rows(len(self.features)), self.rows + 1)
         for name in names:
             self._recent.add_empty_column(name)
         self._learning, self._replayed_rows = None, 0

@@ -69,7 +69,8 @@ class _OpenFile:
             self.close()
             rest = [range(rows.start, self.group_ends[-1])]
             self.columns = columns
-            self.batches = (at for at in parquet.read_ranges(self.path, self.row_groups, rest, columns, _BATCH_ROWS))
+            batch_rows = min(_BATCH_ROWS, _MOST_UNIT_CELLS // len(columns))
+            self.batches = (at for at in parquet.read_ranges(self.path, self.row_groups, rest, columns, batch_rows))
         assert self.batches
         taken = []
         for start, batch in itertools.chain([self.last] if self.last else [], self.batches):
@@ -77,7 +78,8 @@ class _OpenFile:
             taken.append(batch[max(rows.start - start, 0) : rows.stop - start])
             if start + len(batch) >= rows.stop:
                 break
-        return pa.Table.from_batches(taken)
+        # Copied out, since a slice keeps its whole batch alive, and takes it along when it is pickled.
+        return pa.Table.from_batches([pa.concat_batches([batch]) for batch in taken])
 
     def close(self) -> None:
         if self.batches:

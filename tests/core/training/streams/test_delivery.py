@@ -303,3 +303,11 @@ def test_an_inbox_file_is_learnt_once_however_often_it_is_offered_and_only_if_it
     assert job.store.manifest().training.rows == 2000
     assert len(files.list_files(job.watched_folder)) == 1
     assert predictions(job.output)["id"].to_pylist() == list(range(2000))
+
+
+def test_a_wide_streams_warm_up_is_as_short_as_a_tables(monkeypatch):
+    monkeypatch.setattr("incdt_core.training.in_order.schedule._RECENT_CELLS", 1500)
+    table = rows(0, 400).select(["label", "x0", "x1", "x2", "c0"])
+    learner = StreamLearner(resolve_settings({"label": "label"}), [])
+    learner.take(table, np.arange(400, dtype=np.uint64), [])
+    assert not learner.is_warming_up
