@@ -184,7 +184,7 @@ def _in_strips(
             for starts in strips_by_batch.values():
                 # Or the allocator would keep what so many columns have freed.
                 pa.default_memory_pool().release_unused()
-                found = {}
+                found: dict[str, tuple[pa.Field, pa.Array]] = {}
                 for start in starts:
                     spill.seek(start)
                     strip = pa.ipc.open_stream(pa.PythonFile(spill, "r")).read_next_batch()

@@ -98,10 +98,11 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
 
     def _inspection(self, task_count: int) -> Inspection:
         job, encoding, spans = self.job, self.job.encoding, self._spans()
-        outliers, samples = np.zeros(spans.low.shape, np.int64), []
+        outliers: Array = np.zeros(spans.low.shape, np.int64)
+        samples = []
         for content in job.fetched(files.read, (job.path("inspected", task) for task in range(task_count))):
             found = arrays.unpack(content)
-            outliers += found["outliers"][:, : outliers.shape[1]]
+            outliers += found["outliers"][:, : spans.low.shape[1]]
             samples.append(ClusterSample.from_bytes(COPY_SAMPLE_FILE, found["copies"].tobytes(), encoding.label))
         copies = job.joined_sample(COPY_SAMPLE_FILE, samples, encoding.label).copy_effect(
             encoding, job.plan.rows_so_far

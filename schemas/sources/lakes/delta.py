@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from incdt_schemas.columns.values import Kind, kind_of, to_text
 from incdt_schemas.errors import InputError
@@ -72,14 +73,15 @@ class DeltaLake(Lake):
             )
 
     def _listed(self, table: DeltaTable) -> dict[str, DataFile]:
-        actions, keys = pa.table(table.get_add_actions(flatten=True)), table.metadata().partition_columns
+        # Flattening fails where only some files have a deletion vector.
+        actions, keys = pa.table(table.get_add_actions(flatten=False)), table.metadata().partition_columns
         if not actions.num_rows:
             return {}
+        cells = {key: pc.struct_field(actions["partition"], [key]) for key in keys}
+        spelled = {key: _spelled(cells[key]) for key in keys}
         listed = {}
-        spelled = {key: _spelled(actions[f"partition.{key}"]) for key in keys}
-        wanted = actions.select(["path", "size_bytes", *(f"partition.{key}" for key in keys)])
-        for at, action in enumerate(wanted.to_pylist()):
-            path, values = self._path(action["path"]), {key: action[f"partition.{key}"] for key in keys}
+        for at, action in enumerate(actions.select(["path", "size_bytes"]).to_pylist()):
+            path, values = self._path(action["path"]), {key: cells[key][at].as_py() for key in keys}
             partition = {key: spelled[key][at] for key in keys}
             listed[self.name_of(path)] = DataFile(path, action["size_bytes"], partition, values)
         return listed

@@ -142,7 +142,7 @@ def _declared_types(schema_text: str) -> dict[str, pa.DataType]:
             union = field["type"] if isinstance(field["type"], list) else [field["type"]]
             names = [each.get("logicalType", each["type"]) if isinstance(each, dict) else each for each in union]
             if len(held := [name for name in names if name != "null"]) == 1 and str(held[0]) in _TYPES:
-                declared[field["name"]] = _TYPES[held[0]]
+                declared[field["name"]] = _TYPES[str(held[0])]
         return declared
     return {}
 

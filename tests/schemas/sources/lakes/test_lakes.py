@@ -233,11 +233,12 @@ def test_purged_deletion_vectors_do_not_block_retrain(delta, tmp_path, is_compac
     clean, new = written("clean.parquet", day(1, 50)), written("new.parquet", day(2, 50))
     vector = {"storageType": "i", "pathOrInlineDv": "wi5b=000010000siXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"}
     marked = new | {"deletionVector": vector | {"sizeInBytes": 40, "cardinality": 6}}
-    commit(1, [], [clean, marked], dataChange=True)
-    commit(2, [{"path": learnt}, clean], [both := written("both.parquet", day(0, 50), day(1, 50))], dataChange=False)
+    commit(1, [], [clean, new], dataChange=True)
+    commit(2, [new], [marked], dataChange=True)
+    commit(3, [{"path": learnt}, clean], [both := written("both.parquet", day(0, 50), day(1, 50))], dataChange=False)
     if is_compacted_with_learnt:
-        commit(3, [both, marked], [written("all.parquet", day(0, 50), day(1, 50), day(2, 50)[6:])], dataChange=False)
+        commit(4, [both, marked], [written("all.parquet", day(0, 50), day(1, 50), day(2, 50)[6:])], dataChange=False)
         assert "--full" in refuse("retrain", delta.path, "--model", tmp_path / "model")
     else:
-        commit(3, [marked], [written("purged.parquet", day(2, 50)[6:])], dataChange=False)
+        commit(4, [marked], [written("purged.parquet", day(2, 50)[6:])], dataChange=False)
     assert retrained_rows(delta, tmp_path / "model", *options) == 144
