@@ -30,6 +30,8 @@ class Predict(beam.PTransform):
         Input columns to copy, such as the id.
     explain : bool, default=False
         Adds the columns of `incdt predict --explain`.
+    interval : float, optional
+        For regression, adds `lower` and `upper`, which hold this share of the labels between them.
     version : int, optional
         By default, the one that is current when the transform is made, so that every worker uses the same.
 
@@ -50,10 +52,11 @@ class Predict(beam.PTransform):
         *,
         keep: Sequence[str] = (),
         explain: bool = False,
+        interval: float | None = None,
         version: int | None = None,
     ) -> None:
         super().__init__()
-        self._predictor = Predictor(ModelVersion(model, version), column_names(keep), explain)
+        self._predictor = Predictor(ModelVersion(model, version), column_names(keep), explain, interval)
         self._predictor.check()
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:

@@ -34,6 +34,8 @@ class LearnStream(beam.PTransform):
         A folder for the predictions, as Parquet.
     keep : sequence of str, optional
         Columns to copy to the output. By default, the id.
+    interval : float, optional
+        For regression, adds `lower` and `upper` to the output, which hold this share of the labels between them.
     publish_every : float, default=10
         Seconds between new versions.
     private_dir : str or path, optional
@@ -58,6 +60,7 @@ class LearnStream(beam.PTransform):
         label: str,
         output: str | os.PathLike[str] | None = None,
         keep: Sequence[str] | None = None,
+        interval: float | None = None,
         publish_every: float = 10,
         private_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
@@ -73,7 +76,7 @@ class LearnStream(beam.PTransform):
         kept = None if keep is None else column_names(keep)
         fields = {"source": PCOLLECTION, "publish_seconds": publish_every, "poll_seconds": 0, "private": private_dir}
         folder = None if output is None else os.fspath(output)
-        self._job = new_job(model, {"label": label, **settings}, folder, kept, **fields)
+        self._job = new_job(model, {"label": label, **settings}, folder, kept, interval=interval, **fields)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         return (

@@ -244,7 +244,7 @@ class TreeEstimator(BaseEstimator):
     def _repr_html_(self) -> str | None:
         if not self.__sklearn_is_fitted__():
             return None
-        return self.model_.html(repr(self), self._fitted.settings.positive)
+        return self.model_.html(repr(self), self._fitted.trained().training.positive)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         html = self._repr_html_()

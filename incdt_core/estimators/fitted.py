@@ -98,7 +98,8 @@ class Fitted:
             )
         if name is not None and weights is None:
             weights = rows[name] if name in rows.schema.names else pa.array(np.ones(rows.num_rows))
-        rows = aligned(rows, self.columns, self._learner().features, self.settings)
+        ids = [self.settings.id] if self.settings.id in self.columns and self.settings.id in rows.schema.names else []
+        rows = aligned(rows, self.columns, [*self._learner().features, *ids], self.settings)
         rows = rows if name is None else rows.append_column(name, weights)
         self._learn(with_labels(rows, labels, self.settings.label, classes))
 

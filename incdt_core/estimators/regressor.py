@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 
 from incdt_core.estimators.arguments import rows_and_labels, rows_of
 from incdt_core.estimators.base import TreeEstimator
+from incdt_core.models.intervals import USUAL_COVERAGE
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.values import to_numbers
 
@@ -41,6 +42,11 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
 
     def predict(self, X: Any) -> Array:
         return self._scores(rows_of(X))[:, 0]
+
+    def predict_interval(self, X: Any, coverage: float = USUAL_COVERAGE) -> Array:
+        """float64 [rows, 2]: a lower and an upper bound, which hold that share of the targets between them."""
+        predictions = self.predict(X)
+        return np.column_stack(self.model_.intervals(coverage).around(predictions))
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         """As in River, it is 0 before the first row has been learnt."""

@@ -74,6 +74,11 @@ class BaseExplainer(abc.ABC):
         if self._explained_class is not None:
             classes[:] = self._explained_class
         leaf, rule, baseline, contributions = self.explain(self.model.used_values(rows), probabilities, classes)
+        if label.exposure:
+            is_logarithmic = isinstance(self.model, EnsembleModel) and self.model.is_logarithmic
+            with np.errstate(divide="ignore"):
+                explained = np.log(probabilities[:, 0]) if is_logarithmic else probabilities[:, 0]
+            contributions[self.model.exposure_place] = explained - baseline - contributions.sum(axis=0)
         added = [
             leaf,
             rule,

@@ -32,6 +32,8 @@ def to_onnx(model: Model, software: str, version: int, positive: int | None = No
     graph = Graph(name for number in itertools.count() if (name := f"v{number}") not in taken)
     values = [_read(graph, column) for column in columns]
     probabilities = for_kind(model, SCORE_OPERATORS, "onnx")(graph, model, values)
+    if model.encoding.label.exposure:
+        probabilities = graph.add("Mul", probabilities, graph.as_column(values[model.exposure_place]))
     outputs = (
         _amount(graph, probabilities) if model.encoding.label.regression else _classified(graph, model, probabilities)
     )

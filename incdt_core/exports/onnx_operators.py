@@ -205,6 +205,8 @@ def _ensemble_scores(graph: Graph, model: EnsembleModel, values: list[str]) -> s
         margins = add("Add", _in_blocks(graph, model, values), baseline)
     else:
         margins = add("Expand", baseline, add("Concat", add("Shape", values[0]), [len(baseline)], axis=0))
+    if width := model.regression_loss.zero_width:
+        return add("Sub", margins, add("Min", add("Max", margins, -width), 0.0))
     if model.encoding.label.regression:
         return add("Exp", margins) if model.is_logarithmic else margins
     return add("Softmax", margins, axis=1)

@@ -30,9 +30,10 @@ def to_sql(model: Model, dialect: Ansi, table: str, title: str = "") -> str:
     if helpers:
         added = ",\n".join(f"  {writer.whole(value)} AS {dialect.identifier(name)}" for name, value in helpers.items())
         source = f"FROM (SELECT\n  {ROWS}.*,\n{added}\n{source}{dialect.fence}) AS {ROWS}"
-    outputs = []
+    outputs, exposure = [], model.encoding.label.exposure
+    factor = f" * {ROWS}.{dialect.identifier(exposure.column)}" if exposure else ""
     for position, name in enumerate(names or [prediction]):
-        outputs.append(f"  CAST({writer.whole(writer.probability(position))} AS {dialect.double}) AS {name}")
+        outputs.append(f"  CAST({writer.whole(writer.probability(position))} AS {dialect.double}){factor} AS {name}")
         _check_length(sum(map(len, outputs)), dialect)
     probabilities = ",\n".join(outputs)
     if not names:

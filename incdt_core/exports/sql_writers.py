@@ -169,10 +169,15 @@ class EnsembleWriter(SqlWriter):
 
     def helpers(self) -> dict[str, str]:
         label = self._model.encoding.label
-        return {} if label.regression else {f"margin_{name}": self._margin(at) for at, name in enumerate(label.classes)}
+        if label.regression:
+            return {"margin": self._margin(0)} if self._model.regression_loss.zero_width else {}
+        return {f"margin_{name}": self._margin(at) for at, name in enumerate(label.classes)}
 
     def probability(self, label: int) -> str:
         model = self._model
+        if width := model.regression_loss.zero_width:
+            margin, real = f"{ROWS}.{self._dialect.identifier('margin')}", self._dialect.real
+            return case([(f"{margin} > 0", margin), (f"{margin} < {real(-width)}", f"{margin} + {real(width)}")], "0")
         if model.encoding.label.regression:
             return f"EXP({self._margin(0)})" if model.is_logarithmic else self._margin(0)
         margins = [f"{ROWS}.{self._dialect.identifier(f'margin_{name}')}" for name in model.encoding.label.classes]

@@ -39,6 +39,8 @@ class Sample(NamedTuple):
     weights: Array
     as_category: bool
     bins: int
+    # An exposure gets no edges, so that no model can test it.
+    is_exposure: bool = False
 
 
 class Profile(NamedTuple):
@@ -97,6 +99,10 @@ def profile_column(sample: Sample, *, is_whole_table: bool = True, starts_stream
     sample = _untyped_if_blank(sample)
     source_kind = kind_of(sample.cells.type)
     assert source_kind is not None
+    if sample.is_exposure:
+        column = Column(name=sample.name, kind=Kind.NUMBER, source_kind=Kind.NUMBER)
+        finite_range = _finite_range(column.values(sample.cells))
+        return Profile(column.replace(finite_range=finite_range, match_chance=_match_chance(sample.cells)))
     if source_kind is Kind.CATEGORY or sample.as_category:
         return _profile_categories(sample, source_kind, starts_stream)
     values, weights = _present_numbers(sample)
@@ -185,7 +191,7 @@ def revise_column(column: Column, sample: Sample) -> Column:
     # The ends of the known range stand in for the earlier rows, so that a constant which moves gets an edge.
     ends = column.finite_range or ()
     values = np.append(values, ends)
-    if _is_crowded(column, np.sort(values), sample.bins):
+    if not sample.is_exposure and _is_crowded(column, np.sort(values), sample.bins):
         weights = np.append(weights, [weights.min()] * len(ends))
         column = column.replace(edges=tuple(_revised_edges(column, values, weights, sample.bins).tolist()))
     finite_range = _finite_range(values)

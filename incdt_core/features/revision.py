@@ -44,24 +44,23 @@ class Revision:
 
     def by_class(self, array: Array) -> Array:
         """For an array whose last axis is the classes, and then any other channels."""
-        channels = self._channel_positions(array.shape[-1])
-        revised = np.zeros((*array.shape[:-1], len(channels) + self._new_classes), array.dtype)
+        channels, count = self._channel_positions(array.shape[-1])
+        revised = np.zeros((*array.shape[:-1], count), array.dtype)
         revised[..., channels] = array
         return revised
 
-    @property
-    def _new_classes(self) -> int:
-        return self.new.class_count - self.old.class_count
-
-    def _channel_positions(self, count: int) -> Array:
-        return np.append(self.class_positions, np.arange(self.old.class_count, count) + self._new_classes)
+    def _channel_positions(self, count: int) -> tuple[Array, int]:
+        """Where each channel goes, and how many there will be. With damped weights, a tree's channels come twice."""
+        classes, added = self.old.class_count, self.new.class_count - self.old.class_count
+        kinds = 2 if self.old.label.is_damped and count > classes else 1
+        positions = np.append(self.class_positions, np.arange(classes, count // kinds) + added)
+        width = count // kinds + added
+        return np.concatenate([positions + kind * width for kind in range(kinds)]), kinds * width
 
     def histograms(self, histograms: Array) -> Array:
         """For an array [leaves, codes, classes]."""
-        channels = self._channel_positions(histograms.shape[-1])
-        revised = np.zeros(
-            (len(histograms), self.new.code_offsets[-1], len(channels) + self._new_classes), histograms.dtype
-        )
+        channels, count = self._channel_positions(histograms.shape[-1])
+        revised = np.zeros((len(histograms), self.new.code_offsets[-1], count), histograms.dtype)
         for position in np.flatnonzero(~self.cleared):
             old_start, old_stop = self.old.code_offsets[position : position + 2]
             start = self.new.code_offsets[position]

@@ -10,7 +10,7 @@ from incdt_schemas.records.settings import ReadSettings, TrainSettings
 
 # For a learner, the settings that it reads only while another has one of some values.
 _NEEDS: dict[str, list[tuple[tuple[str, ...], str, tuple[object, ...]]]] = {
-    "boosted": [(("quantile",), "loss", ("quantile",))],
+    "boosted": [(("quantile",), "loss", ("quantile",)), (("power",), "loss", ("tweedie",))],
     "vfdt": [(("drift_window",), "drift", (True,))],
     "c45": [(("confidence", "raise_subtrees"), "prune", (True,))],
     "window-c45": [(("confidence", "raise_subtrees"), "prune", (True,))],

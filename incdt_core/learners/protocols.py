@@ -16,6 +16,7 @@ from incdt_core.rows.reservoir import Reservoir
 from incdt_core.statistics.budget import Budget
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.quality import CurvePoint
 from incdt_schemas.records.reservoir_size import ReservoirSize
@@ -173,6 +174,10 @@ class Learner(abc.ABC):
 
     def latest_point(self) -> CurvePoint | None:
         """For a learner that holds rows out by itself: how its model last did on rows that it had not learnt."""
+        return None
+
+    def held_out_errors(self) -> HeldOutErrors | None:
+        """For regression: on the latest rows that it scored before it learnt them. They are no part of its state."""
         return None
 
     def facts(self) -> dict[str, int | float | str]:

@@ -25,7 +25,7 @@ _LARGEST_MARGIN = 1e200
 class EnsembleModel(Model):
     """A row's *margin* for an output is the baseline plus one leaf's value from each of that output's trees.
 
-    Margins are log odds for classes, the log of the target under the Poisson loss, and otherwise the target.
+    Margins are log odds for classes, the log of the target under a deviance, and otherwise the target.
 
     Parameters
     ----------
@@ -76,7 +76,15 @@ class EnsembleModel(Model):
         require(np.abs([baseline, usual]) < _LARGEST_MARGIN, "a baseline is out of range")
         require(within(class_rows, 0, MOST_ROWS), "a count is out of range")
         require(within(loss, 0, len(REGRESSION_LOSSES)) & within(quantile, 0, 1), "it names no loss")
-        regression_loss = RegressionLoss(REGRESSION_LOSSES[loss], float(quantile))
+        # Format 2 has neither.
+        power, zero_width = (
+            float(stored_array(arrays, name, np.float64, ()))
+            if name in arrays
+            else RegressionLoss._field_defaults[name]
+            for name in ("power", "zero_width")
+        )
+        require(1 <= power <= 2 and 0 <= zero_width < _LARGEST_MARGIN, "it names no loss")
+        regression_loss = RegressionLoss(REGRESSION_LOSSES[loss], float(quantile), power, zero_width)
         return cls(encoding, Ensemble.from_arrays(arrays, encoding), baseline, usual, class_rows, regression_loss)
 
     def to_arrays(self) -> Arrays:
@@ -85,7 +93,7 @@ class EnsembleModel(Model):
             "usual": self._usual_margins,
             "class_rows": self.class_rows,
             "loss": np.array(REGRESSION_LOSSES.index(self.regression_loss.name)),
-            "quantile": np.array(self.regression_loss.quantile),
+            **{name: np.array(getattr(self.regression_loss, name)) for name in ("quantile", "power", "zero_width")},
         }
 
     def under(self, encoding: Encoding) -> Self:
@@ -99,13 +107,14 @@ class EnsembleModel(Model):
     @property
     def is_logarithmic(self) -> bool:
         """Whether the margin is the log of a target."""
-        return bool(self.encoding.label.regression) and self.regression_loss.name == "poisson"
+        return bool(self.encoding.label.regression) and self.regression_loss.is_deviance
 
     def _deciding(self) -> tuple[list[Any], list[Array]]:
         trees, encoding = self.trees, self.encoding
         # Names, not positions: the order of a table's columns and of a column's categories decides nothing.
         by_name = sorted(self.used_columns.tolist(), key=lambda position: encoding.columns[position].name)
         named: list[Any] = [self.kind, self.is_logarithmic, encoding.label.classes]
+        named += [self.regression_loss.zero_width] if self.regression_loss.zero_width else []
         rank = np.zeros(len(encoding.columns))
         rank[by_name] = np.arange(len(by_name))
         numbers = [self.baseline, trees.output, trees.leaf_count, trees.leaf, rank[trees.column], trees.value]
@@ -146,7 +155,7 @@ class EnsembleModel(Model):
     def outputs(self, margins: Array) -> Array:
         """float64 [rows, outputs]: probabilities, or the target."""
         if self.encoding.label.regression:
-            return (np.exp(margins) if self.is_logarithmic else margins).T
+            return (np.exp(margins) if self.is_logarithmic else self.regression_loss.with_exact_zeros(margins)).T
         below = margins - margins.max(axis=0)
         odds = np.exp(np.where(below >= -TIE, 0.0, below))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
@@ -239,7 +248,8 @@ class EnsembleModel(Model):
         """What an output's margin is."""
         label = self.encoding.label
         if label.regression:
-            return f"{'the log of ' * self.is_logarithmic}{printable(label.name)}"
+            per = f" per {printable(label.exposure.column)}" if label.exposure else ""
+            return f"{'the log of ' * self.is_logarithmic}{printable(label.name)}{per}"
         return f"the {'log odds' if len(label.classes) == 2 else 'margin'} of {printable(label.classes[output])}"
 
     def outline(self, positive: str, most_nodes: int | None = None) -> Iterator[str]:

@@ -7,19 +7,21 @@ import html
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from incdt_core.models.cut_off import CutOff, predicted_classes
+from incdt_core.models.intervals import INTERVAL_NAMES, Intervals
 from incdt_core.models.one_row import RowReader
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.sources.frames import frame_to_arrow
@@ -37,7 +39,7 @@ class Size(NamedTuple):
     depth: int
 
 
-REGRESSION_LOSSES = ("squared", "poisson", "quantile")
+REGRESSION_LOSSES = ("squared", "poisson", "quantile", "tweedie", "gamma")
 
 
 class RegressionLoss(NamedTuple):
@@ -45,13 +47,28 @@ class RegressionLoss(NamedTuple):
 
     name: str = "squared"
     quantile: float = 0.5
+    # Of a deviance: 1 for Poisson's, 2 for the gamma one, and between them for Tweedie's.
+    power: float = 1.0
+    # For a quantile of targets that are often 0: margins from this far below 0 up to 0 predict exactly 0.
+    zero_width: float = 0.0
+
+    @property
+    def is_deviance(self) -> bool:
+        return self.name not in ("squared", "quantile")
 
     def of(self, targets: Array, predictions: Array) -> Array:
-        errors = predictions - targets
-        if self.name == "poisson":
-            counts, means = np.maximum(targets, 0), np.maximum(predictions, 1e-100)
-            return 2 * (means - counts + counts * np.log(np.maximum(counts, 1e-100) / means))
-        return errors * ((errors > 0) - self.quantile) if self.name == "quantile" else errors**2
+        if not self.is_deviance:
+            errors = predictions - targets
+            return errors * ((errors > 0) - self.quantile) if self.name == "quantile" else errors**2
+        targets, means, power = np.maximum(targets, 0), np.maximum(predictions, 1e-100), self.power
+        if 1 < power < 2:
+            of_means = means ** (1 - power) * (means / (2 - power) - targets / (1 - power))
+            return 2 * (of_means + targets ** (2 - power) / ((1 - power) * (2 - power)))
+        logs = np.log(np.maximum(targets, 1e-100) / means)
+        return 2 * (means - targets + targets * logs if power == 1 else targets / means - 1 - logs)
+
+    def with_exact_zeros(self, margins: Array) -> Array:
+        return margins - margins.clip(-self.zero_width, 0) if self.zero_width else margins
 
 
 class Model(abc.ABC):
@@ -90,6 +107,8 @@ class Model(abc.ABC):
     regression_loss = RegressionLoss()
     # It follows from a version's settings, and changes no score.
     cut_off: CutOff | None = None
+    # The version's too. Intervals are made from them.
+    errors: HeldOutErrors | None = None
     # Whether a row's probabilities are looked up. If they are computed, those within `TIE` count as equal.
     has_fixed_scores = False
     # int64 [classes]: the rows that were learnt.
@@ -126,7 +145,10 @@ class Model(abc.ABC):
 
     def score_one(self, row: Mapping[str, Any]) -> list[float]:
         """One row of `scores`."""
-        return self.score_row(self._reader.values(row))
+        scores = self.score_row(values := self._reader.values(row))
+        if not self.encoding.label.exposure:
+            return scores
+        return [scores[0] * self._checked(values[self.exposure_place])]
 
     def score_row(self, values: list[float]) -> list[float]:
         """One row of `score_values`. A kind overrides it where it has a quicker way."""
@@ -155,19 +177,59 @@ class Model(abc.ABC):
         if self.warns_of_unseen:
             for text in self.unseen(rows).warnings(self.encoding):
                 warnings.warn(text, stacklevel=3)
-        return self._score(rows)
+        scores = self._score(rows)
+        return scores * self.exposures(rows)[:, np.newaxis] if self.encoding.label.exposure else scores
 
-    def predict(self, rows: Batch, keep: Sequence[str] = ()) -> pa.Table:
-        """The kept columns, `prediction` in the label's type, and `probability_<class>` for each class."""
+    def exposures(self, rows: Batch) -> Array:
+        """float64 [rows], which are 1 for a model without any. `usual` and `score_values` are for an exposure of 1."""
+        if (position := self.encoding.exposure_position) is None:
+            return np.ones(rows.num_rows)
+        column = self.encoding.columns[position]
+        return self._checked(column.values(column.conformed(cells_of(rows, column.name))))
+
+    @cached_property
+    def exposure_place(self) -> int:
+        """Among the used columns of a model that has an exposure."""
+        return self.used_columns.tolist().index(self.encoding.exposure_position)
+
+    def _checked(self, exposures: Any) -> Any:
+        if np.any((exposures < 0) | np.isinf(exposures)):
+            name = quoted(self.columns[self.exposure_place])
+            raise InputError(f"The exposure {name} is negative or infinite in some rows. Correct them.")
+        return exposures
+
+    def intervals(self, coverage: float) -> Intervals:
+        if not self.encoding.label.regression:
+            raise InputError("Intervals are for regression, and this model predicts classes. Leave out the interval.")
+        return _intervals(self.errors, coverage)
+
+    def predict(self, rows: Batch, keep: Sequence[str] = (), interval: float | None = None) -> pa.Table:
+        """The kept columns, `prediction` in the label's type, and `probability_<class>` for each class.
+
+        For regression, `interval` adds `lower` and `upper`, which hold that share of the labels between them.
+        """
         keep = column_names(keep)
         check_kept(keep, self.output_names)
-        return self.predictions(rows, self.scores(rows), keep)
+        return self.with_interval(self.predictions(rows, self.scores(rows), keep), interval)
+
+    def with_interval(self, predictions: pa.Table, coverage: float | None) -> pa.Table:
+        """Puts `lower` and `upper` after `prediction`."""
+        if coverage is None:
+            return predictions
+        check_kept(predictions.column_names, INTERVAL_NAMES)
+        place = predictions.schema.get_field_index("prediction")
+        bounds = self.intervals(coverage).around(predictions[place].to_numpy())
+        for name, cells in zip(INTERVAL_NAMES, bounds, strict=True):
+            predictions = predictions.add_column(place := place + 1, name, pa.array(cells, from_pandas=True))
+        return predictions
 
     def predictions(self, rows: Batch, scores: Array, keep: Sequence[str] = ()) -> pa.Table:
         label = self.encoding.label
         predicted = [] if label.regression else [label.typed_classes.take(self.choose(scores))]
+        # A row whose exposure is missing has no prediction.
+        outputs = (pa.array(each, from_pandas=bool(label.exposure)) for each in scores.T)
         return pa.table(
-            [*(cells_of(rows, name) for name in keep), *predicted, *scores.T], names=[*keep, *self.output_names]
+            [*(cells_of(rows, name) for name in keep), *predicted, *outputs], names=[*keep, *self.output_names]
         )
 
     def choose(self, probabilities: Array) -> Array:
@@ -217,6 +279,7 @@ class Model(abc.ABC):
         named, numbers = self._deciding()
         used = (self.encoding.columns[position] for position in self.used_columns)
         named += sorted((column.name, group.name, group.members) for column in used for group in column.groups)
+        named += [["exposure", exposure.column]] if (exposure := self.encoding.label.exposure) else []
         digest = hashlib.sha256(json.dumps(named).encode())
         for array in numbers:
             # Adding 0.0 turns -0.0 into 0.0.
@@ -233,7 +296,8 @@ class Model(abc.ABC):
     @cached_property
     def used_columns(self) -> Array:
         """int64: the rising positions of the columns that scoring reads."""
-        return np.flatnonzero(self.tests_by_column)
+        is_exposure = np.arange(len(self.encoding.columns)) == self.encoding.exposure_position
+        return np.flatnonzero(self.tests_by_column | is_exposure)
 
     def used_values(self, rows: Batch) -> Array:
         """float64 [used columns, rows]."""
@@ -312,6 +376,10 @@ class Model(abc.ABC):
         lines = "\n".join(self.outline(label.classes[-1 if named is None else named], _NODES_IN_A_NOTEBOOK))
         heading = f"<b>{html.escape(title)}</b> predicts {html.escape(label.name)} by {self.method}"
         return f'<div>{heading}<pre style="overflow-x:auto">{html.escape(lines)}</pre></div>'
+
+
+# Batches and single rows ask for the same ones again and again.
+_intervals = lru_cache(8)(Intervals.of)
 
 
 def reweighted(probabilities: Array, class_weights: Array) -> Array:

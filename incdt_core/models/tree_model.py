@@ -74,7 +74,7 @@ class TreeModel(Model):
 
     @cached_property
     def used_columns(self) -> Array:
-        return np.arange(len(self.encoding.columns)) if self.tree.bayes else np.flatnonzero(self.tests_by_column)
+        return np.arange(len(self.encoding.columns)) if self.tree.bayes else super().used_columns
 
     def _score(self, rows: Batch) -> Array:
         if not self.has_fixed_scores or not rows.num_rows:

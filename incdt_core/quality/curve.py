@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.row_layout import RowLayout
+from incdt_core.models.intervals import errors_of_rates
 from incdt_core.models.model import Model
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.quality.losses import as_sampled, bounded_log_losses, judged_losses, log_losses
@@ -17,6 +18,7 @@ from incdt_core.statistics.weighted import WeightedSums
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch
 from incdt_schemas.columns.outcomes import targets_of
+from incdt_schemas.records.held_out import MOST_ERRORS, HeldOutErrors
 from incdt_schemas.records.quality import CurvePoint
 
 _MOST_POINTS = 300
@@ -25,6 +27,7 @@ _LEAST_TRIAL_ROWS = 50
 _MOST_TRIAL_CELLS = 2_000_000
 _MOST_SCORED_ROWS = 50_000
 _TRIAL_GROWTH = 3
+_MOST_ROWS_FOR_ERRORS = 250_000
 
 
 def point_of(growing: GrowingTree, sums: Array, grower: Grower) -> CurvePoint:
@@ -70,6 +73,21 @@ def trial_points(
         yield point_of(tree, counts, grower).replace(method="trial")
 
 
+def trial_errors(
+    rows: Array, labels: Array, layout: RowLayout, grower: Grower, grow: Callable[[Array, Array], GrowingTree]
+) -> HeldOutErrors | None:
+    """Of a regression tree that is grown on most of the head, on its other rows."""
+    label, order = grower.encoding.label, np.argsort(row_hashes(0, 1, range(len(rows))))
+    scored, learnt = np.split(order[:_MOST_ROWS_FOR_ERRORS], [min(len(rows) // 5, MOST_ERRORS)])
+    if not (label.regression and len(scored)):
+        return None
+    tree = grow(rows[learnt], labels[learnt])
+    leaves = route(rows[scored], CellTests.of(layout, tree.column, tree.right_codes), tree.left_child)
+    shaped, (targets, weights) = grower.finished(tree), labels[scored].T
+    predictions = shaped.tree.probabilities[shaped.node_of_grown[leaves], 0]
+    return errors_of_rates(label, predictions, targets * label.regression.scale + label.regression.middle, weights)
+
+
 def sample_trial_points(
     sample: pa.Table, sampling_rates: dict[str, float], fit: Callable[[int], Model]
 ) -> Iterator[CurvePoint]:
@@ -98,7 +116,8 @@ def row_losses(model: Model, batch: Batch, sampling_rates: dict[str, float]) -> 
         (labels >= 0).nonzero(),
     )
     scores = as_sampled(model.scores(batch), label, sampling_rates)
-    return judged_losses(model, scores[known], truths[known], label.row_weights(batch, labels)[known])
+    weights, exposures = label.row_weights(batch, labels), model.exposures(batch)
+    return judged_losses(model, scores[known], truths[known], weights[known], exposures[known])
 
 
 def point_from_losses(model: Model, learnt_rows: int, losses: Array) -> CurvePoint:

@@ -19,6 +19,7 @@ STANDARD_ERRORS = 3
 STREAM_LEAD = "stream_lead"
 METRIC_NAMES = {"log_loss": "log loss", "brier": "Brier score", "error": "error rate"}
 _REGRESSION_LOSS_NAMES = {"squared": "squared error", "poisson": "Poisson deviance", "quantile": "quantile loss"}
+_REGRESSION_LOSS_NAMES |= {"tweedie": "Tweedie deviance", "gamma": "gamma deviance"}
 METRIC_NAMES |= _REGRESSION_LOSS_NAMES
 # A score has collapsed when it has lost this much of its usual lead over the class shares.
 _COLLAPSE_SHARE = 0.5

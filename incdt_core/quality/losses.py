@@ -48,13 +48,13 @@ def class_shares(class_rows: Array) -> Array:
     return (class_rows + 1 / len(class_rows)) / (class_rows.sum() + 1)
 
 
-def judged_losses(model: Model, scores: Array, truths: Array, weights: Array) -> Array:
+def judged_losses(model: Model, scores: Array, truths: Array, weights: Array, exposures: Array | float = 1.0) -> Array:
     """float64 [rows, 3], times the weights: the loss of the scores, that of the model's usual ones, and a bounded loss.
 
     `truths` are targets, or the positions of classes that the model knows.
     """
     if model.encoding.label.regression:
-        own, usual = (model.regression_loss.of(truths, each) for each in (scores[:, 0], model.usual[0]))
+        own, usual = (model.regression_loss.of(truths, each) for each in (scores[:, 0], model.usual[0] * exposures))
         losses = np.column_stack([own, usual, own])
     else:
         labels = truths.astype(np.int64)

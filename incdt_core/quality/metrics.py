@@ -1,18 +1,20 @@
 """Quality measures from tallies that merge in any grouping."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from incdt_core.models.cut_off import CutOff, predicted_classes
+from incdt_core.models.intervals import USUAL_COVERAGE, are_enough
 from incdt_core.models.model import Model
 from incdt_core.quality.losses import log_losses, of_true_class
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
 from incdt_schemas.columns.outcomes import targets_of
+from incdt_schemas.errors import InputError, quoted
 
 # A plain tree has one score a leaf. Naive Bayes has one a row, and past this many they are rounded to stay in memory.
 _MOST_SCORES = 250_000
@@ -151,18 +153,27 @@ class RegressionTally:
     skipped_rows: int
     # Weighted sums of 1, the target and its square, both from the label's middle, and the error, its square and size.
     sums: Array
+    # By the name of a further measure: its weighted sum, and the weight of the rows that it was taken on.
+    others: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, predictions: Array, targets: Array, weights: Array, middle: float) -> Self:
-        is_labelled = ~np.isnan(targets)
-        errors, targets = (predictions - targets)[is_labelled], targets[is_labelled] - middle
+    def of(cls, predictions: Array, targets: Array, weights: Array, middle: float, model: Model | None = None) -> Self:
+        """The `model` adds its own loss, and its coverage."""
+        skipped_rows = np.count_nonzero(is_skipped := np.isnan(targets))
+        predictions, targets, weights = (each[~is_skipped] for each in (predictions, targets, weights))
+        own = _own_measures(model, predictions, targets) if model else {}
+        others = {name: np.array([by_row @ weights, weights.sum()]) for name, by_row in own.items()}
+        errors, targets = predictions - targets, targets - middle
         parts = np.stack([np.ones(len(targets)), targets, targets**2, errors, errors**2, np.abs(errors)])
-        return cls(len(targets), len(is_labelled) - len(targets), parts @ weights[is_labelled])
+        return cls(len(targets), int(skipped_rows), parts @ weights, others)
 
     @classmethod
     def merged(cls, tallies: Iterable[Self]) -> Self:
-        rows, skipped_rows, sums = zip(*((each.rows, each.skipped_rows, each.sums) for each in tallies), strict=True)
-        return cls(sum(rows), sum(skipped_rows), np.sum(sums, axis=0))
+        parts = list(tallies)
+        rows, skipped_rows, sums = zip(*((each.rows, each.skipped_rows, each.sums) for each in parts), strict=True)
+        names = dict.fromkeys(name for part in parts for name in part.others)
+        others = {name: np.sum([part.others[name] for part in parts if name in part.others], axis=0) for name in names}
+        return cls(sum(rows), sum(skipped_rows), np.sum(sums, axis=0), others)
 
     def report(self, classes: list[Any], *, ranks: bool) -> dict[str, Any]:
         weight, targets, squares, errors, squared_errors, sizes = self.sums
@@ -174,7 +185,19 @@ class RegressionTally:
             "mae": _ratio(sizes, weight),
             "r2": _ratio(spread - squared_errors, spread) if spread > 1e-12 * squares else None,
             "mean_error": _ratio(errors, weight),
-        }
+        } | {name: _ratio(*sums) for name, sums in self.others.items()}
+
+
+def _own_measures(model: Model, predictions: Array, targets: Array) -> dict[str, Array]:
+    loss, found = model.regression_loss, {}
+    if loss.is_deviance:
+        found[f"{loss.name}_deviance"] = loss.of(targets, predictions)
+    elif loss.name == "quantile":
+        found = {"quantile_loss": loss.of(targets, predictions), "coverage": targets <= predictions}
+    if are_enough(model.errors, USUAL_COVERAGE):
+        lower, upper = model.intervals(USUAL_COVERAGE).around(predictions)
+        found |= {"interval_coverage": (lower <= targets) & (targets <= upper), "interval_width": upper - lower}
+    return found
 
 
 AnyTally: TypeAlias = Tally | RegressionTally
@@ -183,7 +206,12 @@ AnyTally: TypeAlias = Tally | RegressionTally
 def tally_of(model: Model, scores: Array, cells: pa.Array | pa.ChunkedArray, weights: Array, positive: int) -> AnyTally:
     label = model.encoding.label
     if label.regression:
-        return RegressionTally.of(scores[:, 0], targets_of(cells, label.name), weights, label.regression.middle)
+        targets = targets_of(cells, label.name)
+        if label.exposure and (np.isnan(scores[:, 0]) & ~np.isnan(targets)).any():
+            raise InputError(
+                f"The exposure {quoted(label.exposure.column)} is missing in some labelled rows. Fill it in."
+            )
+        return RegressionTally.of(scores[:, 0], targets, weights, label.regression.middle, model)
     return Tally.of(scores, label.positions(cells), weights, positive, model.cut_off)
 
 

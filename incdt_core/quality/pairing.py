@@ -65,9 +65,8 @@ def against_usual(model: Model, scores: Array, batch: Batch, hashes: Array) -> F
     if label.regression:
         # Against a perfect model, the excess is the loss itself.
         perfect = targets_of(batch[label.name], label.name)[:, np.newaxis]
-        paired, alone = (
-            _paired_targets(model, scores, each, batch, weights, hashes) for each in (model.usual, perfect)
-        )
+        usual = model.usual * model.exposures(batch)[:, np.newaxis]
+        paired, alone = (_paired_targets(model, scores, each, batch, weights, hashes) for each in (usual, perfect))
         return FileScore(paired, 0, alone)
     scores, weights, is_known = scores[labels >= 0], weights[labels >= 0], labels >= 0
     losses, baseline = bounded_log_losses(scores, model.usual) * weights, log_losses(model.usual) * weights

@@ -31,6 +31,8 @@ def binned(content: bytes, encoding: Encoding) -> bytes:
     """From a file of raw rows. Columns that the model leaves out are emptied."""
     rows, label = read_rows(content), encoding.label
     columns = {column.name: column for column in encoding.columns}
+    # An exposure is summed as a weight is.
+    summed = [*label.columns, *([columns.pop(label.exposure.column).name] if label.exposure else [])]
     fields, codes, stand_ins = [], [], {}
     for field, chunks in zip(rows.schema, rows.columns, strict=True):
         cells, column = plain(chunks), columns.get(field.name)
@@ -38,7 +40,7 @@ def binned(content: bytes, encoding: Encoding) -> bytes:
             fields.append(field)
             codes.append(cells)
             continue
-        if is_blank(cells) or not (column or field.name in label.columns):
+        if is_blank(cells) or not (column or field.name in summed):
             cells = pa.nulls(len(cells))
         elif column and not column.is_categorical and kind_of(cells.type) is not Kind.BOOLEAN:
             cells = _stand_ins(column, cells)

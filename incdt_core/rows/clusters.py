@@ -15,6 +15,7 @@ from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding, Label
 from incdt_schemas.records.notices import Notice, warning
+from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.storage.arrow_files import damaged, read_rows, rows_to_bytes
 
 # A retraining needs the stored samples to see that an id or a row comes again on another day.
@@ -140,8 +141,17 @@ class ClusterSample:
 def sampled_contents(rows: Rows, row_count: int) -> tuple[Array, pa.Array]:
     """For `ClusterSample.add`: those of the rows that a sample of the contents of `row_count` rows takes."""
     contents = value_hashes(rows.values, np.flatnonzero(rows.encoding.identifying))
-    (taken,) = (contents <= ClusterSample(COPY_SAMPLE_FILE).limit(row_count)).nonzero()
-    return contents[taken], pa.array(rows.encoding.label.strata.classes, pa.string()).take(rows.strata[taken])
+    return _taken(rows, contents, contents <= ClusterSample(COPY_SAMPLE_FILE).limit(row_count))
+
+
+def sampled_ids(rows: Rows, row_count: int) -> tuple[Array, pa.Array]:
+    """The same for a sample of the ids."""
+    ids = np.zeros(len(rows.labels), np.uint64) if rows.ids is None else rows.ids
+    return _taken(rows, ids, (ids != 0) & (ids <= ClusterSample(ID_SAMPLE_FILE).limit(row_count)))
+
+
+def _taken(rows: Rows, hashes: Array, is_taken: Array) -> tuple[Array, pa.Array]:
+    return hashes[is_taken], pa.array(rows.encoding.label.strata.classes, pa.string()).take(rows.strata[is_taken])
 
 
 def remedy(learner: str, effect: float, *, is_allowed_for: bool) -> str:
@@ -156,3 +166,8 @@ def copies_notice(learner: str, effect: float, *, is_allowed_for: bool) -> Notic
         f"{effect:.1f} times; {remedy(learner, effect, is_allowed_for=is_allowed_for)}. Remove the copies if you can"
     )
     return warning(text, cause="copies")
+
+
+def id_notices(settings: TrainSettings, rows_an_id: float, effect: float, *, is_allowed_for: bool) -> list[Notice]:
+    text = f"has {rows_an_id:.1f} rows per id; {remedy(settings.learner, effect, is_allowed_for=is_allowed_for)}"
+    return [warning(text, column=settings.id, cause="repeated_id")] if rows_an_id >= LEAST_NOTABLE_EFFECT else []

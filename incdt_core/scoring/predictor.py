@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from incdt_core.explain.explainer import BaseExplainer, explainer_of
+from incdt_core.models.intervals import INTERVAL_NAMES
 from incdt_core.models.model import Model, check_kept
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.columns.encoding import Batch
@@ -19,6 +20,7 @@ class Predictor:
     stored: ModelVersion
     keep: Sequence[str] = ()
     explains: bool = False
+    interval: float | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
@@ -35,6 +37,9 @@ class Predictor:
 
     def check(self) -> None:
         check_kept(self.keep, [*self.stored.model.output_names, *self._scorer.output_names])
+        if self.interval is not None:
+            check_kept(self.keep, INTERVAL_NAMES)
+            self.stored.model.intervals(self.interval)
 
     def conformed(self, rows: Batch) -> Batch:
         """Looks each text up once, for a caller that both scores and inspects the rows. Kept columns stay as given."""
@@ -42,4 +47,4 @@ class Predictor:
         return encoding.conformed(rows, [at for at in used if encoding.columns[at].name not in self.keep])
 
     def predict(self, rows: Batch) -> pa.Table:
-        return self._scorer.predict(rows, self.keep)
+        return self.stored.model.with_interval(self._scorer.predict(rows, self.keep), self.interval)

@@ -74,6 +74,30 @@ class Weighted(WeightedSums, Target):
 
 
 @dataclass(frozen=True)
+class Damped(Weighted):
+    """Searches the channels of the damped weights alone, a leaf at a time so that it copies little."""
+
+    def gains(self, histograms: Array, slots: Array, dropped: Array, encoding: Encoding, criterion: int) -> ColumnGains:
+        parts = (
+            Weighted.gains(self, self._damped(histograms[at]), np.arange(len(at)), dropped[at], encoding, criterion)
+            for at in np.split(slots, max(len(slots), 1))
+        )
+        return ColumnGains(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def fill_splits(self, histograms: Array, slots: Array, encoding: Encoding, criterion: int, splits: Splits) -> None:
+        for at, (slot, column) in enumerate(zip(slots, splits.column, strict=True)):
+            own = Splits(*(array[at : at + 1] for array in splits))
+            own = own._replace(child_counts=np.zeros((1, 2, self.width), np.int64))
+            super().fill_splits(self._damped(histograms[[slot]]), np.arange(1), encoding, criterion, own)
+            cells = histograms[slot, encoding.code_offsets[column] : encoding.code_offsets[column + 1]]
+            is_right = np.unpackbits(splits.right_codes[at], bitorder="little")[: len(cells)] > 0
+            splits.child_counts[at] = cells[~is_right].sum(axis=0), cells[is_right].sum(axis=0)
+
+    def _damped(self, histograms: Array) -> Array:
+        return np.ascontiguousarray(histograms[..., : self.width])
+
+
+@dataclass(frozen=True)
 class Classes(Target):
     """A channel for each class, which counts the class's rows. Labels are int32 positions of classes."""
 
@@ -108,7 +132,9 @@ class Classes(Target):
 def target_of(encoding: Encoding, least_rows: int = 1) -> Target:
     """Its splits leave at least `least_rows` on each side."""
     label = encoding.label
-    return Classes(encoding.class_count, least_rows) if label.is_plain else Weighted(label, least_rows)
+    if label.is_plain:
+        return Classes(encoding.class_count, least_rows)
+    return (Damped if label.is_damped else Weighted)(label, least_rows)
 
 
 @kernel

@@ -4,6 +4,9 @@ Labels are float64 [rows, 2], as `Label.outcomes` gives them. The last three cha
 their squared weights. Before them stand each class's weight, or the weighted sums of the targets and of their squares.
 Each of those two sums is kept in two channels, a coarse and a fine one, so that neither a huge target overflows nor a
 small one is lost.
+
+Under very uneven weights a few rows would decide every test, and hide what all the others show. Then the channels come
+twice: first with damped weights, by which splits are chosen, and then with the true ones, from which scores are made.
 """
 
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ from incdt_core.runtime.threads import map_in_threads, weighted_ranges
 from incdt_core.statistics.counting import GroupedRows
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.outcomes import MOST_WEIGHT
 
 ROWS, WEIGHT, SQUARED_WEIGHT = -3, -2, -1
 REGRESSION_CHANNELS = 7
@@ -32,21 +36,40 @@ class WeightedSums:
     label: Label
 
     @property
-    def channel_count(self) -> int:
+    def width(self) -> int:
+        """The channels for one kind of weights."""
         return REGRESSION_CHANNELS if self.label.regression else len(self.label.classes) + 3
 
+    @property
+    def channel_count(self) -> int:
+        return self.width * (1 + self.label.is_damped)
+
+    def _by_weights(self, labels: Array, sums: Array) -> list[tuple[Array, Array]]:
+        """The labels with each kind of weights, and a view of the channels for it."""
+        if not self.label.is_damped:
+            return [(labels, sums)]
+        caps, means = self.label.damping_of(labels[:, 0])
+        damped = np.column_stack([labels[:, 0], np.minimum(np.minimum(labels[:, 1], caps) / means, MOST_WEIGHT)])
+        return [(damped, sums[..., : self.width]), (labels, sums[..., self.width :])]
+
     def add_to_nodes(self, labels: Array, nodes: Array, sums: Array) -> None:
-        _add_to_nodes(labels, bool(self.label.regression), nodes, sums)
+        for weighted, channels in self._by_weights(labels, sums):
+            _add_to_nodes(weighted, bool(self.label.regression), nodes, channels)
 
     def add_to_histograms(self, grouped: GroupedRows, layout: RowLayout, histograms: Array) -> None:
         """The layout must be plain."""
         rows, labels, order, starts, stops = grouped
+        if self.label.is_damped:
+            # A head counts a few leaves at a time, and must not damp the weights of all its rows for each.
+            taken = np.concatenate([order[:0], *(order[start:stop] for start, stop in zip(starts, stops, strict=True))])
+            rows, labels, order = rows[taken], labels[taken], np.arange(len(taken), dtype=np.int32)
+            starts, stops = np.cumsum(stops - starts) - (stops - starts), np.cumsum(stops - starts)
+        kinds, is_regression = self._by_weights(labels, histograms), bool(self.label.regression)
 
         def add(part: slice) -> None:
             groups = starts[part], stops[part]
-            _add_to_histograms(
-                rows, labels, bool(self.label.regression), order, *groups, layout.offsets, histograms[part]
-            )
+            for weighted, channels in kinds:
+                _add_to_histograms(rows, weighted, is_regression, order, *groups, layout.offsets, channels[part])
 
         map_in_threads(add, weighted_ranges((stops - starts) * 2 * len(layout.columns)))
 
@@ -58,6 +81,7 @@ class WeightedSums:
 
     def totals(self, sums: Array) -> Array:
         """float64 [nodes, classes] of weights, or [nodes, 2] of the weighted targets and their squares."""
+        sums = sums[:, -self.width :]
         if self.label.regression:
             return sums[:, 0:4:2] * COARSE_UNIT + sums[:, 1:4:2] * FINE_UNIT
         return sums[:, :ROWS] * WEIGHT_UNIT
@@ -84,11 +108,9 @@ class WeightedSums:
 
     def scored(self, parent: Array, sums: Array, smoothing: float, rakes: bool) -> tuple[Array, Array]:
         target, rows, totals = self.label.regression, self.rows(sums), self.totals(sums)
-        # The weight of a typical row among those that carry the weight.
-        typical = np.maximum(sums[:, SQUARED_WEIGHT], 1) / np.maximum(sums[:, WEIGHT], 1)
-        totals = np.ascontiguousarray(totals[:, :1]) if target else totals
-        mixes = raked(parent, totals) if rakes and not target else totals
-        scores = _smoothed(parent, mixes, self.weights(sums), typical, smoothing, 0.0 if target else 1.0)
+        scores = np.zeros((0, 0))
+        for first in range(0, self.channel_count, self.width):
+            scores = self._scores(parent, sums[:, first : first + self.width], smoothing, rakes, guide=scores)
         if target:
             return rows[:, np.newaxis], scores * target.scale + target.middle
         # The counts show the classes as the rows had them, before any class's weight.
@@ -96,6 +118,14 @@ class WeightedSums:
         running = np.cumsum(found, axis=1) / np.maximum(found.sum(axis=1, keepdims=True), 1e-300)
         running[:, -1] = 1
         return np.diff(np.rint(running * rows[:, np.newaxis]), axis=1, prepend=0).astype(np.int64), scores
+
+    def _scores(self, parent: Array, sums: Array, smoothing: float, rakes: bool, guide: Array) -> Array:
+        target, totals = self.label.regression, self.totals(sums)
+        # The weight of a typical row among those that carry the weight.
+        typical = np.maximum(sums[:, SQUARED_WEIGHT], 1) / np.maximum(sums[:, WEIGHT], 1)
+        totals = np.ascontiguousarray(totals[:, :1]) if target else totals
+        mixes = raked(parent, totals) if rakes and not target else totals
+        return _smoothed(parent, mixes, self.weights(sums), typical, smoothing, 0.0 if target else 1.0, guide)
 
 
 @inlined_kernel
@@ -151,12 +181,25 @@ def _add_to_histograms(
 
 
 @kernel
-def _smoothed(parent: Array, totals: Array, weights: Array, typical: Array, smoothing: float, at_root: float) -> Array:
-    """Means that add `smoothing` typical rows which follow the parent's. The root adds `at_root` even rows."""
-    scores = np.full(totals.shape, at_root / totals.shape[1])
+def _smoothed(
+    parent: Array, totals: Array, weights: Array, typical: Array, smoothing: float, at_root: float, guide: Array
+) -> Array:
+    """Means that add `smoothing` typical rows which follow the parent's. The root adds `at_root` even rows.
+
+    A `guide`, unless it is empty, holds the scores under damped weights. The added rows then step as those do.
+    """
+    scores, prior = np.full(totals.shape, at_root / totals.shape[1]), np.empty(totals.shape[1])
     for node in range(len(parent)):
-        added = (smoothing if node else at_root) * typical[node]
-        for channel in range(totals.shape[1] if weights[node] + added else 0):
-            prior = added * scores[parent[node], channel]
-            scores[node, channel] = (totals[node, channel] + prior) / (weights[node] + added)
+        added, above, total = (smoothing if node else at_root) * typical[node], parent[node], 0.0
+        is_guided = node > 0 and len(guide) > 0
+        for channel in range(len(prior)):
+            prior[channel] = scores[above, channel]
+            if is_guided and at_root:
+                prior[channel] *= guide[node, channel] / max(guide[above, channel], 1e-300)
+            elif is_guided:
+                prior[channel] += guide[node, channel] - guide[above, channel]
+            total += prior[channel]
+        for channel in range(len(prior) if weights[node] + added else 0):
+            of_prior = added * (prior[channel] / total if is_guided and at_root else prior[channel])
+            scores[node, channel] = (totals[node, channel] + of_prior) / (weights[node] + added)
     return scores

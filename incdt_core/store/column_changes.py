@@ -45,6 +45,7 @@ def amended_settings(
         "label": new_names.get(settings.label, settings.label),
         "id": settings.id and new_names.get(settings.id, settings.id),
         "weight": settings.weight and new_names.get(settings.weight, settings.weight),
+        "exposure": settings.exposure and new_names.get(settings.exposure, settings.exposure),
         "monotone": {new_names.get(name, name): way for name, way in settings.monotone.items()},
         "columns": chosen,
         "ignore": [] if chosen else list(dict.fromkeys([*now(settings.ignore), *ignored])),
@@ -66,6 +67,7 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
     columns = tuple(column.replace(name=now(column.name)) for column in model.encoding.columns)
     label = model.encoding.label
     label = label.replace(name=settings.label, weights=label.weights and label.weights.replace(column=settings.weight))
+    label = label.replace(exposure=label.exposure and label.exposure.replace(column=settings.exposure))
     encoding = model.encoding.replace(label=label, columns=columns)
     dropped = [column.name for column in columns if settings.drops(column.name)]
     notices = [notice.replace(column=notice.column and now(notice.column)) for notice in training.notices]

@@ -21,6 +21,7 @@ _OF_THE_RUN = (
     "parent",
     "notices",
     "learner_facts",
+    "errors",
     "metrics",
     "drift",
     "gate",

@@ -4,8 +4,9 @@ from typing import Any
 
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_schemas.records.manifest import Training
+from incdt_schemas.records.quality import REGRESSION_MEASURES
 
-MEASURES = ("auc", "accuracy", "log_loss", "rmse", "mae", "r2")
+MEASURES = ("auc", "accuracy", "log_loss", *REGRESSION_MEASURES)
 
 
 def measures_of(training: Training) -> dict[str, Any]:

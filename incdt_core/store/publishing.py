@@ -10,7 +10,7 @@ from incdt_core.features.profiling import regression_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.models.cut_off import cut_off_of
 from incdt_core.models.model import Model, reweighted
-from incdt_core.rows.directions import positive_position
+from incdt_core.rows.directions import mistyped_notices, positive_position
 from incdt_core.rows.downsampling import kept_shares
 from incdt_core.store.versions import Trained
 from incdt_schemas.arrays import Array
@@ -45,7 +45,8 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         notice
         for notice in notices
         if not (notice.topic == "left_out" and notice.column in tested)
-        and notice.cause not in ("one_leaf", "stopped", "leak", "amount", "idle_setting", "one_class_at_the_end")
+        and notice.cause
+        not in ("one_leaf", "stopped", "leak", "mistyped", "amount", "idle_setting", "one_class_at_the_end")
     ]
     if learner.stop_reason:
         kept.append(stop_notice(learner.stop_reason))
@@ -58,11 +59,13 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
         state_format=learner.state_format,
         design_effect=setup.design_effect,
         learner_facts=learner.facts(),
+        errors=learner.held_out_errors(),
         curve=tuple(filter(None, [learner.latest_point()])),
         notices=(
             *kept,
             *_why_one_leaf(learner, model, rows, kept),
             *_leaks(model),
+            *mistyped_notices(label, model.class_rows, setup.settings),
             *regression_notices(setup.encoding.label),
         ),
     )
@@ -115,6 +118,9 @@ def _leaks(model: Model) -> list[Notice]:
     shares = counts[counts > 0] / max(counts.sum(), 1)
     if counts.sum() < _ROWS_TO_SPOT_A_LEAK or len(shares) < 2:
         return []
+    if model.kind == "ensemble" and model.encoding.label.weights:
+        # Its gains are those of weighted rows, so the entropy must be too.
+        shares = model.usual[model.usual > 0]
     explained = model.information_gained / -(shares * np.log(shares)).sum()
     text = "gives the label away, so it may be a leak. If it is known only after the outcome, pass it in --ignore"
     leaking = (model.encoding.columns[at].name for at in np.flatnonzero(explained >= _LEAKED_SHARE))

@@ -1,6 +1,7 @@
 """A folder of immutable numbered versions, and a pointer to the current one that is written last."""
 
 import contextlib
+import copy
 import fcntl
 import hashlib
 import json
@@ -362,6 +363,9 @@ class ModelStore:
 
 
 def _as_trained(model: Model, training: Training) -> Model:
+    if model.errors != training.errors:
+        model = copy.copy(model)
+        model.errors = training.errors
     if training.settings.decision_threshold is None:
         return model.with_cut_off(None)
     return model.with_cut_off(cut_off_of(training.settings, model.encoding.label.classes.index(training.positive)))

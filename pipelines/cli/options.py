@@ -40,6 +40,12 @@ WorkFolder = Annotated[
         help="The folder for temporary files, which take up to a byte for each cell of the table.",
     ),
 ]
+Interval = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE", help="For regression, add lower and upper, which hold this share of the labels between them."
+    ),
+]
 Weight = Annotated[
     str | None,
     Option(metavar="COL", help="A column of weights, such as the number of rows that each sampled row stands for."),

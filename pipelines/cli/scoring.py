@@ -29,6 +29,7 @@ def predict(
     explain: Annotated[
         bool, Option("--explain", help="Add each row's leaf, its rule, and what each column contributed.")
     ] = False,
+    interval: options.Interval = None,
     form: Annotated[Format, Option("--format", help="A folder of Parquet, or one CSV file.")] = Format.PARQUET,
     version: options.Version = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
@@ -43,7 +44,7 @@ def predict(
         from incdt_pipelines.jobs.predict import predict_files
         from incdt_pipelines.jobs.scoring_input import ScoringInput
 
-    predictor = Predictor(ModelVersion(model, version), split_names(keep), explain)
+    predictor = Predictor(ModelVersion(model, version), split_names(keep), explain, interval)
     path = options.output_file(output) if form is Format.CSV else output
     rows = ScoringInput(inputs, runner, where, options.assigned(assignments))
     written = predict_files(rows, predictor, path, form.value, overwrite=overwrite)

@@ -45,6 +45,11 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
         "May be repeated.",
     ),
     "weight": (str, "COL", "A column that holds each row's weight. It is not used as a feature."),
+    "exposure": (
+        str,
+        "COL",
+        "For regression, a column that holds each row's time at risk. Predictions are in proportion to it.",
+    ),
     "monotone": (
         list[str],
         "COL=up|down",
@@ -53,7 +58,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "threshold": (
         float,
         "P",
-        "Predict the positive class, by default the rarer one, when its probability is at least P.",
+        "Predict the positive class (1, true or yes, or else the rarer class) when its probability is at least P.",
     ),
     "cost": (str, "fn=A,fp=B", "Set the threshold from the costs of a false negative and a false positive."),
     "where": (str, "FILTER", WHERE_HELP),

@@ -28,6 +28,7 @@ def stream(
     settings: setting_options.ForRowsInOrder,
     output: Annotated[str | None, Option(metavar="DIR", help="The folder for the predictions.")] = None,
     keep: Annotated[str | None, Option(metavar="A,B", help="Columns to copy to the output; the id by default.")] = None,
+    interval: options.Interval = None,
     stop_after_idle: Annotated[
         float | None,
         Option(metavar="SECONDS", min=0, help="Store the model and stop when no row has arrived for this long."),
@@ -117,6 +118,7 @@ def stream(
         None if keep is None else split_names(keep),
         source=files.absolute(source),
         where=where,
+        interval=interval,
         excluded=frozenset(excluded_files(store.events())),
         dead_letters=files.absolute(dead_letters) if dead_letters else None,
         work_dir=work_dir and files.absolute(work_dir),

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from incdt_core.research.races.learning_curves import judge
 from incdt_core.research.races.race import Race, TableEntrant
+from incdt_core.rows.directions import positive_position
 from incdt_core.rows.reservoir import Reservoir
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.scoring.evaluation import unmatched_labels
@@ -134,7 +135,8 @@ def _first_checkpoint(rows: int) -> int:
 
 
 def _positive(settings: TrainSettings, label: Label, rows_by_class: Mapping[str, int]) -> str | None:
-    """The class that AUC is for: the one named, or the rarer of two."""
+    """The class that AUC is for: the one named, or the positive one of two."""
     if settings.positive is not None:
         return label.classes[label.require(settings.positive)]
-    return min(reversed(label.classes), key=rows_by_class.__getitem__) if len(label.classes) == 2 else None
+    rows = np.array([rows_by_class[name] for name in label.classes])
+    return label.classes[positive_position(label, rows, settings)] if len(label.classes) == 2 else None

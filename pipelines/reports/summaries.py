@@ -11,8 +11,9 @@ from incdt_core.rows.binned_rows import BINNED_FILES
 from incdt_pipelines.console import counted, size_text, table_lines
 from incdt_pipelines.reports.measures import TITLES, measure_text
 from incdt_schemas.records.manifest import Manifest
+from incdt_schemas.records.quality import REGRESSION_MEASURES
 
-_HEADLINES = ("accuracy", "log_loss", "auc", "average_precision", "rmse", "mae", "r2")
+_HEADLINES = ("accuracy", "log_loss", "auc", "average_precision", *REGRESSION_MEASURES)
 _MOST_CLASSES_SHOWN = 12
 
 

@@ -19,7 +19,17 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.conforming import Fitted, conform, fit_type, wrong_kind
 from incdt_schemas.columns.extensions import is_period
 from incdt_schemas.columns.names import Categories, Classes, holds_values
-from incdt_schemas.columns.outcomes import MOST_TARGET, MOST_WEIGHT, TargetScale, Weights, targets_of, weights_of
+from incdt_schemas.columns.outcomes import (
+    MOST_TARGET,
+    MOST_WEIGHT,
+    Damping,
+    Exposure,
+    TargetScale,
+    Weights,
+    rates_of,
+    targets_of,
+    weights_of,
+)
 from incdt_schemas.columns.values import (
     Kind,
     by_name,
@@ -77,6 +87,8 @@ class Column(Record):
     match_chance: Annotated[float, Field(ge=0, le=1)] | None = None
     # The share of the learnt rows whose value is no category and in no group, since the codes ran out.
     uncoded_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    # How alike the rows of one id are in this column. It is 1 until it has been measured.
+    id_correlation: Annotated[float, Field(ge=0, le=1)] = 1.0
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -168,6 +180,8 @@ class Label(Record):
     classes: Annotated[tuple[str, ...], Field(max_length=MOST_CLASSES)]
     regression: TargetScale | None = Field(default=None, alias="amount")
     weights: Weights | None = None
+    # Its column is one of the encoding's, and has no edges, so no model tests it.
+    exposure: Exposure | None = None
 
     @model_validator(mode="after")
     def _check_regression(self) -> Self:
@@ -182,18 +196,33 @@ class Label(Record):
 
     @property
     def columns(self) -> list[str]:
-        """What `outcomes` reads."""
+        """What `outcomes` reads, beside the exposure."""
         return [self.name, *([self.weights.column] if self.weights and self.weights.column is not None else [])]
 
     def outcomes(self, batch: Batch, positions: Array) -> Array:
         """float64 [rows, 2]: each row's class or target, and its weight. Targets and weights are on their scales."""
-        values = positions
+        values, weights = positions, self.row_weights(batch, positions)
         if self.regression:
-            scaled = (
-                targets_of(cells_of(batch, self.name), self.name) - self.regression.middle
-            ) / self.regression.scale
-            values = np.clip(np.nan_to_num(scaled), -MOST_TARGET, MOST_TARGET)
-        return np.column_stack([values, np.minimum(self.row_weights(batch, positions), MOST_WEIGHT)])
+            targets = targets_of(cells_of(batch, self.name), self.name)
+            if exposure := self.exposure:
+                targets, exposures = rates_of(targets, cells_of(batch, exposure.column), exposure.column)
+                weights = weights * exposure.weights(exposures)
+            scaled = np.nan_to_num((targets - self.regression.middle) / self.regression.scale)
+            # The label of a row with no weight must reach no limit and no check.
+            values = np.where(weights > 0, np.clip(scaled, -MOST_TARGET, MOST_TARGET), 0.0)
+        return np.column_stack([values, np.minimum(weights, MOST_WEIGHT)])
+
+    @property
+    def is_damped(self) -> bool:
+        return bool(self.weights and self.weights.damping)
+
+    def damping_of(self, values: Array) -> tuple[Array, Array]:
+        """For the classes or targets of `outcomes`: each row's cap, and the mean of its class's capped weights."""
+        known = self.weights.damping if self.weights else {}
+        found = (known.get(name, Damping(cap=MOST_WEIGHT, mean=1)) for name in self.classes)
+        by_class = np.array([(each.cap, each.mean) for each in found])
+        caps, means = by_class[np.zeros(len(values), np.int64) if self.regression else values.astype(np.int64)].T
+        return caps, means
 
     def row_weights(self, batch: Batch, positions: Array) -> Array:
         """float64 [rows], which are about 1 on average."""
@@ -214,11 +243,9 @@ class Label(Record):
     @property
     def strata(self) -> "Label":
         """Classes by which to tell whether rows are alike. For regression they are the low and the high ones."""
-        return (
-            _Halves(name=self.name, type="string", classes=_HALVES, middle=self.regression.middle)
-            if self.regression
-            else self
-        )
+        if not self.regression:
+            return self
+        return _Halves(name=self.name, type="string", classes=_HALVES, middle=(self.exposure or self.regression).middle)
 
     @classmethod
     def of(cls, name: str, arrow_type: pa.DataType, classes: Iterable[str]) -> Self:
@@ -346,6 +373,11 @@ class Encoding(Record):
     @cached_property
     def category_counts(self) -> Array:
         return np.array([len(column.categories) for column in self.columns], dtype=np.int64)
+
+    @cached_property
+    def exposure_position(self) -> int | None:
+        exposure = self.label.exposure
+        return [column.name for column in self.columns].index(exposure.column) if exposure else None
 
     @cached_property
     def identifying(self) -> Array:

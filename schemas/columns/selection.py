@@ -21,6 +21,7 @@ def named_columns(settings: TrainSettings) -> dict[str, Collection[str]]:
         "to use as the id": [] if settings.id is None else [settings.id],
         "to use as the time": [] if settings.time is None else [settings.time],
         "to use as the weight": [] if settings.weight is None else [settings.weight],
+        "to use as the exposure": [] if settings.exposure is None else [settings.exposure],
         "named in --monotone": list(settings.monotone),
         "named in --columns": settings.columns,
         "named in --ignore": settings.ignore,
@@ -38,7 +39,7 @@ def choose_features(
             if name not in fields:
                 raise InputError(f"The input has no column {quoted(name)} {role}. {suggestion(name, fields)}")
     features, notices = [], []
-    named = {*settings.columns, *settings.categorical}
+    named = {*settings.columns, *settings.categorical, settings.exposure}
     for name, field in fields.items():
         if name in (settings.label, settings.weight) or settings.drops(name):
             continue

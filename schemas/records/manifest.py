@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from incdt_schemas.limits import MOST_ROWS
+from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice, with_cause
 from incdt_schemas.records.quality import CurvePoint, Drift, Reference, Verdict
 from incdt_schemas.records.record import Record
@@ -80,6 +81,7 @@ class Training(Record):
     metrics: dict[str, Any] = Field(default_factory=dict)
     curve: tuple[CurvePoint, ...] = ()
     reference: Reference | None = None
+    errors: HeldOutErrors | None = None
     # The columns of an estimator's X, in order, so that a loaded one takes the same arrays.
     frame_columns: tuple[str, ...] = ()
     # These two belong to the run that made the version: a `retrain`, or a stream that held it back.

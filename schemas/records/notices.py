@@ -11,6 +11,7 @@ Cause: TypeAlias = Literal[
     "one_leaf",
     "stopped",
     "leak",
+    "mistyped",
     "lost_reservoir",
     "unfinished_file",
     "repeated_id",

@@ -8,6 +8,10 @@ from incdt_schemas.records.record import Record
 MODERATE_PSI = 0.1
 LARGE_PSI = 0.25
 
+# A regression that is not by squared error is measured by one of these first.
+OWN_LOSSES = ("poisson_deviance", "tweedie_deviance", "gamma_deviance", "quantile_loss")
+REGRESSION_MEASURES = (*OWN_LOSSES, "coverage", "rmse", "mae", "r2", "interval_coverage")
+
 # "kept rows" are those of a rebuild that drops many rows and adds few.
 JudgedOn = Literal["validation", "new rows", "kept rows"]
 

@@ -137,6 +137,7 @@ class TrainSettings(ReadSettings):
     positive: ClassName | None = None
     sampling_rates: dict[ClassName, Annotated[float, Field(gt=0, le=1)]] = {}
     weight: str | None = None
+    exposure: str | None = None
     class_weight: Annotated[
         Literal["balanced"] | dict[ClassName, Annotated[float, Field(ge=0, le=1e100)]] | None,
         BeforeValidator(split_pairs),
@@ -167,6 +168,17 @@ class TrainSettings(ReadSettings):
         return self.weight is not None or bool(self.class_weight)
 
     @property
+    def loss(self) -> str:
+        """What a regression minimises. Only `boosted` has a choice."""
+        chosen = self.learner_settings.get("loss", "squared")
+        return chosen if chosen != "auto" else "squared" if self.exposure is None else "poisson"
+
+    @property
+    def variance_power(self) -> float | None:
+        """For a loss on the log of the mean: the power of the mean with which the label's variance grows."""
+        return {"poisson": 1.0, "tweedie": self.learner_settings.get("power"), "gamma": 2.0}.get(self.loss)
+
+    @property
     def has_plain_labels(self) -> bool:
         """Whether a row says no more than its class."""
         return self.task == "classification" and not self.is_weighted
@@ -184,7 +196,7 @@ class TrainSettings(ReadSettings):
             raise InputError(f"{way} learns every row as it comes, and holds none out. Leave out holdout.")
 
     def drops(self, column: str) -> bool:
-        return column in self.ignore or (bool(self.columns) and column not in self.columns)
+        return column in self.ignore or (bool(self.columns) and column not in (*self.columns, self.exposure))
 
     def among(self, columns: Collection[str]) -> Self:
         """With whole names for those of a table's columns that have a comma."""
@@ -208,6 +220,11 @@ class TrainSettings(ReadSettings):
             raise ValueError(f"{quoted(self.label)} is the label. Take it out of --columns, --ignore and --id.")
         if self.weight is not None and self.weight in (self.label, self.id, *self.columns, *self.categorical):
             raise ValueError(f"The weight {quoted(self.weight)} can have no other role. Pass another column.")
+        others = (self.label, self.id, self.weight, *self.ignore, *self.categorical, *self.monotone)
+        if self.exposure is not None and self.exposure in others:
+            raise ValueError(f"The exposure {quoted(self.exposure)} can have no other role. Pass another column.")
+        if self.exposure is not None and self.task != "regression":
+            raise ValueError("--exposure is for counts and amounts. Pass --task regression, or leave it out.")
         if self.task == "regression":
             given = {
                 "positive": self.positive,

@@ -28,7 +28,7 @@ _PRIVATE_MEMBERS = {
         *("regression_loss", "predictions", "scores", "usual", "score_one", "score_row", "prediction_of"),
         *("score_values", "stops", "has_fixed_scores", "class_rows", "leaf_rows", "size", "tests_by_column"),
         *("information_gained", "importances", "outline", "html", "noun"),
-        "speaking_of",
+        *("speaking_of", "errors", "exposure_place", "exposures", "intervals", "with_interval"),
         *("conformed", "graph_columns", "unseen", "warns_of_unseen", "choose", "cut_off", "leaves", "with_cut_off"),
     }
 }

@@ -23,6 +23,7 @@ from incdt_schemas.arrays import Arrays
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError
 from incdt_schemas.limits import MOST_ROWS
+from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.quality import CurvePoint
 from incdt_schemas.records.settings import TrainSettings
 
@@ -170,6 +171,9 @@ class BoostedLearner(RoundsLearner):
 
     def model(self, encoding: Encoding) -> EnsembleModel:
         return self._previewed()[1].under(encoding)
+
+    def held_out_errors(self) -> HeldOutErrors | None:
+        return self._previewed()[0].errors
 
     def latest_point(self) -> CurvePoint | None:
         return self._previewed()[0].point

@@ -14,7 +14,7 @@ from incdt_core.learners.boosted.boosting_iteration import (
 )
 from incdt_core.learners.boosted.early_stopping import boost_until_stopped
 from incdt_core.learners.boosted.gradient_sums import Units
-from incdt_core.learners.boosted.gradients import gradients_of
+from incdt_core.learners.boosted.gradients import Objective, gradients_of
 from incdt_core.learners.boosted.hyperparameters import Hyperparameters
 from incdt_core.learners.boosted.pool import PoolRows, Priority, ceiling_for, row_priorities, sample_keys
 from incdt_core.learners.boosted.snapshot import EnsembleSnapshot, Frozen, RoundStatistics
@@ -22,11 +22,13 @@ from incdt_core.learners.protocols import Setup
 from incdt_core.models.ensemble import Ensemble
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.ensemble_predictor import Tests, add_scores, leaf_weights
+from incdt_core.models.intervals import errors_of_rates
 from incdt_core.quality.curve import point_from_losses
 from incdt_core.quality.losses import judged_losses
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.runtime.threads import map_in_threads
 from incdt_schemas.arrays import Array
+from incdt_schemas.records.held_out import HeldOutErrors, latest_errors
 from incdt_schemas.records.quality import CurvePoint
 
 # In iterations times the learning rate, for each time that the rows grow by a factor of e.
@@ -68,9 +70,10 @@ class Booster:
         self.pace = 1.0
         self.strictness = _FIRST_STRICTNESS
         self.softness = 1.0
-        # These two are not stored: the pool's scores without the newest trees, and the last loss on unseen rows.
+        # These are not stored: the pool's scores without the newest trees, and the last loss and errors on unseen rows.
         self._scores: Array | None = None
         self.point: CurvePoint | None = None
+        self.errors: HeldOutErrors | None = None
 
     @property
     def rows_seen(self) -> int:
@@ -98,13 +101,13 @@ class Booster:
         self.strictness = _FIRST_STRICTNESS
         if self.positive == UNSETTLED:
             self.positive = hyper.positive(self.class_rows, is_followed)
-        params = hyper.first_params(rows.count, self.positive, self.softness, is_followed)
+        params = hyper.first_params(rows.count, self.positive, self._objective(), is_followed)
         most_iterations = hyper.most_first_iterations(params, rows.count, is_followed)
-        found = boost_until_stopped(params, rows, self.baseline, most_iterations, hyper.most_model_bytes)
+        found = boost_until_stopped(params, self.loss, rows, self.baseline, most_iterations, hyper.most_model_bytes)
         self.trees = self._with_shares(found.new.trees)
         self.newest = NewTrees.joined([])
         self.iteration_count = found.iterations
-        self._scores = None
+        self._scores = self.errors = None
         self._note_point(rows.labels[found.held_out], rows.weights[found.held_out], found.scores, "trial")
 
     def learn_round(self, parts: Sequence[PoolRows | RoundStatistics]) -> None:
@@ -133,7 +136,7 @@ class Booster:
         capacity, total = self.hyper.capacity, self.rows_seen + round_rows
         frozen = Frozen(
             rows_seen=self.rows_seen,
-            objective=self.loss.objective(self.softness),
+            objective=self._objective(),
             baseline=self.baseline,
             earlier=Tests.of(self.trees, self.encoding),
             newest=Tests.of(self.newest.trees, self.encoding),
@@ -179,8 +182,11 @@ class Booster:
     def _hashes(self, salt: int, count: int) -> Array:
         return row_hashes(self.setup.settings.seed, salt, range(count))
 
+    def _objective(self) -> Objective:
+        return self.loss.objective(self.softness, self.pool)
+
     def _params(self) -> IterationParams:
-        return self.hyper.later_params(self.pool.count, self.positive, self.softness, self.strictness)
+        return self.hyper.later_params(self.pool.count, self.positive, self._objective(), self.strictness)
 
     def _set_baseline(self, baseline: Array) -> None:
         self.baseline = baseline
@@ -211,8 +217,7 @@ class Booster:
 
     def _pool_gradients(self) -> tuple[Array, Array]:
         """Without the newest trees: they were fitted to these rows, and would hide how hard they are."""
-        objective = self.loss.objective(self.softness)
-        return gradients_of(objective, self._pool_scores(), self.pool.labels, self.pool.weights)
+        return gradients_of(self._objective(), self._pool_scores(), self.pool.labels, self.pool.weights)
 
     def _renew_pool(self, priority: Priority, statistics: RoundStatistics) -> Array:
         """Returns its scores."""
@@ -265,5 +270,7 @@ class Booster:
 
     def _note_point(self, labels: Array, weights: Array, scores: Array, method: str) -> None:
         model = self.model()
-        losses = judged_losses(model, model.outputs(self.loss.margins(scores)), self.loss.true_values(labels), weights)
+        outputs, truths = model.outputs(self.loss.margins(scores)), self.loss.true_values(labels)
+        losses = judged_losses(model, outputs, truths, self.loss.true_weights(weights))
+        self.errors = latest_errors(self.errors, errors_of_rates(self.encoding.label, outputs[:, 0], truths, weights))
         self.point = point_from_losses(model, self.rows_seen, losses).replace(method=method) if len(labels) else None

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_core.learners.boosted.gradient_sampling import draw
-from incdt_core.learners.boosted.gradients import Objective, fill_gradients, gradients_of, row_losses
+from incdt_core.learners.boosted.gradients import TWEEDIE, Objective, fill_gradients, gradients_of, row_losses
 from incdt_core.learners.boosted.grower import GrownTree, grow
 from incdt_core.learners.boosted.histograms import CELL_BYTES
 from incdt_core.learners.boosted.pool import PoolRows
@@ -31,6 +31,9 @@ _ROWS_FOR_THE_FULL_L2 = 1_000_000
 # Where no rounds follow, no fresh rows can show that larger trees would pay. So once the trees explain over half of
 # the label, their splits need less evidence.
 _LEAST_STRICTNESS = 0.15
+# Under the Tweedie loss, rows with small means have small gradients and matter as much. They get this much of an even
+# chance of being drawn.
+_LEAST_PART_OF_EVEN_CHANCE = 0.25
 _PROBED_ROWS = 10_000
 _WEIGHED_ROWS = 50_000
 _ROWS_WORTH_THREADS = 20_000
@@ -72,6 +75,9 @@ class IterationParams:
     # The output of each tree in an iteration.
     outputs: tuple[int, ...]
     directions: Array
+    # Of the table, and float64 [columns].
+    design_effect: float
+    column_effects: Array
     seed: int
     # Of the columns for each tree, and of the rows if all had the same gradient.
     column_share: float
@@ -98,6 +104,8 @@ class BoostingLoop:
         self._useful = np.flatnonzero(by_column.min(axis=1, initial=255) < by_column.max(axis=1, initial=0))
         # Always a float, or a large pool would compile `draw` a second time.
         self._wanted = float(min(params.row_share * np.count_nonzero(rows.weights), _MOST_SAMPLED_ROWS))
+        even_chance = min(self._wanted / (int(np.count_nonzero(rows.weights)) or 1), 1)
+        self._least_chance = np.float32(_LEAST_PART_OF_EVEN_CHANCE * even_chance * (params.objective.kind == TWEEDIE))
         stride = rows.count // _WEIGHED_ROWS + 1
         self._weight = max(math.fsum(rows.weights[::stride]) * stride, 1e-300)
 
@@ -157,9 +165,11 @@ class BoostingLoop:
         params, useful = self._params, self._useful
         key, *hashes = row_hashes(params.seed, number * len(params.outputs) + place, range(len(useful) + 1))
         chosen = np.sort(useful[np.argsort(hashes)[: math.ceil(params.column_share * len(useful))]])
-        sample = draw(self._rows.codes, self._gradients[output], self._hessians[output], chosen, self._wanted, key)
+        derivatives = self._gradients[output], self._hessians[output]
+        sample = draw(self._rows.codes, *derivatives, chosen, self._wanted, self._least_chance, key)
         offsets = np.concatenate([[0], np.cumsum(self._code_counts[chosen])])
-        columns = Columns(offsets, params.encoding.categorical[chosen], params.directions[chosen])
+        by_column = params.encoding.categorical, params.directions, params.column_effects
+        columns = Columns(offsets, *(array[chosen] for array in by_column))
         try:
             buffer = self._buffers.get_nowait()
         except queue.Empty:

@@ -1,11 +1,20 @@
 """The first trees: boosted in memory until the loss of held-out rows stops falling."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.learners.boosted.boosting_iteration import BoostingLoop, IterationParams, NewTrees, constant_scores
+from incdt_core.learners.boosted.boosting_iteration import (
+    BoostingLoop,
+    IterationParams,
+    NewTrees,
+    constant_scores,
+    exact,
+)
+from incdt_core.learners.boosted.gradients import TWEEDIE
+from incdt_core.learners.boosted.loss import Loss
 from incdt_core.learners.boosted.pool import PoolRows
 from incdt_core.runtime.threads import map_in_threads
 from incdt_schemas.arrays import Array
@@ -24,6 +33,10 @@ _LEAST_PROGRESS = 0.0005
 # The trees must beat a constant by this many standard errors, or there are none.
 _LEAST_EVIDENCE = 3.0
 _ROWS_WORTH_THREADS = 10_000
+# With fewer ids than these, a tenth of them says little, and a spread among them says nothing.
+_LEAST_IDS_FOR_A_HOLDOUT = 128
+_LEAST_IDS_FOR_A_SPREAD = 5
+_BOLD_SHARE_OF_EVIDENCE = 0.25
 
 
 class Stopped(NamedTuple):
@@ -36,58 +49,95 @@ class Stopped(NamedTuple):
     scores: Array
     # How many standard errors the held-out rows gained over a constant.
     evidence: float = 0.0
+    loss: float = 0.0
 
 
 def boost_until_stopped(
-    params: IterationParams, rows: PoolRows, baseline: Array, most_iterations: int, most_bytes: int
+    params: IterationParams, loss: Loss, rows: PoolRows, baseline: Array, most_iterations: int, most_bytes: int
 ) -> Stopped:
-    by_column = rows.by_column()
+    by_column, judged = rows.by_column(), rows._replace(weights=loss.capped_weights(rows))
+    has_few_ids = params.design_effect > 1 and len(np.unique(rows.folds)) < _LEAST_IDS_FOR_A_HOLDOUT
 
-    def loop_over(is_learnt: Array | bool) -> BoostingLoop:
+    def loop_over(is_learnt: Array | bool, params: IterationParams, is_fold: bool = False) -> BoostingLoop:
         weighted = rows._replace(weights=rows.weights * is_learnt)
-        return BoostingLoop(params, weighted, by_column, constant_scores(baseline, rows.count), baseline)
+        # The baseline of all rows knows the level of a few held-out ids, and trees could only lose against it.
+        start = exact(loss.baseline(weighted)) if is_fold and has_few_ids else baseline
+        return BoostingLoop(params, weighted, by_column, constant_scores(start, rows.count), start)
 
-    def search(masks: list[Array]) -> Stopped:
-        loops = [loop_over(~mask) for mask in masks]
-        return _search(params, loops, list(map(np.flatnonzero, masks)), rows.weights, most_iterations, most_bytes)
+    def search(masks: list[Array], params: IterationParams) -> Stopped:
+        loops = [loop_over(~mask, params, len(masks) > 1) for mask in masks]
+        return _search(params, loops, list(map(np.flatnonzero, masks)), judged, most_iterations, most_bytes)
 
     work = rows.count * len(params.outputs)
     folds = [rows.folds % _FOLDS == fold for fold in range(_FOLDS)]
-    needed = _LEAST_EVIDENCE * math.sqrt(params.limits.design_effect)
-    held_share = min(_HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS / rows.count)
-    is_crossed = work <= _MOST_WORK_TO_CROSS_VALIDATE
-    found = search(folds if is_crossed else [rows.folds < math.ceil(_FOLD_VALUES * held_share)])
-    is_too_few = len(found.held_out) < held_share * rows.count / 2
-    if not is_crossed and found.evidence < needed and (found.evidence > 0 or is_too_few):
+    # Where most labels are 0, the others hold all there is to learn. The holdout needs many, and gives them back.
+    telling = np.count_nonzero(rows.labels)
+    is_sparse = loss.is_logarithmic and params.eases and telling <= min(_MOST_WORK_TO_REFIT, rows.count / 2)
+    held_share = 1 / _FOLDS if is_sparse else min(_HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS / rows.count)
+    holdout = [rows.folds < math.ceil(_FOLD_VALUES * held_share)]
+    is_crossed = work <= (_MOST_WORK_TO_REFIT if has_few_ids else _MOST_WORK_TO_CROSS_VALIDATE)
+    found = search(folds if is_crossed else holdout, params)
+    is_doubtful = len(found.held_out) < held_share * rows.count / 2 or has_few_ids or params.objective.is_heavy_tailed
+    if not is_crossed and found.evidence < _LEAST_EVIDENCE and (found.evidence > 0 or is_doubtful):
         # A weak signal shows only in all the rows, and it takes few trees.
-        found = search(folds)
+        found = search(folds, params)
         is_crossed = True
-    if found.evidence < needed:
+    if params.objective.is_heavy_tailed and found.iterations and params.encoding.label.regression:
+        # A tail hides a fall in the loss, but not that higher scores go with higher targets.
+        evidence = _rank_evidence(found.scores[0], rows.take(found.held_out)) / math.sqrt(params.design_effect)
+        found = found._replace(evidence=max(found.evidence, evidence))
+    if found.evidence < _LEAST_EVIDENCE:
         return Stopped(NewTrees.joined([]), 0, found.held_out, constant_scores(baseline, len(found.held_out)))
-    if not is_crossed and work > _MOST_WORK_TO_REFIT:
+    for bolder in _bolder(params, loss):
+        if (tried := search(folds if is_crossed else holdout, bolder)).loss >= found.loss:
+            break
+        found, params = tried, bolder
+    if not (is_crossed or is_sparse) and work > _MOST_WORK_TO_REFIT:
         return found
     # More rows bear more trees.
     iterations = min(math.ceil(found.iterations * (1 + (1 / _FOLDS if is_crossed else held_share))), most_iterations)
-    return found._replace(new=NewTrees.joined(map(loop_over(True).iterate, range(iterations))), iterations=iterations)
+    new = NewTrees.joined(map(loop_over(True, params).iterate, range(iterations)))
+    return found._replace(new=new, iterations=iterations)
+
+
+def _bolder(params: IterationParams, loss: Loss) -> list[IterationParams]:
+    """Ever less cautious ones. Each is taken if it lowers the held-out loss."""
+    if params.design_effect > 1 and not loss.has_ids:
+        # Copies share a fold, so the holdout can tell those of a faulty join from natural ones, which need no caution.
+        even = np.ones_like(params.column_effects)
+        return [dataclasses.replace(params, column_effects=even * share) for share in (1, _BOLD_SHARE_OF_EVIDENCE)]
+    if loss.is_logarithmic and params.eases:
+        # Rare claims leave nearly all of a deviance unexplained, which need not mean that effects are small.
+        effects = params.column_effects * _BOLD_SHARE_OF_EVIDENCE
+        return [dataclasses.replace(params, column_effects=effects, adapts_l2=False)]
+    return []
 
 
 def _search(
     params: IterationParams,
     loops: list[BoostingLoop],
     holdouts: list[Array],
-    weights: Array,
+    rows: PoolRows,
     most_iterations: int,
     most_bytes: int,
 ) -> Stopped:
     """The loops iterate together. The trees that come back are the first one's."""
     held_out = np.concatenate(holdouts)
-    weights = weights[held_out]
+    weights, objective = rows.weights[held_out], params.objective
     threads = 1 + (len(held_out) >= _ROWS_WORTH_THREADS)
     trees_an_output = len(params.outputs) // len(set(params.outputs)) if params.outputs else 1
-    patience = math.ceil(_PATIENCE / params.learning_rate / trees_an_output)
+    # The loss of a heavy tail wanders more.
+    patience = math.ceil(_PATIENCE * (1 + objective.is_heavy_tailed) / params.learning_rate / trees_an_output)
+
+    def plain_losses() -> Array:
+        return weights * np.concatenate(list(map(BoostingLoop.losses, loops, holdouts)))
+
+    knee = _knee(plain_losses()) if objective.is_heavy_tailed else 0.0
 
     def losses() -> Array:
-        return weights * np.concatenate(list(map(BoostingLoop.losses, loops, holdouts)))
+        """Beyond the knee a row's loss grows with its root, as Huber's does, so that no few rows decide."""
+        plain = plain_losses()
+        return np.where(plain > knee, 2 * np.sqrt(knee * np.abs(plain)) - knee, plain) if knee else plain
 
     def scores() -> Array:
         return np.hstack([loop.scores[:, own] for loop, own in zip(loops, holdouts, strict=True)])
@@ -102,13 +152,39 @@ def _search(
         if (loss := _total(now := losses())) < lowest[-1] and most_bytes >= 0:
             best, best_losses, best_scores = len(grown), now, scores()
         lowest.append(min(loss, lowest[-1]))
-        # A loss near 0 can go on falling by the same share for ever.
-        least_fall = _LEAST_PROGRESS * (lowest[-1] + lowest[0] / 20)
+        # A loss near 0 can go on falling by the same share for ever. But the first deviance is that of the large means
+        # alone, and a tail's loss is no measure of what the other rows can gain.
+        floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
+        least_fall = 0 if objective.is_heavy_tailed else _LEAST_PROGRESS * (lowest[-1] + floor)
         if len(grown) >= patience and lowest[-1 - patience] - lowest[-1] <= least_fall:
             break
-    gained = first_losses - best_losses
-    evidence = gained.sum() / max(math.sqrt(len(gained) * gained.var()), 1e-300) if best else 0.0
-    return Stopped(NewTrees.joined(grown[:best]), best, held_out, best_scores, float(evidence))
+    evidence = _evidence(first_losses - best_losses, rows.folds[held_out], params.design_effect) if best else 0.0
+    return Stopped(NewTrees.joined(grown[:best]), best, held_out, best_scores, evidence, lowest[-1])
+
+
+def _knee(losses: Array) -> float:
+    """Ever further out in the tail as the rows grow, so that its bias fades."""
+    beyond = max(math.isqrt(len(losses)) // 4, 5)
+    return float(np.partition(losses, -beyond)[-beyond]) if len(losses) > beyond else 0.0
+
+
+def _evidence(gains: Array, folds: Array, design_effect: float) -> float:
+    """Their sum in standard errors. Where rows are not independent, their folds are."""
+    variance = len(gains) * gains.var() * design_effect
+    if design_effect > 1 and (groups := len(np.unique(folds))) >= _LEAST_IDS_FOR_A_SPREAD:
+        variance = (np.bincount(folds, gains - gains.mean()) ** 2).sum() * groups / (groups - 1)
+    return float(gains.sum() / max(math.sqrt(variance), 1e-300))
+
+
+def _rank_evidence(scores: Array, rows: PoolRows) -> float:
+    """Spearman's correlation of the scores and the targets, in standard errors."""
+
+    def ranks(values: Array) -> Array:
+        _, position, counts = np.unique(values[rows.weights > 0], return_inverse=True, return_counts=True)
+        return (np.cumsum(counts) - counts / 2 - len(position) / 2)[position]
+
+    products = ranks(scores) * ranks(rows.labels)
+    return float(products.sum() / max(math.sqrt((products**2).sum()), 1e-300))
 
 
 def _total(losses: Array) -> float:

@@ -46,8 +46,13 @@ def _totals(gradients: Array, hessians: Array) -> tuple[float, float]:
 
 
 @kernel
-def draw(codes: Array, gradients: Array, hessians: Array, columns: Array, wanted: float, key: np.uint64) -> Sample:
-    """About `wanted` rows, or fewer where a few rows hold most of the gradient."""
+def draw(
+    codes: Array, gradients: Array, hessians: Array, columns: Array, wanted: float, least: np.float32, key: np.uint64
+) -> Sample:
+    """About `wanted` rows, or fewer where a few rows hold most of the gradient.
+
+    Each row that has a weight gets the `least` chance or more.
+    """
     all_gradients, all_hessians = _totals(gradients, hessians)
     of_gradient = np.float32(wanted / max(all_gradients * (1 + HESSIAN_WEIGHT), 1e-30))
     of_hessian = np.float32(wanted * HESSIAN_WEIGHT / max(all_hessians * (1 + HESSIAN_WEIGHT), 1e-30))
@@ -55,7 +60,8 @@ def draw(codes: Array, gradients: Array, hessians: Array, columns: Array, wanted
     for start in range(0, len(gradients), _BLOCK_ROWS):
         gradient, hessian = gradients[start : start + _BLOCK_ROWS], hessians[start:]
         for row in range(len(gradient)):
-            is_chosen[row] = abs(gradient[row]) * of_gradient + hessian[row] * of_hessian > fraction(key, start + row)
+            chance = max(abs(gradient[row]) * of_gradient + hessian[row] * of_hessian, least * (hessian[row] > 0))
+            is_chosen[row] = chance > fraction(key, start + row)
         for row in range(len(gradient)):
             chosen[count] = start + row
             count += is_chosen[row]
@@ -64,7 +70,9 @@ def draw(codes: Array, gradients: Array, hessians: Array, columns: Array, wanted
     gradient_total = hessian_total = square_total = 1e-300
     for at in range(len(rows)):
         taken = np.uint32(rows[at])
-        weight = 1 / min(np.float64(abs(gradients[taken]) * of_gradient + hessians[taken] * of_hessian), 1.0)
+        weight = 1 / min(
+            np.float64(max(abs(gradients[taken]) * of_gradient + hessians[taken] * of_hessian, least)), 1.0
+        )
         weighted[at, GRADIENT], weighted[at, HESSIAN] = gradients[taken] * weight, hessians[taken] * weight
         gradient_total += abs(weighted[at, GRADIENT])
         hessian_total += weighted[at, HESSIAN]

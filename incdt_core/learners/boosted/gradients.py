@@ -12,7 +12,8 @@ import numpy as np
 from incdt_core.runtime.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
 
-CLASSES, SQUARED, POISSON, QUANTILE = range(4)
+# The Tweedie loss is on the log of the mean. With a power of 1 it is the Poisson loss, and with 2 the gamma loss.
+CLASSES, SQUARED, TWEEDIE, QUANTILE = range(4)
 _LARGEST_EXPONENT = 32.0
 _LEAST_HESSIAN = 1e-12
 
@@ -20,8 +21,12 @@ _LEAST_HESSIAN = 1e-12
 class Objective(NamedTuple):
     kind: int
     quantile: float = 0.5
-    # For a quantile: errors far smaller than this share one hessian.
+    # For a quantile: errors far smaller than this share one hessian. For the Tweedie loss: a small positive target.
     softness: float = 1.0
+    power: float = 1.0
+    # A target counts as no further from 0 than this.
+    reach: float = math.inf
+    is_heavy_tailed: bool = False
 
 
 @inlined_kernel
@@ -33,6 +38,11 @@ def _exp(power: float) -> float:
     for _ in range(6):
         root *= root
     return root
+
+
+@inlined_kernel
+def _clipped(target: float, reach: float) -> float:
+    return min(max(target, -reach), reach)
 
 
 def gradients_of(objective: Objective, scores: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
@@ -58,16 +68,18 @@ def fill_gradients(
     label, weight = labels[start:stop], weights[start:stop]
     score = scores[outputs - 1, start:stop]
     gradient, hessian = gradients[outputs - 1, start:stop], hessians[outputs - 1, start:stop]
+    reach = objective.reach
     if objective.kind == SQUARED:
         for row in range(len(label)):
-            gradient[row], hessian[row] = weight[row] * (score[row] - label[row]), weight[row]
-    elif objective.kind == POISSON:
+            gradient[row], hessian[row] = weight[row] * (score[row] - _clipped(label[row], reach)), weight[row]
+    elif objective.kind == TWEEDIE:
         for row in range(len(label)):
-            mean = _exp(score[row])
-            gradient[row], hessian[row] = weight[row] * (mean - label[row]), weight[row] * mean
+            mean, factor = _exp(score[row]), weight[row] * _exp((1 - objective.power) * score[row])
+            # The expected hessian, since a row's own is near 0 for a small target and would overshoot.
+            gradient[row], hessian[row] = factor * (mean - min(label[row], reach)), factor * mean
     elif objective.kind == QUANTILE:
         for row in range(len(label)):
-            error = score[row] - label[row]
+            error = score[row] - _clipped(label[row], reach)
             gradient[row] = weight[row] * ((1.0 if error > 0 else 0.0) - objective.quantile)
             # The loss's own hessian is 0, so this is that of a parabola which lies above it.
             hessian[row] = weight[row] * 0.5 / (abs(error) + objective.softness)
@@ -108,15 +120,25 @@ def _fill_softmax(scores: Array, label: Array, weight: Array, start: int, gradie
             hessian[row] = weight[row] * max(probability * (1 - probability), _LEAST_HESSIAN)
 
 
+@inlined_kernel
+def _half_deviance(score: float, label: float, power: float) -> float:
+    if power == 1:
+        return _exp(score) - label + (label * (math.log(label) - score) if label else 0.0)
+    if power == 2:
+        return label * _exp(-score) - 1 - math.log(max(label, 1e-300)) + score
+    of_mean = _exp((1 - power) * score) * (_exp(score) / (2 - power) - label / (1 - power))
+    return of_mean + label ** (2 - power) / ((1 - power) * (2 - power))
+
+
 @kernel
 def row_losses(objective: Objective, scores: Array, labels: Array, rows: Array) -> Array:
     losses = np.empty(len(rows))
     for at in range(len(rows)):
-        score, label = scores[0, rows[at]], labels[rows[at]]
+        score, label = scores[0, rows[at]], _clipped(labels[rows[at]], objective.reach)
         if objective.kind == SQUARED:
             losses[at] = (score - label) ** 2 / 2
-        elif objective.kind == POISSON:
-            losses[at] = _exp(score) - label + (label * (math.log(label) - score) if label else 0.0)
+        elif objective.kind == TWEEDIE:
+            losses[at] = _half_deviance(score, label, objective.power)
         elif objective.kind == QUANTILE:
             losses[at] = (score - label) * ((1.0 if score > label else 0.0) - objective.quantile)
         else:

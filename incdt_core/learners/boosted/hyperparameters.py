@@ -12,18 +12,21 @@ from incdt_core.learners.boosted.settings import BoostedSettings
 from incdt_core.learners.boosted.splitting import Limits
 from incdt_core.learners.protocols import Setup
 from incdt_core.models.ensemble import MOST_LEAVES
-from incdt_core.rows.directions import directions_of, positive_position
+from incdt_core.rows.directions import directions_of, positive_position, require_fixed_positive
+from incdt_core.rows.id_correlation import column_effects
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
-from incdt_schemas.errors import InputError
 
-_LARGEST_VALUES = {gradients.CLASSES: 5.0, gradients.POISSON: 2.0}
+_LARGEST_VALUES = {gradients.CLASSES: 5.0, gradients.TWEEDIE: 2.0}
 # From this many rows on, an iteration with one output grows two trees, which share its passes over the pool.
 _ROWS_FOR_TWO_TREES = 200_000
+_LOW_RATE = 0.05
 _MOST_WORK_AT_THE_LOW_RATE = 100_000
 # In iterations times the learning rate.
 _BOOSTING_OF_A_LARGE_HEAD = 10
 _LEAST_SHARE_OF_GAIN = 0.0005
+# The square of two standard errors.
+_TAIL_COST = 4.0
 _TREES_AN_OUTPUT = 1000
 _MOST_OUTPUTS_IN_FULL = 20
 
@@ -38,7 +41,7 @@ class Hyperparameters:
         self._setup = setup
         self._label = setup.encoding.label
         self.settings = BoostedSettings.parse(setup.settings.learner_settings)
-        self.loss = Loss(setup.encoding, self.settings)
+        self.loss = Loss(setup.encoding, setup.settings, self.settings.quantile)
         classes = setup.encoding.class_count
         # With two classes, only the second has trees.
         self._outputs = tuple(range(classes) if classes > 2 or self._label.regression else range(1, classes))
@@ -57,46 +60,54 @@ class Hyperparameters:
         return positive_position(self._label, class_rows, self._setup.settings)
 
     def require_positive(self) -> None:
-        settings = self._setup.settings
-        if settings.monotone and settings.positive is None and not self._label.regression:
-            raise InputError(
-                "--monotone refers to the positive class, and the first rows cannot show which class is the rarer. "
-                "Name it, as in --set positive=CLASS."
-            )
+        require_fixed_positive(self._label, self._setup.settings)
 
     def trees_an_output(self, pool_rows: int) -> int:
         """In one iteration."""
         return 2 if pool_rows >= _ROWS_FOR_TWO_TREES and len(self._label.classes) <= 2 else 1
 
-    def first_params(self, rows: int, positive: int, softness: float, is_followed: bool) -> IterationParams:
+    def first_params(
+        self, rows: int, positive: int, objective: gradients.Objective, is_followed: bool
+    ) -> IterationParams:
         """For rows that are passed over many times. Subsampling rows and columns checks overfitting."""
-        params = self.later_params(rows, positive, softness, strictness=1.0)
+        params = self.later_params(rows, positive, objective, strictness=1.0)
+        if self.loss.is_logarithmic and not (is_followed or self.settings.learning_rate):
+            # Claims are rare, so a large table of them is as noisy as a small one.
+            params = dataclasses.replace(params, learning_rate=_LOW_RATE)
         limits = params.limits._replace(least_leaves=4)
         return dataclasses.replace(params, limits=limits, column_share=0.6, row_share=0.7, eases=not is_followed)
 
-    def later_params(self, pool_rows: int, positive: int, softness: float, strictness: float) -> IterationParams:
+    def later_params(
+        self, pool_rows: int, positive: int, objective: gradients.Objective, strictness: float
+    ) -> IterationParams:
         """The pool is a sample by gradient already, so a tree takes most of it."""
         settings, setup = self.settings, self._setup
-        evidence = settings.evidence * strictness * setup.design_effect
+        evidence = settings.evidence * strictness
+        # The hessian of a row with a small mean, so that the penalty does not hold such rows back.
+        l2_unit = float(f"{objective.softness ** (2 - objective.power):.3e}") if self.loss.is_logarithmic else 1.0
         limits = Limits(
             max_leaves=settings.max_leaves,
             least_leaves=0,
             max_depth=settings.max_depth or MOST_LEAVES,
             min_leaf_rows=settings.min_leaf_rows,
-            l2=settings.l2 or 1.0,
+            l2=(settings.l2 or 1.0) * l2_unit,
             largest_value=_LARGEST_VALUES.get(self.loss.kind, math.inf),
             evidence=5 * evidence,
             choice_cost=evidence,
             least_share=_LEAST_SHARE_OF_GAIN * strictness,
-            design_effect=setup.design_effect,
+            tail_cost=_TAIL_COST * min(settings.evidence, 1.0) * objective.is_heavy_tailed,
+            # Fresh rows share their ids with the pool, so they cannot make up for the evidence that ids call for.
+            shared_cost=1.0 if setup.settings.id is None else 1 / strictness,
         )
         return IterationParams(
             encoding=setup.encoding,
-            objective=self.loss.objective(softness),
+            objective=objective,
             limits=limits,
             learning_rate=settings.learning_rate or _default_learning_rate(pool_rows, len(self._outputs)),
             outputs=self._outputs * self.trees_an_output(pool_rows),
             directions=directions_of(setup.encoding, setup.settings, positive),
+            design_effect=setup.design_effect,
+            column_effects=column_effects(setup.encoding, setup.design_effect),
             seed=setup.settings.seed,
             column_share=0.85,
             row_share=3.0,
@@ -115,5 +126,5 @@ class Hyperparameters:
 def _default_learning_rate(pool_rows: int, outputs: int) -> float:
     """A lower rate is more accurate and takes more trees, of which many classes already need many."""
     if pool_rows * outputs <= _MOST_WORK_AT_THE_LOW_RATE:
-        return 0.05
+        return _LOW_RATE
     return 0.08 if outputs == 1 else 0.15

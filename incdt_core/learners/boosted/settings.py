@@ -9,7 +9,8 @@ from incdt_schemas.records.settings import Settings
 
 
 class BoostedSettings(Settings):
-    loss: Literal["auto", "squared", "poisson", "quantile"] = "auto"
+    loss: Literal["auto", "squared", "poisson", "tweedie", "gamma", "quantile"] = "auto"
+    power: float = Field(default=1.5, gt=1, lt=2)
     quantile: float = Field(default=0.5, gt=0, lt=1)
     learning_rate: float | None = Field(default=None, gt=0, le=1)
     max_trees: int | None = Field(default=None, ge=1, le=10**6)

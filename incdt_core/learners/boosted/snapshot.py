@@ -214,9 +214,11 @@ class EnsembleSnapshot(Snapshot):
 
 
 def with_folds(setup: Setup, rows: Rows, position: int) -> CodedRows:
-    """For rows that come in order. The copies of a row share a fold."""
+    """For rows that come in order. The rows of an id share a fold, and so do the copies of a row."""
     if setup.design_effect > 1:
-        hashes = value_hashes(rows.values, np.arange(len(rows.values)))
+        hashes = value_hashes(rows.values, np.flatnonzero(rows.encoding.identifying | bool(setup.settings.id)))
     else:
         hashes = row_hashes(setup.settings.seed, _FOLD_SALT, range(position, position + len(rows.labels)))
+    if rows.ids is not None:
+        hashes = np.where(rows.ids != 0, rows.ids, hashes)
     return CodedRows(rows.codes, rows.targets, position, folds=hashes.astype(np.uint8))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, ROWS, SQUARE
-from incdt_core.runtime.compilation import as_int64, hot_kernel
+from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.statistics.sides import sort_codes
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import MISSING_CODE
@@ -34,7 +34,10 @@ class Limits(NamedTuple):
     choice_cost: float
     # And this share of what the tree's earlier splits have gained.
     least_share: float
-    design_effect: float = 1.0
+    # A split's gain is lowered by this many times the noise that its own sides show beyond the leaf's.
+    tail_cost: float = 0.0
+    # Scales the evidence that a column's design effect adds.
+    shared_cost: float = 1.0
 
 
 class Columns(NamedTuple):
@@ -43,6 +46,13 @@ class Columns(NamedTuple):
     offsets: Array  # int64 [columns + 1]: where each one's cells start in a histogram
     categorical: Array
     direction: Array  # int8: 1 or -1 where the score may only rise or fall with the column
+    design_effect: Array
+
+
+@hot_helper
+def _spread(gradient: float, square: float, rows: int, units: Array) -> float:
+    """The sum of some rows' squared gradients around their mean, in the gradients' unit."""
+    return max(square * (units[SQUARE] / units[GRADIENT]) / units[GRADIENT] - gradient * gradient / rows, 0.0)
 
 
 @hot_kernel
@@ -76,12 +86,13 @@ def scan_column(
     best, best_size, best_skip = unsplit, 0, 0
     # Missing is the first code. A second attempt leaves it on the right.
     for skip in range(1 + (not is_categorical and ordering[0] == MISSING_CODE)):
-        left_gradient, left_hessian, left_rows = 0, 0, 0
+        left_gradient, left_hessian, left_rows, left_square = 0, 0, 0, 0
         for at in range(skip, occupied - 1 + skip):
             moved = np.uint64(ordering[np.uint64(at)])
             left_gradient += cells[moved, GRADIENT]
             left_hessian += cells[moved, HESSIAN]
             left_rows += cells[moved, ROWS]
+            left_square += cells[moved, SQUARE]
             left, right = np.float64(left_gradient), gradient - left_gradient
             on_left, on_right = left_hessian + l2, hessian - left_hessian + l2
             score = left * left * on_right + right * right * on_left
@@ -93,7 +104,17 @@ def scan_column(
                     and (is_categorical or moved != MISSING_CODE)
                     and direction * (left * on_right - right * on_left) >= 0
                 ):
-                    best, best_size, best_skip = score / (on_left * on_right), at + 1 - skip, skip
+                    purity = score / (on_left * on_right)
+                    if limits.tail_cost:
+                        # Welch's test. A side that owes its mean to one far row has as much noise as gain.
+                        noise = _spread(left, left_square, left_rows, units) * on_right / on_left
+                        noise += (
+                            _spread(right, totals[SQUARE] - left_square, rows - left_rows, units) * on_left / on_right
+                        )
+                        noise -= _spread(gradient, totals[SQUARE], rows, units)
+                        purity -= limits.tail_cost * max(noise, 0.0) / (on_left + on_right)
+                    if purity >= best or not limits.tail_cost:
+                        best, best_size, best_skip = purity, at + 1 - skip, skip
     for at in range(occupied if best_skip else 0):
         ordering[at] = ordering[at + 1] if at + 1 < occupied else MISSING_CODE
     return (best - unsplit) * units[GRADIENT] ** 2 / units[HESSIAN], best_size, occupied
@@ -116,8 +137,10 @@ def find_best_split(
         if size:
             # Roots, unlike logarithms, round alike everywhere. They follow what chance gains from that many choices.
             choice = math.sqrt(count - 2) if is_categorical else 2 * (math.sqrt(math.sqrt(count - 1)) - 1)
-            by_sorting = _GAIN_OF_A_SORTED_CATEGORY * (count - 2) * limits.design_effect if is_categorical else 0.0
-            merit = gain - noise * (limits.evidence + limits.choice_cost * choice + by_sorting)
+            effect = columns.design_effect[place]
+            by_sorting = _GAIN_OF_A_SORTED_CATEGORY * (count - 2) * effect if is_categorical else 0.0
+            needed = (limits.evidence + limits.choice_cost * choice) * (1 + (effect - 1) * limits.shared_cost)
+            merit = gain - noise * (needed + by_sorting)
             if merit > best_merit:
                 best_merit, best = merit, place
     return best_merit, best

@@ -97,7 +97,7 @@ def revised(booster: Booster, revision: Revision) -> Booster:
     after.baseline[is_new] = exact(-stable_log(1 + booster.rows_seen))
     after.iteration_count = booster.iteration_count
     after.pace, after.strictness, after.softness = booster.pace, booster.strictness, booster.softness
-    after.point = booster.point
+    after.point, after.errors = booster.point, booster.errors
     # With a new class, a pool that holds all rows is learnt afresh.
     if not is_new.any():
         after.started_rows = booster.started_rows

@@ -17,6 +17,7 @@ from incdt_core.learners.hoeffding.row_scoring import (
     subtree_counts,
 )
 from incdt_core.learners.protocols import Learner, Scores, Setup
+from incdt_core.models.intervals import errors_of_rates
 from incdt_core.models.tree import LEAF, Tree
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.bayes import apply_histogram, bayes_cells, bayes_leaves
@@ -28,7 +29,9 @@ from incdt_core.statistics.row_by_row import NO_LEAF, learn_until_test
 from incdt_core.statistics.rule import Phase, SplitRule
 from incdt_core.statistics.slots import Slots
 from incdt_core.statistics.splits import ColumnGains, Splits
+from incdt_core.statistics.weighted import WeightedSums
 from incdt_schemas.arrays import Array, Arrays, narrowed, require
+from incdt_schemas.records.held_out import HeldOutErrors, latest_errors
 
 # Inactive leaves are reconsidered this often, or less often in a tree so large that ranking them would dominate.
 REVIEW_ROWS = 10_000
@@ -52,6 +55,7 @@ class HistogramLearner(Learner):
     _one_row: _OneRow | None = None
     # The tree's rows and nodes for which `_one_row` is right.
     _one_row_at = (0, 0)
+    _errors: HeldOutErrors | None = None
 
     def __init__(self, setup: Setup) -> None:
         self._set_up(setup)
@@ -130,6 +134,7 @@ class HistogramLearner(Learner):
                 leaves_of_rows(part.values, part.codes, self._encoding.categorical, *tests),
                 np.zeros_like(tree.counts),
             )
+            self._note_errors(part, leaves)
             tree.target.add_to_nodes(part.targets, leaves, sums)
             tree.add_counts(reached := np.unique(leaves), sums[reached])
             grouped = GroupedRows.of(part.codes, part.targets, leaves, slots.of_node, len(slots.histograms))
@@ -137,6 +142,20 @@ class HistogramLearner(Learner):
             if tree.rows_seen % stride == 0:
                 self._test_due(tree.active_leaves())
             start += len(part.labels)
+
+    def _note_errors(self, rows: Rows, leaves: Array) -> None:
+        """Of the leaves' means before they learn the rows. Only the later half of all rows speak for the tree."""
+        label, sums = self._encoding.label, self.growing.counts[leaves]
+        if not label.regression:
+            return
+        totals, weights = WeightedSums(label).totals(sums)[:, 0], WeightedSums(label).weights(sums)
+        means = totals / np.where(weights > 0, weights, np.nan)
+        means, targets = np.stack([means, rows.targets[:, 0]]) * label.regression.scale + label.regression.middle
+        if errors := latest_errors(self._errors, errors_of_rates(label, means, targets, rows.targets[:, 1])):
+            self._errors = HeldOutErrors(pairs=errors.pairs[-8 * (self.growing.rows_seen // 2 + len(leaves)) :])
+
+    def held_out_errors(self) -> HeldOutErrors | None:
+        return self._errors
 
     @property
     def rebuilds_tree(self) -> bool:

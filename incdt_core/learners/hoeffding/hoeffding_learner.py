@@ -11,6 +11,8 @@ from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.hoeffding.tree_rounds import TreeRoundsLearner
 from incdt_core.learners.limits import TreeLimitSettings
 from incdt_core.learners.protocols import Setup
+from incdt_core.rows.directions import require_fixed_positive
+from incdt_core.rows.id_correlation import column_effects
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.logarithms import stable_log
 from incdt_core.statistics.counting import NO_SLOT
@@ -20,7 +22,6 @@ from incdt_core.statistics.rule import HeadBars, Phase
 from incdt_core.statistics.split_tests import choose_at_any_time, choose_by_evidence
 from incdt_core.statistics.splits import ENTROPY, NO_SPLIT, ColumnGains
 from incdt_schemas.arrays import Array
-from incdt_schemas.errors import InputError
 
 _SMOOTHING = 5.0
 # Below an evidence of about 0.4, noise alone would give each leaf more than one new leaf, and so never stop.
@@ -44,6 +45,10 @@ class HoeffdingSettings(TreeLimitSettings):
 class EvidenceRule:
     settings: HoeffdingSettings
     design_effect: float
+    # float64 [columns]: the design effect over each column's own. None where they are all the same.
+    boosts: Array | None = None
+    # Whether the design effect is that of copies alone, which a trial can keep together.
+    has_only_copies: bool = False
     is_deep: bool = False
     criterion: int = ENTROPY
     has_bayes_leaves: bool = False
@@ -59,13 +64,19 @@ class EvidenceRule:
             self.head_bars = HeadBars(min(bar, _HEAD_BARS.grown), bar, bar)
 
     def deeper(self) -> Self | None:
-        return dataclasses.replace(self, is_deep=True) if self.settings.head_evidence is None else None
+        if self.settings.head_evidence is not None:
+            return None
+        # Copies that are natural, and no fault of a join, weaken the tests far less than their number suggests.
+        effect = 1.0 if self.has_only_copies else self.design_effect
+        return dataclasses.replace(self, is_deep=True, design_effect=effect)
 
     def rows_until_test(self, rows: Array, phase: Phase) -> Array | int:
         # A test takes time, and would say much the same until the leaf has grown.
         return np.maximum(rows // 5, self.settings.n_min) if phase is Phase.ROW_BY_ROW else 1
 
     def choose(self, gains: ColumnGains, leaves: Array, dropped: Array, phase: Phase) -> tuple[Array, Array]:
+        if self.boosts is not None:
+            gains = gains._replace(gain=gains.gain * self.boosts, rows=(gains.rows * self.boosts).astype(np.int64))
         if phase is Phase.HEAD:
             return choose_by_evidence(gains, leaves, self.design_effect, self.root_evidence, self.head_bars.grown)
         first = np.maximum(_MORE_FOR_FIRST_LEAVES - stable_log(np.maximum(leaves, 1)), 0)
@@ -79,15 +90,15 @@ class HoeffdingLearner(TreeRoundsLearner):
 
     @classmethod
     def split_rule(cls, setup: Setup) -> EvidenceRule:
-        return EvidenceRule(HoeffdingSettings.parse(setup.settings.learner_settings), setup.design_effect)
+        encoding, settings, effect = setup
+        boosts = effect / column_effects(encoding, effect)
+        # A number that differs between the copies of a row would part them in the trial.
+        are_alike = all(each.is_categorical or each.match_chance is not None for each in encoding.columns)
+        own = HoeffdingSettings.parse(settings.learner_settings)
+        return EvidenceRule(own, effect, boosts if (boosts > 1).any() else None, settings.id is None and are_alike)
 
     def learn(self, rows: Rows) -> None:
-        settings = self._setup.settings
-        if settings.monotone and settings.positive is None and not self._encoding.label.regression:
-            raise InputError(
-                "--monotone refers to the positive class, and rows that come in order may change which class is the "
-                "rarer. Name it, as in --set positive=CLASS."
-            )
+        require_fixed_positive(self._encoding.label, self._setup.settings)
         super().learn(rows)
 
     def look_back(self, recent: Callable[[], Rows]) -> None:

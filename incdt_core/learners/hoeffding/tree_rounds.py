@@ -12,7 +12,7 @@ from incdt_core.learners.hoeffding.histogram_learner import HistogramLearner
 from incdt_core.learners.hoeffding.leaf_counts import Proposal, TreeSnapshot, carried_by, fill_slots, leaves_of_block
 from incdt_core.learners.protocols import Setup
 from incdt_core.learners.rounds import CodedRows, RoundContext, RoundsLearner, RowRun
-from incdt_core.quality.curve import point_of, trial_points
+from incdt_core.quality.curve import point_of, trial_errors, trial_points
 from incdt_core.statistics.counting import NO_SLOT
 from incdt_core.statistics.grower import Grower
 from incdt_core.statistics.growing_tree import GrowingTree
@@ -66,6 +66,8 @@ class TreeRoundsLearner(HistogramLearner, RoundsLearner):
             head.tree.tuning = tuning
             return head
 
+        if self._encoding.label.regression:
+            self._errors = trial_errors(rows.cells, rows.targets, layout, self._grower, lambda *part: grown(*part).tree)
         head = grown(rows.cells, rows.targets)
         self._adopt(head.tree)
         active = head.tree.active_leaves()

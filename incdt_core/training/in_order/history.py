@@ -16,7 +16,7 @@ from incdt_core.features.category_counts import (
 )
 from incdt_core.features.category_groups import coded_by_counts, grouped_notice
 from incdt_core.features.profiling import has_spare_codes
-from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ClusterSample, sampled_contents
+from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ID_SAMPLE_FILE, ClusterSample, sampled_contents, sampled_ids
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
@@ -32,6 +32,8 @@ class Trace(NamedTuple):
     # The sampled rows' contents, hashed, and the names of their classes.
     contents: Array
     classes: pa.Array
+    # The same for the sampled ids.
+    ids: tuple[Array, pa.Array]
     # The label, and the columns that have run out of codes. And the rows' folds.
     crowded: pa.Table
     folds: Array
@@ -48,29 +50,46 @@ class Trace(NamedTuple):
         if names:
             places = row_hashes(0, 0, range(rows_before, rows_before + count))
             folds = folds_of(table, None, fold_key(encoding.columns), places)
-        return cls(count, contents, classes, table.select([encoding.label.name, *names]), folds)
+        return cls(
+            count,
+            contents,
+            classes,
+            sampled_ids(rows, rows_before + count),
+            table.select([encoding.label.name, *names]),
+            folds,
+        )
 
 
 class History:
-    """A sample of the rows' contents, which shows copies, and the counts of columns with more values than codes."""
+    """Samples of contents and of ids, which show repeats, and the counts of columns with more values than codes."""
 
     def __init__(self) -> None:
         self.copies = ClusterSample(COPY_SAMPLE_FILE)
+        self._ids: ClusterSample | None = None
         self._counts: dict[str, CategoryCounts] = {}
 
     @classmethod
     def from_files(cls, raw_rows: Mapping[str, bytes], label: Label) -> Self:
         history = cls()
         history.copies = ClusterSample.from_bytes(COPY_SAMPLE_FILE, raw_rows.get(COPY_SAMPLE_FILE), label)
+        if ID_SAMPLE_FILE in raw_rows:
+            history._ids = ClusterSample.from_bytes(ID_SAMPLE_FILE, raw_rows[ID_SAMPLE_FILE], label)
         history._counts = counts_from_bytes(raw_rows.get(CATEGORY_COUNTS_FILE), label)
         return history
 
     def to_files(self, rows: int) -> dict[str, bytes]:
         counts = {CATEGORY_COUNTS_FILE: counts_to_bytes(self._counts)} if self._counts else {}
-        return {COPY_SAMPLE_FILE: self.copies.to_bytes(rows), **counts}
+        return {sample.name: sample.to_bytes(rows) for sample in (self.copies, self._ids) if sample} | counts
+
+    def id_effect(self, label: Label, rows: int) -> tuple[float, float]:
+        """Rows an id, and the design effect."""
+        return self._ids.design_effect(label, rows) if self._ids else (1.0, 1.0)
 
     def add(self, trace: Trace, encoding: Encoding, rows_before: int) -> None:
         self.copies.add(trace.contents, trace.classes, rows_before + trace.rows)
+        if len(trace.ids[0]):
+            self._ids = self._ids or ClusterSample(ID_SAMPLE_FILE)
+            self._ids.add(*trace.ids, rows_before + trace.rows)
         if names := trace.crowded.schema.names[1:]:
             labels = encoding.label.strata.positions(trace.crowded.column(0))
             # Once the counts behind a column's groups have been deleted, the groups stay as they are.

@@ -4,6 +4,7 @@ During the warm-up every row is kept, and the model is what a replay of them giv
 at fixed row counts from the latest rows. So the model never depends on how the rows were cut into batches.
 """
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -26,17 +27,24 @@ from incdt_core.features.profiling import (
 )
 from incdt_core.features.raw_categories import with_every_category
 from incdt_core.features.revision import Revision
-from incdt_core.features.target_scaling import limit_notices, regression_label, with_weights
+from incdt_core.features.target_scaling import (
+    learnt_targets,
+    limit_notices,
+    regression_label,
+    require_learnable,
+    with_weights,
+)
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import follows_drift, learner_type
 from incdt_core.models.model import Model
-from incdt_core.rows.clusters import copies_notice
-from incdt_core.rows.labelled import Rows
+from incdt_core.rows.clusters import copies_notice, id_notices
+from incdt_core.rows.id_correlation import allowing_for_copies, with_id_correlations
+from incdt_core.rows.labelled import ID_HASH_COLUMN, Rows, ids_in, with_id_hashes
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_rows
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
-from incdt_core.store.lineage import child_of
+from incdt_core.store.lineage import child_of, settled_positive
 from incdt_core.store.publishing import restored_learner, scoring_model, sorted_notices, trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
@@ -50,12 +58,13 @@ from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind, is_blank, is_present, plain, to_text
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.held_out import HeldOutErrors, latest_errors
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.settings import TrainSettings
 
 _WARM_UP_HASHES = "warm_up_hashes"
 _WARM_UP_EFFECT = "warm_up_design_effect"
-# A learner is set up again only once copies have raised the design effect by this factor.
+# A learner is set up again only once copies or ids have raised the design effect by this factor.
 _LEAST_RISE_OF_EFFECT = 1.05
 
 
@@ -68,12 +77,15 @@ class OnlineLearner:
         design_effect: float = 1.0,
     ) -> None:
         self._weight = [] if settings.weight is None else [settings.weight]
-        self.settings, self.features = settings, [name for name in features if name not in self._weight]
+        self._id = [] if settings.id is None else [settings.id]
+        self.settings = settings
+        self.features = [name for name in features if name not in (*self._weight, ID_HASH_COLUMN)]
         features = self.features
         self.rows = self.skipped_rows = 0
         # The version that the next one inherits from.
         self.parent: Trained | None = None
         self._is_resumed = False
+        self._earlier_errors: HeldOutErrors | None = None
         self._notices, self._design_effect = list(notices), design_effect
         self._profile_notices: list[Notice] = []
         # Why the version that it resumed left out the columns whose cells it has not stored.
@@ -99,7 +111,7 @@ class OnlineLearner:
         features = columns if recent is None else recent.schema.names[1:]
         online = cls(training.settings, features, training.notices, training.design_effect)
         online.rows, online.skipped_rows, online._is_resumed = training.rows, training.skipped_rows, True
-        online.parent = trained.without_rows()
+        online.parent, online._earlier_errors = trained.without_rows(), training.errors
         online._classes = encoding.label.known()
         if recent is not None:
             online._recent.add(recent)
@@ -127,8 +139,8 @@ class OnlineLearner:
 
     @property
     def columns(self) -> list[str]:
-        """What `learn` reads."""
-        return [self.settings.label, *self.features, *self._weight]
+        """What `learn` reads. Rows may come without the id."""
+        return [self.settings.label, *self.features, *self._weight, *self._id]
 
     def learn(self, batch: Batch, hashes: Array | None = None) -> None:
         """`hashes` places the rows for the reservoir. Without them, all rows so far are taken as file 0."""
@@ -151,8 +163,8 @@ class OnlineLearner:
 
     def labelled(self, batch: Batch) -> pa.Table:
         """The `columns` of the rows that have a label. The others are counted as skipped."""
-        features = (plain(cells_of(batch, name)) for name in self.columns[1:])
-        table = pa.table([self._labels(batch), *features], names=self.columns)
+        names = [name for name in self.columns if name not in self._id or name in batch.schema.names]
+        table = pa.table([self._labels(batch), *(plain(cells_of(batch, name)) for name in names[1:])], names=names)
         if self._is_warming_up or not self._sampler.reservoir.offered:
             # Fields carry what a file declares, and joined tables keep those of the first.
             declaring = (field.with_metadata(batch.schema.field(field.name).metadata or {}) for field in table.schema)
@@ -165,9 +177,15 @@ class OnlineLearner:
             table = table.filter(pc.invert(is_unlabelled))
         for name in self._weight:
             weights = weights_of(table[name], name, np.ones(table.num_rows, np.bool_))
-            table = table.set_column(table.num_columns - 1, name, pa.array(weights))
+            table = table.set_column(names.index(name), name, pa.array(weights))
+        self._check_targets(table)
         self.skipped_rows += batch.num_rows - table.num_rows
-        return table
+        return with_id_hashes(table, self.settings)
+
+    def _check_targets(self, table: pa.Table) -> None:
+        """Before the rows are kept, since the warm-up would meet a bad one in every replay."""
+        if self.settings.exposure is not None or self.settings.variance_power:
+            require_learnable(self.settings, learnt_targets(self.settings, table))
 
     def _labels(self, batch: Batch) -> pa.Array:
         cells = cells_of(batch, self.settings.label)
@@ -182,7 +200,14 @@ class OnlineLearner:
         return self._learning[0].stop_reason if self._learning else None
 
     def model(self) -> Model:
-        return scoring_model(*self._settled())
+        learner, setup = self._settled()
+        model = copy.copy(scoring_model(learner, setup))
+        model.errors = latest_errors(self._earlier_errors, learner.held_out_errors())
+        if model.cut_off and self.parent and (positive := settled_positive(self.parent.model, self.parent.training)):
+            return model.with_cut_off(
+                model.cut_off._replace(positive=model.encoding.label.require(self.settings.positive or positive))
+            )
+        return model
 
     @property
     def memory_bytes(self) -> int:
@@ -191,7 +216,8 @@ class OnlineLearner:
     def trained(self) -> Trained:
         (learner, setup), reservoir = self._settled(), self.reservoir()
         notices = learner.notices_after(self._standing_notices(), self.rows, reservoir)
-        trained = child_of(self.parent, trained_from(learner, setup, self.rows, self.skipped_rows, notices))
+        trained = trained_from(learner, setup, self.rows, self.skipped_rows, notices)
+        trained = child_of(self.parent, trained, errors=latest_errors(self._earlier_errors, trained.training.errors))
         notices = list(trained.training.notices)
         if self._recent and follows_drift(self.settings):
             notices += sorted_notices(trained.model, self._recent.table().column(0))
@@ -210,13 +236,16 @@ class OnlineLearner:
             return trained
         # Until the warm-up ends, text that looks like an identifier may yet prove to be a category.
         used = self.features if self._is_warming_up else [column.name for column in setup.encoding.columns]
-        recent = self._recent.to_bytes({self.settings.label, *used, *self._weight})
+        recent = self._recent.to_bytes({self.settings.label, *used, *self._weight, ID_HASH_COLUMN})
         return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: recent})
 
     def _standing_notices(self) -> list[Notice]:
         encoding = self._up_to_date()[1].encoding
         notices = with_group_notices(self._notices + self._profile_notices, encoding)
         notices += [notice for notice in self._classes.notices() if notice not in notices]
+        rows_an_id, effect = self._history.id_effect(encoding.label, self.rows)
+        if repeats := id_notices(self.settings, rows_an_id, effect, is_allowed_for=self._learner_type.reads_codes()):
+            notices = [*(each for each in notices if each.cause != "repeated_id"), *repeats]
         if (copies := self._history.copies.copy_effect(encoding, self.rows)) == 1:
             return notices
         notice = copies_notice(self.settings.learner, copies, is_allowed_for=self._learner_type.reads_codes())
@@ -230,7 +259,7 @@ class OnlineLearner:
 
     def _used(self, table: pa.Table) -> pa.Table:
         columns = self._up_to_date()[1].encoding.columns
-        if len(columns) == len(self.features):
+        if len(columns) == len(self.features) and not self._id:
             return table
         return table.select([self.settings.label, *(column.name for column in columns), *self._weight])
 
@@ -282,15 +311,23 @@ class OnlineLearner:
                 self._regroup()
 
     def _regroup(self) -> None:
-        """Brings in what the history has shown: groups of categories, and copies."""
+        """Brings in what the history has shown: groups of categories, copies and repeated ids."""
         encoding = self._up_to_date()[1].encoding
         self._revise(self._history.regrouped(encoding, self._bins(encoding.label)))
         learner, setup = self._up_to_date()
-        effect = self._history.copies.copy_effect(setup.encoding, self.rows)
-        if learner.reads_codes() and effect >= _LEAST_RISE_OF_EFFECT * setup.design_effect:
-            setup = setup._replace(design_effect=effect)
+        raised = self._setup(setup.encoding, self._recent.table(), self.rows, setup.design_effect)
+        if learner.reads_codes() and raised.design_effect >= _LEAST_RISE_OF_EFFECT * setup.design_effect:
+            setup = raised
             self._learning = learner.restore(setup, learner.state(), learner.state_format), setup
         self._up_to_date()[0].look_back(lambda: Rows.of(setup.encoding, self._recent.table()))
+
+    def _setup(self, encoding: Encoding, recent: pa.Table, rows: int, least_effect: float) -> Setup:
+        """With the design effect that the history of so many rows shows."""
+        copies = self._history.copies.copy_effect(encoding, rows)
+        effect = max(least_effect, copies, self._history.id_effect(encoding.label, rows)[1])
+        if effect > 1 and (ids := ids_in(recent)) is not None and self._learner_type.reads_codes():
+            encoding = with_id_correlations(encoding, Rows.of(encoding, recent).codes, ids)
+        return Setup(allowing_for_copies(encoding, copies, effect), self.settings, effect)
 
     def _bins(self, label: Label) -> int:
         return affordable_bins(self.settings, len(self.features), len(label.classes))
@@ -356,8 +393,7 @@ class OnlineLearner:
         if self._uses_raw_values and self._learning and layout(self._learning[1].encoding) == layout(encoding):
             self._revise(encoding)
             return
-        copies = self._history.copies.copy_effect(encoding, profiled.num_rows)
-        setup = Setup(encoding, self.settings, max(self._design_effect, copies))
+        setup = self._setup(encoding, profiled, profiled.num_rows, self._design_effect)
         self._learner_type.require_room(self.settings.memory, encoding)
         self._learning, self._learnt_rows = (self._learner_type(setup), setup), 0
 
@@ -395,7 +431,9 @@ class OnlineLearner:
         rows = Rows.of(self._widen(table), table, labels)
         if rows.outcomes is not None and not self._is_warming_up:
             self._notices += [
-                each for each in limit_notices(rows.encoding.label, rows.outcomes) if each not in self._notices
+                each
+                for each in limit_notices(rows.encoding.label, self.settings, rows.outcomes)
+                if each not in self._notices
             ]
         return rows
 
@@ -420,13 +458,15 @@ class OnlineLearner:
         weights = balancing_weights(label.positions(table.column(0)))
         bins = self._bins(label)
         named = {field.name for field in table.schema if is_named_category(field, self.settings.categorical)}
-        return [Sample(name, table[name], weights, name in named, bins) for name in names]
+        return [
+            Sample(name, table[name], weights, name in named, bins, name == self.settings.exposure) for name in names
+        ]
 
 
 def _first_label(settings: TrainSettings, recent: pa.Table, profiled: pa.Table) -> Label:
     """The classes of all rows so far, with the scales of the profiled ones."""
     if settings.task == "regression":
-        label = regression_label(settings.label, profiled, profiled)
+        label = regression_label(settings, profiled, profiled)
     else:
         classes = pc.unique(to_text(pc.unique(recent.column(0)))).to_pylist()
         check_classes(settings.label, len(classes), recent.num_rows, are_first_rows=True)

@@ -88,6 +88,7 @@ class StreamJob(Record):
     excluded: frozenset[str] = frozenset()
     output: str | None = None
     keep: tuple[str, ...] = ()
+    interval: float | None = None
     work_dir: str | None = None
     kafka_config: str | None = None
     shards: int = 1

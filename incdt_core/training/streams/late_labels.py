@@ -46,6 +46,7 @@ class LabelTyper:
         assert job.settings.id
         self._id, self._label = job.settings.id, job.settings.label
         kept = job.settings.model_dump(include={"label", "task", "id", "rename", *ReadSettings.model_fields})
+        kept["learner_settings"] = job.settings.learner_settings | {"loss": job.settings.loss}
         self._typer = RowTyper(job.replace(settings=TrainSettings.parse(kept), keep=(self._id,)))
         self.wanted = {self._id, self._label, *job.settings.rename}
         self._needed, self._renamed = {self._id, self._label}, job.settings.rename

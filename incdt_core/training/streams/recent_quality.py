@@ -4,6 +4,7 @@ import collections
 from typing import Any, NamedTuple
 
 from incdt_core.quality.metrics import AnyTally, merged
+from incdt_schemas.records.quality import REGRESSION_MEASURES
 
 # Small units are joined, so that a trickle of rows does not make a report slow.
 _MOST_PARTS = 32
@@ -49,6 +50,6 @@ class RecentQuality:
         if self._tallies:
             tally, classes = merged(self._tallies), self._classes[0]
             measures = tally.report(list(classes), ranks=False)
-            report |= {key: measures[key] for key in ("accuracy", "log_loss", "rmse", "mae", "r2") if key in measures}
+            report |= {key: measures[key] for key in ("accuracy", "log_loss", *REGRESSION_MEASURES) if key in measures}
             report |= {"auc": tally.ranking.auc()} if len(classes) == 2 else {}
         return report

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from incdt_core.models.intervals import INTERVAL_NAMES, are_enough
 from incdt_core.quality.metrics import merged, tally_of
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.stream_units import Unit
@@ -119,7 +120,7 @@ class Shard:
         if stored and self._job.gate != "off":
             work.evidence = evidence_of(stored, self._challenging(unit.challenger), table, hashes, scores)
         if table.num_rows and (routing := self._latest_routing()) and self._can_count(routing):
-            work.share, left = routing.count(table, hashes)
+            work.share, left = routing.count(table, hashes, self._job.settings)
             table, hashes = table.take(left), hashes[left]
         work.rows = (table, hashes) if table.num_rows else None
         return work
@@ -186,6 +187,13 @@ class Shard:
                 if is_regression
                 else _without_model(table.column(0))
             )
+        if coverage := self._job.interval:
+            if stored and are_enough(stored.model.errors, coverage):
+                output = stored.model.with_interval(output, coverage)
+            else:
+                output = pa.table(
+                    [output[0], *[pa.nulls(len(output), pa.float64())] * 2], ["prediction", *INTERVAL_NAMES]
+                )
         if self._job.output:
             origin = [
                 pa.repeat(pa.scalar(stored and stored.version, pa.int64()), table.num_rows),

@@ -12,7 +12,7 @@ from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.protocols import Setup
 from incdt_core.learners.registry import learner_type
 from incdt_core.learners.rounds import RoundsLearner, Snapshot, Statistics
-from incdt_core.rows.labelled import Rows
+from incdt_core.rows.labelled import Rows, ids_in, with_id_hashes
 from incdt_core.training.in_order.history import Trace, has_new_values
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
@@ -79,7 +79,7 @@ class Routing:
         setup, layout = Setup(encoding, settings, facts["design_effect"]), RowLayout.plain(encoding.code_offsets)
         return cls(encoding=encoding, snapshot=learner.restore_snapshot(setup, layout, stored), **facts)
 
-    def count(self, table: pa.Table, hashes: Array) -> tuple[Share, Array]:
+    def count(self, table: pa.Table, hashes: Array, settings: TrainSettings) -> tuple[Share, Array]:
         """For labelled rows, label first. Also returns the rows of new classes or values, for the merger to learn."""
         labels = np.array(self.encoding.label.positions(table.column(0)))
         values = self.encoding.values(table)
@@ -87,7 +87,7 @@ class Routing:
         if is_new.any():
             table, hashes, labels = table.filter(~is_new), hashes[~is_new], labels[~is_new]
             values = np.ascontiguousarray(values[:, ~is_new])
-        rows = Rows(self.encoding, values, labels)
+        rows = Rows(self.encoding, values, labels, ids=ids_in(with_id_hashes(table, settings)))
         shipment = self.snapshot.counted(self.snapshot.coded(rows, self.rows_seen))
         trace = Trace.of(table, rows, self.bins, self.rows_seen)
         # By hash, since every n-th row could fall in step with a pattern in the rows.

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from incdt_core.learners.registry import follows_drift, resolve_settings
+from incdt_core.models.intervals import INTERVAL_NAMES, check_coverage
 from incdt_core.models.model import check_kept
 from incdt_core.store.stream_log import STREAM_FOLDER, StreamLog
 from incdt_core.store.versions import ModelStore
@@ -107,6 +108,11 @@ def _stored_settings(stored: TrainSettings, asked: dict[str, Any], folder: str) 
 def _check_start(job: StreamJob) -> None:
     # Any class may come later.
     check_kept(job.keep, [*OUTPUT_COLUMNS, *(name for name in job.keep if name.startswith("probability_"))])
+    if job.interval is not None:
+        if job.settings.task != "regression" or not job.output:
+            raise InputError("An interval is for a regression's predictions. Pass --task regression and --output.")
+        check_coverage(job.interval)
+        check_kept(job.keep, INTERVAL_NAMES)
     commit = job.log.commit()
     for unit in job.log.units_after(commit.position.unit if commit else 0):
         if unit.is_labels and not job.labels:

@@ -15,7 +15,7 @@ from incdt_schemas.columns.conforming import Fitted, fit, fit_type, likeliest_ki
 from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.numbers import unmarked
-from incdt_schemas.columns.outcomes import bad_weights, numbers_in
+from incdt_schemas.columns.outcomes import bad_weights, numbers_in, outside_loss
 from incdt_schemas.columns.selection import choose_features, named_columns
 from incdt_schemas.columns.values import (
     Kind,
@@ -49,6 +49,8 @@ class RowTyper:
     def __init__(self, job: StreamJob) -> None:
         self._job, self._settings, self._notes = job, job.settings, Notes(job)
         self._weight = [] if job.settings.weight is None else [job.settings.weight]
+        # With late labels every row has an id of its own.
+        self._id = [] if job.settings.id is None or job.labels else [job.settings.id]
         self._kept_types: dict[str, pa.DataType] = {}
         self._encoding: Encoding | None = None
         self._expected = Expected.of(job.settings)
@@ -56,7 +58,8 @@ class RowTyper:
     def wanted(self, status: Status) -> set[str] | None:
         if status.is_warming_up:
             return None
-        return {self._settings.label, *status.features, *self._job.keep, *self._settings.rename, *self._weight}
+        roles = [self._settings.label, *self._weight, *self._id]
+        return {*roles, *status.features, *self._job.keep, *self._settings.rename}
 
     def typed(self, records: Records, status: Status, encoding: Encoding | None) -> TypedRows:
         known = {
@@ -72,13 +75,15 @@ class RowTyper:
         if not encoding:
             features = [name for name in features if name not in {notice.column for notice in unread}]
             notices = [*notices, *unread]
+        ids = {name: to_text(present[name]) for name in self._id if name in present and kind_of(present[name].type)}
         present = {name: cells for name, cells in present.items() if name not in expected.dropped}
         lost = [name for name in known if name not in present and name not in expected.dropped]
         if lost and records.header is not None:
             raise UnreadableError(f"The file has no column {quoted(lost[0])}, which the model learns from.")
         if encoding is None and label not in present and present and not self._job.labels:
             self._notes.once(f"These rows have no label {quoted(label)}. {suggestion(label, present)}")
-        used = {name: present.get(name, pa.nulls(table.num_rows)) for name in [label, *features, *known, *self._weight]}
+        names = [label, *features, *known, *self._weight, *filter(None, [self._settings.exposure])]
+        used = {name: present.get(name, pa.nulls(table.num_rows)) for name in names}
         columns: dict[str, pa.Array] = {}
         faults = dict(records.faults)
         for name, cells in (used | self._read_text(records, used, expected)).items():
@@ -87,6 +92,8 @@ class RowTyper:
             elif name in self._weight:
                 is_bad = bad_weights(cells) & (is_present(columns[label]) | bool(self._job.labels))
                 fitted, wanted = _fit_numbers(cells)._replace(misfits=np.flatnonzero(is_bad)), "a weight of 0 or more"
+            elif name == self._settings.exposure:
+                fitted, wanted = self._fit_exposure(cells, columns[label]), "a possible exposure"
             else:
                 fitted, wanted = self._fit_feature(name, cells, known.get(name), records)
             columns[name] = fitted.cells
@@ -95,7 +102,7 @@ class RowTyper:
                 fault = f"column {quoted(name)} holds {shown}, which is not {wanted}"
                 faults.setdefault(int(records.places[row]), fault)
         kept = {name: self._kept(name, present.get(name), records) for name in self._job.keep}
-        typed, places = pa.table(columns), records.places
+        typed, places = pa.table(columns | ids), records.places
         if len(faults) > len(records.faults):
             is_good = ~np.isin(places, list(faults))
             typed, places = typed.filter(is_good), places[is_good]
@@ -171,10 +178,20 @@ class RowTyper:
         """Also says what a cell that does not fit should have been."""
         name = self._settings.label
         if self._settings.task == "regression":
-            return _fit_numbers(cells), "a number"
+            fitted, power = _fit_numbers(cells), self._settings.variance_power
+            (outside,) = outside_loss(numbers_in(fitted.cells)[0], power).nonzero()
+            wanted = f"a number that loss={self._settings.loss} can learn" if power else "a number"
+            return fitted._replace(misfits=np.union1d(fitted.misfits, outside)), wanted
         if encoding:
             return encoding.label.fit(cells), f"of the type {encoding.label.type}"
         return self._fit_feature(name, Classes(name).conformed(cells), None, records)
+
+    def _fit_exposure(self, cells: pa.Array, labels: pa.Array) -> Fitted:
+        """A row that is only scored may lack it. One whose label is not 0 must have some, as must one that waits."""
+        exposures, targets = numbers_in(cells)[0], numbers_in(labels)[0]
+        is_bad = bad_weights(cells) & (is_present(cells) | is_present(labels) | bool(self._job.labels))
+        is_bad |= (exposures == 0) & ((np.abs(targets) > 0) | bool(self._job.labels))
+        return _fit_numbers(cells)._replace(misfits=np.flatnonzero(is_bad))
 
     def _fit_feature(self, name: str, cells: pa.Array, column: Column | None, records: Records) -> tuple[Fitted, str]:
         found = Kind.EMPTY if is_blank(cells) else kind_of(cells.type)

@@ -120,10 +120,10 @@ class StoredRows(RowRun):
         if job.inspection.copies == 1 or job.plan.settings.id is not None:
             return tail["fold"]
         # The copies of a row must share a fold.
-        columns = np.arange(len(job.encoding.columns))
-        step = _HASHED_CELLS_AT_ONCE // (len(columns) + 1)
+        count, columns = len(job.encoding.columns), np.flatnonzero(job.encoding.identifying)
+        step = _HASHED_CELLS_AT_ONCE // (count + 1)
         starts = range(0, len(rows) or 1, step)
-        parts = (rows[start : start + step, : len(columns)].T.astype(np.float64) for start in starts)
+        parts = (rows[start : start + step, :count].T.astype(np.float64) for start in starts)
         return np.concatenate([value_hashes(part, columns) for part in parts]).astype(np.uint8)
 
 

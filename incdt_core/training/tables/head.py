@@ -35,7 +35,8 @@ def learn_head(job: TrainingJob, shards: int) -> None:
     rows = StoredRows.of(job, [0] if plan.rounds else [0, plan.judged_round]).read()
     points = tuple(learner.learn_head(rows, is_followed=plan.rounds > 0))
     new_rows = learner.rows_seen - plan.rows_before
-    job.save(RoundRecord(points=points, rows=new_rows, splits=learner.split_count - splits_before), "-0")
+    splits = learner.split_count - splits_before
+    job.save(RoundRecord(points=points, rows=new_rows, splits=splits, errors=learner.held_out_errors()), "-0")
     job.progress.mark(LEARNING, 0, new_rows)
     checkpoint = Checkpoint.first(job, learner, shards)
     checkpoint.save(learner)

@@ -16,6 +16,7 @@ from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import ClusterSample
+from incdt_core.rows.id_correlation import allowing_for_copies
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.runtime.steps import ProgressMarks
@@ -25,6 +26,7 @@ from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.errors import InputError
+from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice
 from incdt_schemas.records.quality import CurvePoint
 from incdt_schemas.records.record import Record
@@ -256,6 +258,7 @@ class RoundRecord(Record):
     points: tuple[CurvePoint, ...] = ()
     rows: int = 0
     splits: int = 0
+    errors: HeldOutErrors | None = None
 
 
 class TrainingJob:
@@ -392,7 +395,9 @@ class TrainingJob:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.encoding, self.plan.settings, max(self.survey.design_effect, self.inspection.copies))
+        copies = self.inspection.copies
+        effect = max(self.survey.design_effect, copies)
+        return Setup(allowing_for_copies(self.encoding, copies, effect), self.plan.settings, effect)
 
     @property
     def rounds_learner(self) -> type[RoundsLearner]:

@@ -11,7 +11,10 @@ import pyarrow as pa
 
 from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
+from incdt_core.features.binning import encode_rows
 from incdt_core.features.profile_check import Spans
+from incdt_core.rows.clusters import LEAST_NOTABLE_EFFECT
+from incdt_core.rows.id_correlation import known_id_hashes, with_id_correlations
 from incdt_core.rows.reservoir import joined_tables
 from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
 from incdt_core.training.tables.job import Profile, TrainingJob
@@ -83,7 +86,20 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
                     first and sample.name not in self.job.inspection.misled and _have_same_values(first, findings)
                 )
                 found[sample.name] = early[sample.name] if is_as_first else findings
-        return [found[name] for name in task]
+        return self._with_id_correlations([found[name] for name in task], windows)
+
+    def _with_id_correlations(self, found: list[Findings], windows: list[Slice]) -> list[Findings]:
+        plan, survey = self.job.plan, self.job.survey
+        columns = tuple(each.profile.column for each in found if each.profile.column)
+        if plan.settings.id is None or survey.design_effect < LEAST_NOTABLE_EFFECT or not columns:
+            return found
+        encoding, codes, ids = Encoding(label=survey.label, columns=columns), [], []
+        for _, batch in plan.table.read(windows, [plan.settings.id, *(column.name for column in columns)]):
+            codes.append(encode_rows(encoding, encoding.values(batch)))
+            ids.append(known_id_hashes(plan.settings.seed, batch.column(0)))
+        measured = iter(with_id_correlations(encoding, np.concatenate(codes), np.concatenate(ids)).columns)
+        profiles = (each.profile._replace(column=each.profile.column and next(measured)) for each in found)
+        return [each._replace(profile=profile) for each, profile in zip(found, profiles, strict=True)]
 
     def _settled_early(self, names: Sequence[str], windows: list[Slice]) -> tuple[dict[str, Findings], set[str]]:
         """Flags and small counts as the first window shows them, and those to which the other windows can add nothing.
@@ -152,7 +168,8 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         # A column that the version learnt as categories stays one, however many values it has come to hold.
         earlier = self.job.current.model.encoding.columns if plan.builds_on_version else ()
         named |= {column.name for column in earlier if column.is_categorical}
-        return [profiling.Sample(name, sample[name], weights, name in named, bins) for name in names]
+        exposure = plan.settings.exposure
+        return [profiling.Sample(name, sample[name], weights, name in named, bins, name == exposure) for name in names]
 
     def finish(self, results: list[list[Findings]]) -> None:
         job, found = self.job, list(itertools.chain.from_iterable(results))

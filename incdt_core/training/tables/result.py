@@ -13,6 +13,7 @@ from incdt_core.store.lineage import child_of, settled_positive
 from incdt_core.store.publishing import trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.checkpoints import Checkpoint
+from incdt_core.training.tables.held_out import errors_after
 from incdt_core.training.tables.in_order import saved_result
 from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.records.manifest import LedgerEntry, Watermark
@@ -50,6 +51,7 @@ def collect(job: TrainingJob) -> Trained:
         snapshots=snapshots_of(file.part for file in plan.table.files),
         watermarks=watermarks_after((file.part for file in plan.table.files if file.rows), _watermarks_before(job)),
         rounds=plan.rounds,
+        errors=errors_after(job, trained),
         notices=tuple(dict.fromkeys((*plan.notices, *survey.notices, *own, *_idle_notices(job, trained)))),
         # A model that is learnt afresh starts a curve of its own.
         **(

@@ -142,7 +142,7 @@ class Round:
         if learner.rows_seen - rows_before != self.rows.count:
             raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
         record = RoundRecord(points=tuple(points), rows=self.rows.count, splits=learner.split_count - splits_before)
-        self.job.save(record, f"-{self.number}")
+        self.job.save(record.replace(errors=learner.held_out_errors()), f"-{self.number}")
         self.job.progress.mark(LEARNING, self.number, self.rows.count)
 
     @cached_property

@@ -10,13 +10,15 @@ import pyarrow.compute as pc
 
 from incdt_core.features.profiling import check_classes, label_of, with_classes
 from incdt_core.features.target_scaling import (
+    learnt_targets,
     limit_notices,
     regression_label,
+    require_learnable,
     require_some_weight,
     tail_notices,
     with_weights,
 )
-from incdt_core.rows.clusters import ID_SAMPLE_FILE, LEAST_NOTABLE_EFFECT, ClusterSample, remedy
+from incdt_core.rows.clusters import ID_SAMPLE_FILE, ClusterSample, id_notices
 from incdt_core.runtime.hashing import id_hashes
 from incdt_core.runtime.steps import Step
 from incdt_core.training.tables.job import Survey, TrainingJob
@@ -29,7 +31,7 @@ from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.spellings import present
 from incdt_schemas.columns.values import positions_among, to_text
 from incdt_schemas.errors import InputError, quoted
-from incdt_schemas.records.notices import Notice, warning
+from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.table import Slice
 
 SURVEYING = "surveying"
@@ -61,7 +63,8 @@ class SurveyStep(Step[list[Slice], Findings]):
     def run(self, task: list[Slice]) -> Findings:
         settings, table = self.job.plan.settings, self.job.plan.table
         findings = Findings()
-        for place, batch in table.read(task, [settings.label, *filter(None, [settings.id, settings.weight])]):
+        others = filter(None, [settings.id, settings.weight, settings.exposure])
+        for place, batch in table.read(task, [settings.label, *others]):
             cells = batch.column(0)
             if settings.task == "regression":
                 targets = targets_of(cells, settings.label)
@@ -118,7 +121,8 @@ class SurveyStep(Step[list[Slice], Findings]):
         sample, extremes = LabelSample.joined([findings.labels for findings in results])
         known = self.job.current.model.encoding.label if plan.builds_on_version else None
         if settings.task == "regression":
-            label = known or regression_label(settings.label, sample, extremes)
+            require_learnable(settings, learnt_targets(settings, extremes))
+            label = known or regression_label(settings, sample, extremes)
         else:
             label = self._label(rows_by_class)
         if known:
@@ -134,8 +138,8 @@ class SurveyStep(Step[list[Slice], Findings]):
                 findings.ids.add(
                     hashes, pa.array(label.strata.classes).take(pa.array(halves, mask=halves < 0)), plan.rows_so_far
                 )
-        limits = limit_notices(label, label.outcomes(extremes, label.positions(extremes[label.name])))
-        return label, [*limits, *tail_notices(label, sample, extremes, sum(rows_by_class.values()))]
+        limits = limit_notices(label, settings, label.outcomes(extremes, label.positions(extremes[label.name])))
+        return label, [*limits, *tail_notices(label, settings, sample, extremes, sum(rows_by_class.values()))]
 
     def _classes(self, rows_by_name: Mapping[str, int]) -> Classes:
         plan, name = self.job.plan, self.job.plan.settings.label
@@ -177,9 +181,7 @@ class SurveyStep(Step[list[Slice], Findings]):
             label.require(name)
         checksums = collections.ChainMap(*(findings.checksums for findings in results))
         rows_an_id, effect = self._design_effect([findings.ids for findings in results], label)
-        what_follows = remedy(settings.learner, effect, is_allowed_for=self.job.plan.learner_type.reads_codes())
-        repeats = f"has {rows_an_id:.1f} rows per id; {what_follows}"
-        repeated = [warning(repeats, column=settings.id, cause="repeated_id")]
+        is_allowed_for = self.job.plan.learner_type.reads_codes()
         by_rarity = sorted(filter(rows_by_class.get, label.classes), key=rows_by_class.__getitem__)
         survey = Survey(
             label=label,
@@ -194,7 +196,7 @@ class SurveyStep(Step[list[Slice], Findings]):
             notices=(
                 *classes.notices(),
                 *notices,
-                *(repeated if rows_an_id >= LEAST_NOTABLE_EFFECT else ()),
+                *id_notices(settings, rows_an_id, effect, is_allowed_for=is_allowed_for),
             ),
         )
         self.job.save(survey)

@@ -9,12 +9,13 @@ from incdt_pipelines.reports.measures import TITLES, capitalised, measure_text
 from incdt_pipelines.reports.page.quality_section import measures, ranking_measures
 from incdt_pipelines.reports.page.subject import BaseSubject
 from incdt_schemas.errors import listing
+from incdt_schemas.records.quality import OWN_LOSSES, REGRESSION_MEASURES
 from incdt_schemas.records.settings import TrainSettings
 
 _MOST_LISTED = 5
 _MOST_NOTES = 20
-_MEASURES = ("auc", "average_precision", "log_loss", "accuracy", "rmse", "mae", "r2")
-_LOSSES = ("log_loss", "rmse", "mae")
+_MEASURES = ("auc", "average_precision", "log_loss", "accuracy", *REGRESSION_MEASURES)
+_LOSSES = ("log_loss", "rmse", "mae", *OWN_LOSSES)
 
 
 def changes_view(subject: BaseSubject) -> dict[str, Any] | None:
@@ -46,7 +47,8 @@ def _measures(subject: BaseSubject) -> Iterator[dict[str, Any]]:
         after = own.get(key)
         if before is not None and after is not None:
             change = 0 if measure_text(before) == measure_text(after) else after - before
-            gain = -change if key in _LOSSES else change
+            # A coverage is best at its aim, and neither higher nor lower.
+            gain = 0 if key.endswith("coverage") else -change if key in _LOSSES else change
             yield {"name": capitalised(TITLES[key]), "before": before, "after": after, "gain": gain}
 
 

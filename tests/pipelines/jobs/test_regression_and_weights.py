@@ -170,7 +170,9 @@ def test_a_weighted_regression_tree_is_the_same_for_any_shards_and_batches(tmp_p
         len({command.train(path, tmp_path / "m", "--shards", shards, **options)["fingerprint"] for shards in (1, 3)})
         == 1
     )
-    whole, estimator = TreeRegressor(weight="w").partial_fit(table, "label"), TreeRegressor(weight="w")
+    # By default a saved model has only its rows in bins, from which its warm-up cannot be replayed to the bit.
+    whole = TreeRegressor(weight="w").partial_fit(table, "label")
+    estimator = TreeRegressor(weight="w", reservoir="16MB")
     for start in range(0, 12_000, 2999):
         estimator.partial_fit(table.slice(start, 2999), "label").save(tmp_path / "saved")
         estimator = TreeRegressor.load(tmp_path / "saved")
@@ -200,7 +202,7 @@ def test_many_categories_are_grouped_by_their_amounts():
         ("w", -1.0, [], 'holds "-1"'),
         ("w", np.inf, [], 'holds "inf"'),
         ("w", None, [], "holds nothing"),
-        ("label", "dear", [], '"dear", which is not an amount'),
+        ("label", "dear", [], '"dear", which is no regression target'),
         ("label", np.inf, [], "no regression target"),
         ("w", 1.0, ["--learner", "c45"], "c45 cannot learn a regression"),
         ("w", 1.0, ["--set", "positive=1"], "is for classes"),

@@ -11,7 +11,7 @@ from incdt_core import TreeClassifier
 from incdt_core.explain.explainer import EnsembleExplainer
 from incdt_core.features.binning import encode_rows
 from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, draw
-from incdt_core.learners.boosted.gradients import CLASSES, POISSON, QUANTILE, Objective, fill_gradients
+from incdt_core.learners.boosted.gradients import CLASSES, QUANTILE, TWEEDIE, Objective, fill_gradients
 from incdt_core.learners.boosted.grower import grow
 from incdt_core.learners.boosted.splitting import Columns, Limits
 from incdt_core.models.ensemble import nodes_of
@@ -34,7 +34,7 @@ def test_gradients_follow_their_formulas():
     gradients, _ = derivatives(CLASSES, scores[:2].copy(), labels % 2)
     np.testing.assert_allclose(gradients[1], expit(scores[1] - scores[0]) - labels % 2, **close)
     one = scores[:1].copy()
-    np.testing.assert_allclose(derivatives(POISSON, one, labels), (np.exp(one) - labels, np.exp(one)), **close)
+    np.testing.assert_allclose(derivatives(TWEEDIE, one, labels), (np.exp(one) - labels, np.exp(one)), **close)
     np.testing.assert_allclose(derivatives(QUANTILE, one, labels)[0], (one > labels) - 0.8, **close)
 
 
@@ -42,7 +42,13 @@ def test_a_sample_of_a_fiftieth_stands_for_all_rows():
     random = np.random.default_rng(0)
     gradients = (random.standard_t(3, 200_000) + 0.5).astype(np.float32)
     sample = draw(
-        np.zeros((200_000, 1), np.uint8), gradients, np.ones_like(gradients), np.arange(1), 4000.0, np.uint64(1)
+        np.zeros((200_000, 1), np.uint8),
+        gradients,
+        np.ones_like(gradients),
+        np.arange(1),
+        4000.0,
+        np.float32(0),
+        np.uint64(1),
     )
     assert 3500 < len(sample.lanes) < 4200
     np.testing.assert_allclose(
@@ -55,8 +61,10 @@ def test_each_split_is_the_best_of_any_leaf_column_and_test(seed):
     random = np.random.default_rng(seed)
     codes = np.column_stack([random.integers(0, 7, 400), random.integers(1, 5, 400), random.integers(0, 6, 400)])
     gradients = (random.normal(size=400) + np.sin(codes @ random.normal(size=3))).astype(np.float32)
-    sample = draw(codes.astype(np.uint8), gradients, np.ones_like(gradients), np.arange(3), 1e9, np.uint64(0))
-    columns = Columns(np.array([0, 7, 12, 18]), np.zeros(3, np.bool_), np.zeros(3, np.int8))
+    sample = draw(
+        codes.astype(np.uint8), gradients, np.ones_like(gradients), np.arange(3), 1e9, np.float32(0), np.uint64(0)
+    )
+    columns = Columns(np.array([0, 7, 12, 18]), np.zeros(3, np.bool_), np.zeros(3, np.int8), np.ones(3))
     tree, _ = grow(sample, columns, Limits(8, 8, 99, 5, 1.0, math.inf, 0.0, 0.0, 0.0), np.empty((8, 18, 4), np.int32))
 
     def purity(is_in):

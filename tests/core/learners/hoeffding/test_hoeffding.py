@@ -195,7 +195,7 @@ def test_monotone_holds_in_every_bin_through_rounds_and_retraining(options, tmp_
 @pytest.mark.parametrize(
     ("estimator", "reason"),
     [
-        (TreeRegressor(root_evidence=1e6), "no column explains the amount"),
+        (TreeRegressor(root_evidence=1e6), "no column explains the target"),
         (TreeRegressor(monotone={"x": "down"}), "against --monotone"),
         (TreeClassifier(monotone={"x": "down"}), "against --monotone"),
         (TreeClassifier(min_leaf_rows=300), "min_leaf_rows = 300"),
@@ -207,13 +207,13 @@ def test_a_tree_of_one_leaf_names_what_kept_it_so(estimator, reason):
     assert reason in estimator.fit({"x": x}, (x > 0.7) * 1).notices_[-1]
 
 
-def after_a_day_of_one_class(folder, *options, rows=2000, **settings):
+def after_a_day_of_one_class(folder, *options, rows=2000, names=("no", "yes"), **settings):
     """The outcome of retraining on a day in which "yes" is the rarer class, and rises with x."""
     random = np.random.default_rng(0)
     x = random.random(rows)
-    write(folder / "days" / "0.parquet", pa.table({"x": x[:60], "label": ["no"] * 60}))
+    write(folder / "days" / "0.parquet", pa.table({"x": x[:60], "label": [names[0]] * 60}))
     command.train(folder / "days", folder / "m", *options, gate_metric="none", **settings)
-    labels = np.where(random.random(rows) < x / 2, "yes", "no")
+    labels = np.where(random.random(rows) < x / 2, names[1], names[0])
     write(folder / "days" / "1.parquet", pa.table({"x": x, "label": labels}))
     return command.run("retrain", folder / "days", "--model", folder / "m")
 
@@ -226,7 +226,9 @@ def test_a_first_day_of_one_class_does_not_make_that_the_positive_one(learner, t
 
 def test_boosting_that_cannot_start_again_asks_for_the_positive_class(tmp_path):
     settings = {"learner": "boosted", "memory": "100KB", "reservoir": "off"}
-    outcome = after_a_day_of_one_class(tmp_path, "--monotone", "x=up", rows=20_000, **settings)
+    outcome = after_a_day_of_one_class(
+        tmp_path, "--monotone", "x=up", rows=20_000, names=("stays", "leaves"), **settings
+    )
     assert (outcome.status, "--set positive" in outcome.err) == (2, True)
 
 
@@ -239,7 +241,7 @@ def test_monotone_holds_for_rows_that_come_one_by_one():
     estimator.partial_fit(table[20:], amount[20:] > 1)
     assert_monotone(estimator.model_)
     with pytest.raises(InputError, match="--set positive"):
-        TreeClassifier(monotone={"x": "up"}).partial_fit(table, amount > 1).predict(table)
+        TreeClassifier(monotone={"x": "up"}).partial_fit(table, np.where(amount > 1, "high", "low")).predict(table)
 
 
 @pytest.mark.parametrize(
