@@ -80,6 +80,14 @@ def narrowed(counts: Array) -> Array:
     return counts.astype(narrowest, copy=False) if narrowest.itemsize < 8 else counts
 
 
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def require(holds: object, fault: str) -> None:
     if not np.all(np.asarray(holds)):
         raise ValueError(fault)

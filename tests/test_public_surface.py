@@ -60,6 +60,7 @@ def tour(tmp_path_factory):
         "exclude": [bad, *model],
         "versions": model,
         "stream": [good.parent, "--model", folder / "m", *label, "--output", folder / "stream", "--stop-after-idle", 0],
+        "backtest": [good, *label, "--time", "noise", "--every", 5],
         "prequential": [good, *label],
         "compare": [good, *label, "--learners", "hoeffding,vfdt"],
     }

@@ -1,6 +1,7 @@
 """Trains on a PCollection inside a user's own pipeline."""
 
 import dataclasses
+import logging
 import os
 import uuid
 from typing import Any
@@ -10,8 +11,9 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.store.versions import ModelStore
+from incdt_core.training.tables.gating import judged_training
+from incdt_core.training.tables.in_process import finished
 from incdt_core.training.tables.job import TrainingJob
-from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.validation import validated
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import files
@@ -22,7 +24,8 @@ from incdt_transforms.stages.tables import LearnTable
 class Train(beam.PTransform):
     """Trains on a bounded PCollection of Arrow batches, dictionaries or `beam.Row`s. Emits the new version's number.
 
-    The same batches, or the same single rows, give the same model in any order and on any number of workers.
+    The same batches, or the same single rows, give the same model in any order and on any number of workers. Where the
+    folder has a current version, the gate may hold the new one back, and logs a warning.
 
     Parameters
     ----------
@@ -82,7 +85,7 @@ class Train(beam.PTransform):
 
 def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
     """A runner may repeat this after any of its writes, and even after the work folder is gone."""
-    trained = validated(collect(job), job)
+    trained = judged_training(validated(finished(job), job), job, store)
     run = job.folder.rpartition("/")[2]
     with store.writing():
         promoted = [event.version for event in store.events() if event.run == run]
@@ -95,7 +98,11 @@ def _publish(_: Any, job: TrainingJob, store: ModelStore) -> int:
         # The spilled files are about to go, so they have no place in a ledger.
         unlisted = dataclasses.replace(trained, training=trained.training.replace(ledger=()))
         version = next(same, None) or store.publish(unlisted, promote=False).version
-        if version not in promoted:
+        if (gate := store.manifest(version).training.gate) and not gate.passed:
+            if version not in promoted:
+                store.log(store.event("hold", version=version, reason=gate.reason, run=run))
+            logging.getLogger(__name__).warning("Version %d is held back. %s", version, gate.reason)
+        elif version not in promoted:
             store.promote(version, store.event("promote", version=version, reason="Trained in a pipeline.", run=run))
     return version
 

@@ -137,7 +137,7 @@ class Fitted:
         if self._online is None:
             # A model that only scores need not wake its learner.
             return ModelScorer(self.model(), 0, self._check_keys)
-        if self._online.live()[0].rebuilds_tree:
+        if self._online.is_blended or self._online.live()[0].rebuilds_tree:
             return ModelScorer(self.model(), int(self._online.rows * GROWTH_BETWEEN_EXPORTS), self._check_keys)
         return LiveScorer(self._online, self._waiting.layout, self._check_keys)
 

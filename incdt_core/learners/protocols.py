@@ -51,7 +51,7 @@ class Learner(abc.ABC):
     """Learns rows in order. How the rows are cut into calls never changes the result."""
 
     settings_type: ClassVar[type[Settings]]
-    # Which it can do of "regression", "weights" and "monotone".
+    # Which it can do of "regression", "weights", "monotone" and "forgetting".
     abilities: ClassVar[frozenset[str]] = frozenset()
     # Raise it when `state` changes, and let `restore` read the older ones.
     state_format: ClassVar[int] = 1

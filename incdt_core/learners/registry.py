@@ -78,6 +78,20 @@ def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:
     return settings.model_copy(update={"learner_settings": settings_type.parse(own).model_dump(mode="json")})
 
 
+def changed_settings(stored: TrainSettings, changes: Mapping[str, Any]) -> TrainSettings:
+    """Another learner keeps those of the stored settings that it has too, unless they were only defaults."""
+    kept = stored.flat()
+    if (learner := changes.get("learner", stored.learner)) != stored.learner:
+        defaults = resolve_settings({"label": stored.label, "learner": stored.learner}).flat()
+        known = {*TrainSettings.model_fields, *learner_type(learner).settings_type.model_fields}
+        kept = {
+            key: value for key, value in kept.items() if key in known and (key == "label" or value != defaults[key])
+        }
+    if changes.get("label", stored.label) != stored.label:
+        kept.pop("positive", None)
+    return resolve_settings({**kept, **changes})
+
+
 def _refuse_limit(learner: str, key: str) -> None:
     if key in TreeLimitSettings.model_fields:
         able = [name for name in _LIMITED if key in learner_type(name).settings_type.model_fields]
@@ -88,6 +102,7 @@ def _require_abilities(settings: TrainSettings, abilities: frozenset[str]) -> No
     needs = {
         "regression": (settings.task == "regression", "learn a regression"),
         "weights": (settings.is_weighted, "weigh rows or classes"),
+        "forgetting": (settings.half_life not in ("auto", "none"), "forget by a half-life"),
         "monotone": (bool(settings.monotone), "keep a column monotone"),
     }
     for ability, (is_needed, task) in needs.items():

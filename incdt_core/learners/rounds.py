@@ -60,6 +60,8 @@ class CodedRows(RowRun):
     folds: Array | None = None
     # int32: the node from which each row's codes lead on, where the tests above it were made under other bins.
     nodes: Array | None = None
+    # Whether byte j is the code of column j, whatever the learner's own layout.
+    is_plain: bool = False
 
     def __post_init__(self) -> None:
         self.count, self.row_bytes = self.cells.shape
@@ -74,7 +76,7 @@ class CodedRows(RowRun):
 
     def _part(self, rows: slice) -> Self:
         folds, nodes = (None if each is None else each[rows] for each in (self.folds, self.nodes))
-        return type(self)(self.cells[rows], self.targets[rows], self.position + rows.start, folds, nodes)
+        return type(self)(self.cells[rows], self.targets[rows], self.position + rows.start, folds, nodes, self.is_plain)
 
 
 class Statistics(Protocol):
@@ -159,6 +161,11 @@ class RoundsLearner(Learner):
     @classmethod
     def takes_head(cls, *, continues: bool) -> bool:
         return True
+
+    @classmethod
+    def quick_settings(cls, settings: TrainSettings, encoding: Encoding) -> TrainSettings:
+        """For a model of recent rows, which is fitted again every period."""
+        return settings
 
     @property
     @abc.abstractmethod

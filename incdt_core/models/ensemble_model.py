@@ -104,6 +104,9 @@ class EnsembleModel(Model):
             encoding, self.trees, self.baseline, self._usual_margins, self.class_rows, self.regression_loss
         )
 
+    def with_trees(self, trees: Ensemble, baseline: Array) -> Self:
+        return type(self)(self.encoding, trees, baseline, self._usual_margins, self.class_rows, self.regression_loss)
+
     @property
     def is_logarithmic(self) -> bool:
         """Whether the margin is the log of a target."""
@@ -204,10 +207,7 @@ class EnsembleModel(Model):
         return leaves.T
 
     def reweighted(self, class_weights: Array) -> Self:
-        baseline = self.baseline + stable_log(class_weights)
-        return type(self)(
-            self.encoding, self.trees, baseline, self._usual_margins, self.class_rows, self.regression_loss
-        )
+        return self.with_trees(self.trees, self.baseline + stable_log(class_weights))
 
     @property
     def usual(self) -> Array:

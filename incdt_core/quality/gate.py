@@ -1,7 +1,6 @@
-"""Decides whether a retrained version may become the current one."""
+"""The gate's second question: is the new version worse than the current one? `screening` asks the first."""
 
-import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,29 +14,16 @@ from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.quality import Check, CurvePoint, Drift, JudgedOn, Verdict
 
 STANDARD_ERRORS = 3
-# The key of a version's metrics for the lead that a stream's versions have had lately.
+# Where the metrics of a version of format 2 hold the lead that its stream had had lately.
 STREAM_LEAD = "stream_lead"
 METRIC_NAMES = {"log_loss": "log loss", "brier": "Brier score", "error": "error rate"}
 _REGRESSION_LOSS_NAMES = {"squared": "squared error", "poisson": "Poisson deviance", "quantile": "quantile loss"}
 _REGRESSION_LOSS_NAMES |= {"tweedie": "Tweedie deviance", "gamma": "gamma deviance"}
 METRIC_NAMES |= _REGRESSION_LOSS_NAMES
-# A score has collapsed when it has lost this much of its usual lead over the class shares.
-_COLLAPSE_SHARE = 0.5
+# Two versions that were measured on different rows differ clearly once one has lost this much of the lead.
+_LOST_SHARE = 0.5
+_CLEAR_LEAD = 0.01
 _RECORD_ROWS = 10_000
-_LEAST_RENAMED_ROWS = 30
-
-
-class FileScore(NamedTuple):
-    """How the current version did on one new file, against always giving its class shares."""
-
-    loss: PairedLoss
-    # Rows of classes that the version does not know, which `loss` leaves out.
-    unknown_rows: int
-    # For regression: the loss by itself.
-    alone: PairedLoss = PairedLoss.empty()
-
-    def joined(self, other: "FileScore") -> "FileScore":
-        return FileScore(self.loss + other.loss, self.unknown_rows + other.unknown_rows, self.alone + other.alone)
 
 
 class Lead(NamedTuple):
@@ -45,11 +31,15 @@ class Lead(NamedTuple):
 
     lead: float
     rows: int
-    # Only regression needs it.
-    baseline: float = 0.0
+    baseline: float
 
+    @property
+    def share(self) -> float:
+        return self.lead / self.baseline if self.baseline > 0 else 0.0
 
-NO_SCORE = FileScore(PairedLoss.empty(), 0)
+    @property
+    def is_clear(self) -> bool:
+        return self.share > max(_CLEAR_LEAD, STANDARD_ERRORS**2 / max(self.rows, 1))
 
 
 def usual_lead(model: Model, training: Training) -> Lead | None:
@@ -84,7 +74,8 @@ def _apparent_lead(model: Model, rows: int) -> Lead | None:
     shares = class_shares(model.class_rows)
     # From the counts, since the stored probabilities may be corrected for downsampling.
     smoothed = (counts + shares) / (counts.sum(axis=1, keepdims=True) + 1)
-    return Lead(float((counts * np.log(smoothed / shares)).sum() / counts.sum()) / 2, rows)
+    lead, baseline = (float((counts * np.log(each)).sum() / counts.sum()) for each in (smoothed / shares, 1 / shares))
+    return Lead(lead / 2, rows, baseline)
 
 
 def drift_reason(drift: Drift, model: Model) -> str | None:
@@ -104,28 +95,40 @@ class Gate:
     metric: str
     tolerance: float
     judged_on: JudgedOn
-    lead: Lead | None
 
-    def verdict(self, paired: PairedLoss, scores: Mapping[str, FileScore], suspects: Collection[str]) -> Verdict:
-        """`scores` are by checksum. `suspects` were blamed before, and good files must not dilute them now."""
-        comparison = self._comparison(paired)
-        groups = [[name for name in scores if (name in suspects) == is_suspect] for is_suspect in (True, False)]
-        collapsed = [group for group in groups if self._has_collapsed(_total(scores[name] for name in group))]
-        if collapsed:
-            blamed = [
-                name
-                for group in collapsed
-                for name in [name for name in group if self._has_collapsed(scores[name])] or group
-            ]
-            score = _total(scores[name] for name in blamed)
-            collapse = self._collapse(score)
-            return self.saying(False, self._collapse_reason(score, collapse), blamed).replace(
-                comparison=comparison, collapse=collapse
+    def compared(self, paired: PairedLoss, *, least_expected: float = 0.0, allowed: float = 0.0) -> Verdict:
+        """The current version is credited with no loss below `least_expected`. `allowed` may widen the tolerance."""
+        rows = "validation rows" if self.judged_on == "validation" else self.judged_on
+        if not paired.is_enough:
+            return self.saying(
+                True, f"There were too few {rows} to compare the new version with version {self.version}."
             )
-        passed = comparison is None or comparison.passed
-        return self.saying(passed, self._comparison_reason(comparison), () if passed else scores).replace(
-            comparison=comparison, collapse=self._collapse(_total(scores.values()))
+        expected = max(paired.baseline, least_expected)
+        error = paired.standard_error
+        if self.metric in _REGRESSION_LOSS_NAMES:
+            # These losses have no bound, so a ruined version's own errors would widen the margin that excuses it.
+            error = min(error, paired.baseline_error)
+        loss, allowed = paired.baseline + paired.excess, max(self.tolerance * expected, allowed)
+        limit = expected + allowed + STANDARD_ERRORS * error
+        check = Check(
+            rows=paired.rows, loss=loss, expected=expected, allowed=allowed, standard_error=error, passed=loss <= limit
         )
+        reason = (
+            f"The new version's {METRIC_NAMES[self.metric]} on {check.rows:,} {rows} is {_shown(loss)}, and version "
+            f"{self.version}'s is {_shown(expected)}. Up to {_shown(limit)} passes, which allows "
+            f"{100 * allowed / (expected or 1):.3g}% plus {STANDARD_ERRORS} standard errors."
+        )
+        return self.saying(check.passed, reason).replace(comparison=check)
+
+    def by_leads(self, before: Lead | None, after: Lead | None) -> Verdict:
+        """Where no rows are new to both versions, each is judged by the rows that it held out itself."""
+        if not (before and before.is_clear and after):
+            return self.saying(True, f"No rows were new to both the new version and version {self.version}.")
+        reason = (
+            f"On rows that each had not learnt, the new version saves {max(after.share, 0):.1%} of a constant's loss, "
+            f"and version {self.version} saved {before.share:.1%}. At least half of that passes."
+        )
+        return self.saying(after.share >= _LOST_SHARE * before.share, reason)
 
     def saying(self, passed: bool, reason: str, blamed: Iterable[str] = ()) -> Verdict:
         return Verdict(
@@ -138,69 +141,6 @@ class Gate:
             blamed=tuple(blamed),
         )
 
-    def _comparison(self, paired: PairedLoss) -> Check | None:
-        if not paired.is_enough:
-            return None
-        return _check(paired, paired.baseline, self.tolerance * paired.baseline, paired.standard_error)
 
-    def _collapse(self, score: FileScore) -> Check | None:
-        paired = score.loss
-        if self.lead is None or not paired.is_enough:
-            return None
-        lead, lead_rows, usual_baseline = self.lead
-        # Targets in another unit leave the lead as large as ever, beside a loss that dwarfs it.
-        if score.alone.is_enough and -paired.excess * usual_baseline < _COLLAPSE_SHARE * lead * paired.baseline:
-            soared = _check(score.alone, usual_baseline - lead, usual_baseline + lead, score.alone.standard_error)
-            if lead > 0 and not soared.passed:
-                return soared
-        allowed = max(_COLLAPSE_SHARE * abs(lead), self.tolerance * paired.baseline)
-        # The usual lead was measured too, and has an error of its own.
-        error = paired.standard_error * math.sqrt(1 + paired.rows / lead_rows)
-        return _check(paired, paired.baseline - lead, allowed, error)
-
-    def _has_collapsed(self, score: FileScore) -> bool:
-        check = self._collapse(score)
-        return _has_other_classes(score) or (check is not None and not check.passed)
-
-    def _collapse_reason(self, score: FileScore, check: Check | None) -> str:
-        if check is None or _has_other_classes(score):
-            return (
-                f"Version {self.version} knows none of the classes in {score.unknown_rows:,} new rows, "
-                "so the label's values may have been renamed."
-            )
-        return (
-            f"Version {self.version}'s performance collapsed on {check.rows:,} new rows, so they may be faulty: its "
-            f"{_REGRESSION_LOSS_NAMES.get(self.metric, 'log loss')} is "
-            f"{check.loss:.4f} where {check.expected:.4f} was expected, and {_limit(check):.4f} is the limit."
-        )
-
-    def _comparison_reason(self, check: Check | None) -> str:
-        rows = "validation rows" if self.judged_on == "validation" else self.judged_on
-        if check is None:
-            return f"There were too few {rows} to compare the new version with version {self.version}."
-        return (
-            f"The new version's {METRIC_NAMES[self.metric]} on {check.rows:,} {rows} is {check.loss:.4f}, and version "
-            f"{self.version}'s is {check.expected:.4f}. Up to {_limit(check):.4f} passes, which allows "
-            f"{100 * self.tolerance:g}% plus {STANDARD_ERRORS} standard errors."
-        )
-
-
-def _has_other_classes(score: FileScore) -> bool:
-    return score.unknown_rows >= _LEAST_RENAMED_ROWS and not score.loss.rows
-
-
-def _total(scores: Iterable[FileScore]) -> FileScore:
-    total = NO_SCORE
-    for score in scores:
-        total = total.joined(score)
-    return total
-
-
-def _limit(check: Check) -> float:
-    return check.expected + check.allowed + STANDARD_ERRORS * check.standard_error
-
-
-def _check(paired: PairedLoss, expected: float, allowed: float, error: float) -> Check:
-    loss = paired.baseline + paired.excess
-    check = Check(rows=paired.rows, loss=loss, expected=expected, allowed=allowed, standard_error=error, passed=True)
-    return check.replace(passed=loss <= _limit(check))
+def _shown(loss: float) -> str:
+    return f"{loss:.4f}" if 1e-3 <= loss < 1000 else f"{loss:.5g}"

@@ -84,7 +84,7 @@ class PairedLoss:
 
     rows_by_group: Array
     excess_by_group: Array
-    baseline_loss: float
+    baseline_by_group: Array
     # The variance of the summed excess, if labels followed the current version's probabilities.
     chance_variance: float
 
@@ -97,19 +97,19 @@ class PairedLoss:
         return cls(
             np.bincount(groups, minlength=_GROUPS),
             np.bincount(groups, excess[truth], _GROUPS),
-            float(baseline[truth].sum()),
+            np.bincount(groups, baseline[truth], _GROUPS),
             float((weighted * excess).sum() - (weighted.sum(axis=1) ** 2).sum()),
         )
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.zeros(_GROUPS, np.int64), np.zeros(_GROUPS), 0.0, 0.0)
+        return cls(np.zeros(_GROUPS, np.int64), np.zeros(_GROUPS), np.zeros(_GROUPS), 0.0)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.rows_by_group + other.rows_by_group,
             self.excess_by_group + other.excess_by_group,
-            self.baseline_loss + other.baseline_loss,
+            self.baseline_by_group + other.baseline_by_group,
             self.chance_variance + other.chance_variance,
         )
 
@@ -124,7 +124,7 @@ class PairedLoss:
 
     @property
     def baseline(self) -> float:
-        return self.baseline_loss / self.rows
+        return float(self.baseline_by_group.sum()) / self.rows
 
     @property
     def excess(self) -> float:
@@ -132,7 +132,14 @@ class PairedLoss:
 
     @property
     def standard_error(self) -> float:
-        groups = np.count_nonzero(self.rows_by_group)
-        seen = ((self.excess_by_group - self.excess * self.rows_by_group) ** 2).sum() * groups / (groups - 1)
         # Rows that happen to lack a rare class show far too little spread.
-        return math.sqrt(max(seen, self.chance_variance)) / self.rows
+        return math.sqrt(max(self._variance(self.excess_by_group), self.chance_variance)) / self.rows
+
+    @property
+    def baseline_error(self) -> float:
+        return math.sqrt(self._variance(self.baseline_by_group)) / self.rows
+
+    def _variance(self, by_group: Array) -> float:
+        """Of a sum over all rows."""
+        groups = np.count_nonzero(self.rows_by_group)
+        return float(((by_group - by_group.sum() / self.rows * self.rows_by_group) ** 2).sum() * groups / (groups - 1))

@@ -116,6 +116,14 @@ class ClusterSample:
         effect = round(math.exp(np.average(stable_log(sizes), weights=weights)), 3)
         return effect if effect >= LEAST_NOTABLE_EFFECT else 1.0
 
+    def share_of(self, hashes: Array, rows: int) -> float:
+        """The share of other rows, by these hashes, that are among the sampled ones. 0 where chance could explain a match."""
+        contents = hashes[hashes <= self.limit(rows)]
+        # Rows that often match each other would match the many earlier ones too.
+        if not len(contents) or 1 - len(np.unique(contents)) / len(contents) > min(len(hashes) / rows, 1) / 10:
+            return 0.0
+        return float(np.isin(contents, self._settled(rows)["id"].to_numpy()).mean())
+
     def _has_repeats(self, rows: int) -> bool:
         """Far quicker than counting them, and most tables have none."""
         table = pa.concat_tables(self._tables)

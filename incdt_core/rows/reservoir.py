@@ -193,11 +193,20 @@ def joined_tables(tables: list[pa.Table]) -> pa.Table:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         pass
-    names = tables[0].schema.names
+    names = list(dict.fromkeys(name for table in tables for name in table.schema.names))
+    tables = [with_columns(table, names) for table in tables]
     types = ([table[name].type for table in tables if not is_blank(table[name])] for name in names)
     schema = pa.schema(zip(names, map(_shared_type, types), strict=True))
     columns = ([_as_type(table[field.name], field.type) for field in schema] for table in tables)
     return pa.concat_tables(pa.table(cells, schema=schema) for cells in columns)
+
+
+def with_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    """Those that it lacks are missing in every row."""
+    present = set(table.schema.names)
+    for name in (name for name in names if name not in present):
+        table = table.append_column(name, pa.nulls(table.num_rows))
+    return table
 
 
 def _shared_type(types: list[pa.DataType]) -> pa.DataType:

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
+from incdt_core.learners.forgetting.memory import with_encoding
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.store.versions import Trained
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import warning
@@ -21,7 +23,7 @@ def amended_settings(
 ) -> TrainSettings:
     """`columns` are the model's."""
     settings = training.settings
-    others = [settings.id, settings.weight, *settings.ignore, *(notice.column for notice in training.notices)]
+    others = [*settings.side_columns, *settings.ignore, *(notice.column for notice in training.notices)]
     known = [settings.label, *columns, *filter(None, others)]
     # A nightly job may pass the same option again.
     new_names = {old: new for old, new in new_names.items() if settings.rename.get(old) != new}
@@ -44,6 +46,7 @@ def amended_settings(
     changes = {
         "label": new_names.get(settings.label, settings.label),
         "id": settings.id and new_names.get(settings.id, settings.id),
+        "time": settings.time and new_names.get(settings.time, settings.time),
         "weight": settings.weight and new_names.get(settings.weight, settings.weight),
         "exposure": settings.exposure and new_names.get(settings.exposure, settings.exposure),
         "monotone": {new_names.get(name, name): way for name, way in settings.monotone.items()},
@@ -64,12 +67,17 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
     model, training = trained.model, trained.training
     # An earlier name may belong to another column by now.
     new_names = {old: new for old, new in settings.rename.items() if old not in training.settings.rename}
-    columns = tuple(column.replace(name=now(column.name)) for column in model.encoding.columns)
-    label = model.encoding.label
-    label = label.replace(name=settings.label, weights=label.weights and label.weights.replace(column=settings.weight))
-    label = label.replace(exposure=label.exposure and label.exposure.replace(column=settings.exposure))
-    encoding = model.encoding.replace(label=label, columns=columns)
-    dropped = [column.name for column in columns if settings.drops(column.name)]
+
+    def renamed(old: Encoding) -> Encoding:
+        weights = old.label.weights and old.label.weights.replace(column=settings.weight)
+        columns = tuple(column.replace(name=now(column.name)) for column in old.columns)
+        exposure = old.label.exposure and old.label.exposure.replace(column=settings.exposure)
+        return old.replace(
+            label=old.label.replace(name=settings.label, weights=weights, exposure=exposure), columns=columns
+        )
+
+    encoding = renamed(model.encoding)
+    dropped = [column.name for column in encoding.columns if settings.drops(column.name)]
     notices = [notice.replace(column=notice.column and now(notice.column)) for notice in training.notices]
     reference = training.reference and training.reference.replace(
         columns=tuple(each.replace(name=now(each.name)) for each in training.reference.columns),
@@ -79,6 +87,7 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
         settings=settings,
         notices=tuple(notice for notice in notices if notice.column not in (*settings.ignore, *dropped)),
         reference=reference,
+        levels=tuple(level.replace(name=now(level.name)) for level in training.levels),
         frame_columns=tuple(map(now, training.frame_columns)),
     )
     raw_rows = dict(trained.raw_rows)
@@ -97,7 +106,8 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
         names = pa.array(map(now, counts["column"].to_pylist()), pa.string())
         counts = counts.drop_columns("column").append_column("column", names)
         raw_rows[CATEGORY_COUNTS_FILE] = rows_to_bytes(counts.filter(~np.isin(names, dropped)))
-    return Trained(model.from_arrays(encoding, model.to_arrays()), training, trained.state, raw_rows)
+    state = with_encoding(trained.state, renamed)
+    return Trained(model.from_arrays(encoding, model.to_arrays()), training, state, raw_rows)
 
 
 def with_dropped_notices(trained: Trained) -> Trained:

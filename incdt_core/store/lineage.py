@@ -23,6 +23,7 @@ _OF_THE_RUN = (
     "learner_facts",
     "errors",
     "metrics",
+    "blend",
     "drift",
     "gate",
 )

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from incdt_core.store.measures import measures_of
+from incdt_core.store.quarantine import quarantined_files
 from incdt_core.store.stream_log import StreamLog
 from incdt_core.store.versions import ModelStore
 from incdt_schemas.errors import InputError
-from incdt_schemas.records.manifest import Event, LoggedFile, Manifest
+from incdt_schemas.records.manifest import Event, LedgerEntry, LoggedFile, Manifest
 from incdt_schemas.sources.databases.source import is_database
 
 
@@ -116,11 +117,6 @@ def excluded_files(events: Iterable[Event]) -> dict[str, str]:
     return excluded
 
 
-def suspect_files(events: Iterable[Event]) -> set[str]:
-    """The checksums of files that were held back or rolled back."""
-    return {file.checksum for event in events if event.action in ("hold", "rollback") for file in event.files}
-
-
 def history(store: ModelStore) -> dict[str, Any]:
     """What `incdt versions` shows."""
     stored, current, events = store.versions(), store.current_version(), store.events()
@@ -133,10 +129,15 @@ def history(store: ModelStore) -> dict[str, Any]:
             # Unless it is still current. The log may have forgotten the stream's promotion that replaced it.
             states[event.version] = "replaced"
     states[current] = "current"
+    ledger: Sequence[LedgerEntry] = ()
+    # A damaged current version is listed as such.
+    with contextlib.suppress(InputError):
+        ledger = store.manifest().training.ledger
     return {
         "current": current,
         "versions": [_version_entry(store, version, states.get(version)) for version in stored],
         "excluded": [{"checksum": checksum, "path": path} for checksum, path in excluded_files(events).items()],
+        "quarantined": [file.model_dump() for file in quarantined_files(events, ledger).values()],
         "log": [event.model_dump(mode="json") for event in events],
     }
 

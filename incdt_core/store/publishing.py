@@ -1,23 +1,29 @@
 """From a learner to what a version holds, and back."""
 
-from collections.abc import Iterable
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.profiling import regression_notices
+from incdt_core.learners.forgetting.memory import PREFIX, Memory, forgets
+from incdt_core.learners.forgetting.periods import first_memory
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.models.cut_off import cut_off_of
 from incdt_core.models.model import Model, reweighted
 from incdt_core.rows.directions import mistyped_notices, positive_position
 from incdt_core.rows.downsampling import kept_shares
+from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store.versions import Trained
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import Notice, warning
+from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.records.settings import TrainSettings
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
@@ -29,8 +35,9 @@ _LEAST_RUN_OF_A_CLASS = 100
 _CHANCE_OF_A_RUN = 1e-9
 
 
-def scoring_model(learner: Learner, setup: Setup) -> Model:
-    model = for_population(learner.model(setup.encoding), setup.settings)
+def scoring_model(learner: Learner, setup: Setup, own: Model | None = None) -> Model:
+    """`own` stands in for the learner's model."""
+    model = for_population(own or learner.model(setup.encoding), setup.settings)
     if setup.settings.decision_threshold is None:
         return model
     positive = positive_position(model.encoding.label, model.class_rows, setup.settings)
@@ -72,9 +79,48 @@ def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, n
     return Trained(model, training, learner.state())
 
 
+def setup_of(trained: Trained) -> Setup:
+    """Its positive class is named, so that a model of some of the rows cannot choose another."""
+    training, encoding = trained.training, trained.model.encoding
+    named = {} if encoding.label.regression else {"positive": training.positive}
+    return Setup(encoding, training.settings.model_copy(update=named), training.design_effect)
+
+
+def with_memory(trained: Trained, memory: Memory, *, ends_period: bool = True) -> Trained:
+    """`trained` holds the learner's own model, and the result their blend."""
+    settings, own = trained.training.settings, as_learnt(trained.model, trained.training.settings)
+    blend = memory.blended(own)
+    state = {name: array for name, array in trained.state.items() if not name.startswith(PREFIX)}
+    state |= memory.state(is_published=blend is own and ends_period)
+    if blend is own:
+        return dataclasses.replace(trained, state=state)
+    training = trained.training.replace(blend=memory.record(settings))
+    return Trained(for_population(blend, settings), training, state, trained.raw_rows)
+
+
+def memory_of(trained: Trained) -> Memory | None:
+    """None for a model that does not forget."""
+    settings = trained.training.settings
+    if not forgets(settings):
+        return None
+    model = as_learnt(trained.model, settings)
+    if any(name.startswith(PREFIX) for name in trained.state):
+        with _refusing_damage():
+            return Memory.restore(trained.state, model)
+    # A first training with no clock is one period, of which its reservoir is a sample.
+    sample = Reservoir.from_bytes(ReservoirSize(), trained.raw_rows.get(RESERVOIR_FILE)).table
+    return first_memory(model, sample, trained.training.rows) if sample.num_rows else Memory.start(model)
+
+
 def restored_learner(learner_type: type[AnyLearner], setup: Setup, trained: Trained) -> AnyLearner:
-    try:
+    with _refusing_damage():
         return learner_type.restore(setup, trained.state, trained.training.state_format)
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise InputError(
             f"The model's learning state is damaged ({error}). Train it again, or pass --full to `incdt retrain`."
@@ -89,6 +135,12 @@ def for_population(model: Model, settings: TrainSettings) -> Model:
     """Undoes downsampling in the probabilities themselves, so that every way of scoring agrees."""
     rates = settings.sampling_rates
     return model.reweighted(1 / kept_shares(model.encoding.label, rates)) if rates else model
+
+
+def as_learnt(model: Model, settings: TrainSettings) -> Model:
+    """The model for downsampled rows, as it was before `for_population`."""
+    rates = settings.sampling_rates
+    return model.reweighted(kept_shares(model.encoding.label, rates)) if rates else model
 
 
 def population_probabilities(probabilities: Array, label: Label, settings: TrainSettings) -> Array:

@@ -47,6 +47,7 @@ WORK = "_work"
 _LOG_THREADS = 16
 _ROUTINE = "routine"
 _PRIVATE = ".private"
+_REMEDY = "Restore it from a copy, pass another --version, or train into a new folder."
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -251,6 +252,16 @@ class ModelStore:
         """An entry for the log, of something about to be done."""
         return Event(time=datetime.now(UTC), action=action, previous=self.current_version(), **facts)
 
+    def remove_damaged_pointer(self) -> None:
+        """One of a newer format stays, since it is not damaged."""
+        path = files.join(self.folder, POINTER)
+        try:
+            self._pointer()
+        except InputError as error:
+            if error.__cause__ is None:
+                raise
+            files.remove(path)
+
     def promote(self, version: int, event: Event | None = None) -> None:
         if (old := self._pointer()) and old.event:
             self.log(old.event)
@@ -301,7 +312,8 @@ class ModelStore:
 
     def _pointer(self) -> Pointer | None:
         path = files.join(self.folder, POINTER)
-        return self._parse(Pointer, path) if files.exists(path) else None
+        remedy = "Choose the current version again with `incdt promote`."
+        return self._parse(Pointer, path, remedy) if files.exists(path) else None
 
     def _claim(self) -> int:
         """The next number. That of a version which a killed job left half written is not used again."""
@@ -332,14 +344,14 @@ class ModelStore:
             raise self._damaged(f"{name} is larger than the limit of {most_bytes:,} bytes")
         return files.read(path)
 
-    def _parse(self, record: type[Stored], path: str) -> Stored:
+    def _parse(self, record: type[Stored], path: str, remedy: str = _REMEDY) -> Stored:
         content = self._read(path, most_stored_bytes(0))
         try:
             stored_format = json.loads(content)["format"]
             if stored_format <= FORMAT:
                 return record.model_validate_json(content)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise self._damaged(f"{files.relative(path, self.folder)} cannot be read") from error
+            raise self._damaged(f"{files.relative(path, self.folder)} cannot be read", remedy) from error
         raise InputError(
             f"The model in {self.folder} has format {stored_format}, which is newer than this release's {FORMAT}. "
             "Upgrade incdt."
@@ -355,11 +367,8 @@ class ModelStore:
             fault = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise self._damaged(f"version {manifest.version} is not valid ({fault})") from error
 
-    def _damaged(self, fault: str) -> InputError:
-        return InputError(
-            f"The model in {self.folder} is damaged: {fault}. "
-            "Restore it from a copy, pass another --version, or train into a new folder."
-        )
+    def _damaged(self, fault: str, remedy: str = _REMEDY) -> InputError:
+        return InputError(f"The model in {self.folder} is damaged: {fault}. {remedy}")
 
 
 def _as_trained(model: Model, training: Training) -> Model:

@@ -27,6 +27,7 @@ app = typer.Typer(
 for _command in (
     train.train,
     retrain.retrain,
+    retrain.backtest,
     stream.stream,
     scoring.predict,
     scoring.evaluate,

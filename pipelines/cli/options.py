@@ -19,6 +19,7 @@ ModelFolder = Annotated[
 ]
 Version = Annotated[int | None, Option(metavar="N", help="Use this version of the model, and not the current one.")]
 Where = Annotated[str | None, Option(metavar="FILTER", help=WHERE_HELP)]
+NoPromote = Annotated[bool, Option("--no-promote", help="Store the new version without making it the current one.")]
 Shards = Annotated[
     int | None,
     Option(

@@ -1,3 +1,5 @@
+"""The commands `retrain` and `backtest`."""
+
 import shlex
 import time
 from collections.abc import Iterator
@@ -5,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from incdt_core.learners.registry import resolve_settings
 from incdt_core.store.versions import ModelStore
-from incdt_pipelines.cli import options
+from incdt_pipelines.cli import options, setting_options
 from incdt_pipelines.cli.command import Output, runner_for
 from incdt_pipelines.cli.start_up import importing
 from incdt_pipelines.console import counted, duration_text
@@ -34,11 +37,13 @@ def retrain(
     last: Annotated[
         str | None,
         Option(
-            metavar="90d", help="Train again on only the latest days or weeks. Needs folders named like day=2026-04-01."
+            metavar="90d",
+            help="Train again on only the latest days or weeks. Needs --time, or folders like day=2026-04-01.",
         ),
     ] = None,
-    no_promote: Annotated[
-        bool, Option("--no-promote", help="Store the new version without making it the current one.")
+    no_promote: options.NoPromote = False,
+    accept: Annotated[
+        bool, Option("--accept", help="Take the new files as good, and those in quarantine too, however they look.")
     ] = False,
     rows_are_new: Annotated[
         bool,
@@ -49,7 +54,7 @@ def retrain(
         Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Change a setting, such as gate_tolerance, on_drift, keep_versions or threshold. May be repeated.",
+            help="Change a setting, such as gate_tolerance, on_drift, keep_versions or threshold, or any with --full.",
         ),
     ] = None,
     rename: Annotated[
@@ -67,7 +72,7 @@ def retrain(
 
     columns = options.assigned(rename, "--rename"), split_names(ignore)
     request = Request(
-        inputs, validation or (), where, full, not no_promote, rows_are_new, changes, work_dir, *columns, last
+        inputs, validation or (), where, full, not no_promote, rows_are_new, changes, work_dir, *columns, last, accept
     )
     runner, store = runner_for(shards, *inputs, *validation or (), model, work_dir), ModelStore(model)
     outcome = retrain_model(request, store, runner)
@@ -80,18 +85,44 @@ def retrain(
         "new_files": new_paths,
         "learnt_files": len(outcome.files.learnt),
         "excluded_files": [file.path for file in outcome.files.excluded],
+        "quarantined": list(outcome.quarantined),
         "gate": training.gate.model_dump(mode="json") if is_made and training.gate else None,
         "drift": training.drift.model_dump(mode="json") if is_made and training.drift else None,
         "pruned": list(outcome.pruned),
         "seconds": round(time.monotonic() - started, 3),
     }
-    return Output(facts, _lines(outcome, facts, model), outcome.status == "held back")
+    return Output(facts, _lines(outcome, facts, model), outcome.status == "held back" or bool(outcome.set_aside))
+
+
+def backtest(
+    inputs: options.Inputs,
+    settings: setting_options.ForRowsInOrder,
+    every: Annotated[
+        str,
+        Option(
+            metavar="7d", help="The length of a period, or a number where --time holds numbers.", show_default=False
+        ),
+    ],
+    first: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many periods the first model learns; a fifth by default.")
+    ] = None,
+    chart: Annotated[str | None, Option(metavar="FILE.svg", help="Draw the loss by period in this file.")] = None,
+) -> Output:
+    """Replay scheduled retraining on a table's past, and show each period's loss and what the gate decided."""
+    with importing():
+        from incdt_pipelines.jobs.backtest import backtest_table
+        from incdt_pipelines.reports.backtest_periods import backtest_chart, backtest_lines
+
+    runner, chart_path = runner_for(None), chart and options.output_file(chart, "--chart")
+    result = backtest_table(inputs, resolve_settings(settings), runner, every, first)
+    return Output(result, backtest_lines(result), side_files={chart_path: backtest_chart(result)} if chart_path else {})
 
 
 def _lines(outcome: "Outcome", facts: dict[str, Any], model: str) -> Iterator[str]:
     training, version = outcome.manifest.training, facts["version"]
     others = f"{counted(facts['learnt_files'], 'file')} learnt before"
     others += f", {len(facts['excluded_files']):,} excluded" if facts["excluded_files"] else ""
+    others += f", {len(outcome.quarantined):,} in quarantine" if outcome.quarantined else ""
     if outcome.status == "nothing new":
         yield f"Nothing new ({others}). Version {version} stays current."
         return
@@ -107,9 +138,10 @@ def _lines(outcome: "Outcome", facts: dict[str, Any], model: str) -> Iterator[st
     took, folder = duration_text(facts["seconds"]), f"--model {shlex.quote(model)}"
     if outcome.status == "promoted":
         yield f"Promoted version {version} after {took}."
-        return
-    yield f"{outcome.status.capitalize()} version {version} after {took}. Version {facts['current']} stays current."
-    yield f"  To use it: incdt promote {version} {folder}"
-    blamed = training.gate.blamed if training.gate else ()
-    if paths := [entry.path for entry in training.ledger if entry.checksum in blamed]:
-        yield f"  To keep {listing(paths, 3)} out for good: incdt exclude --version {version} {folder}"
+    else:
+        yield f"{outcome.status.capitalize()} version {version} after {took}. Version {facts['current']} stays current."
+        yield f"  To use it: incdt promote {version} {folder}"
+    if event := outcome.set_aside:
+        reason = "" if training.gate and event.reason == training.gate.reason else f" {event.reason}"
+        yield f"Quarantined {listing((file.path for file in event.files), 3)}.{reason}"
+        yield "  Later runs go on with the other files. To learn these after all, run again with --accept."

@@ -98,6 +98,7 @@ def stream(
 ) -> Output:
     """Score rows as they arrive, learn from them, and keep storing new versions of the model."""
     from incdt_core.store.promotion import excluded_files
+    from incdt_core.store.quarantine import quarantined_files
     from incdt_core.store.versions import ModelStore, ModelVersion
     from incdt_core.training.streams.start_checks import new_job
     from incdt_pipelines.jobs.scoring_input import ScoringInput
@@ -119,7 +120,7 @@ def stream(
         source=files.absolute(source),
         where=where,
         interval=interval,
-        excluded=frozenset(excluded_files(store.events())),
+        excluded=frozenset(excluded_files(events := store.events()) | dict.fromkeys(quarantined_files(events, ()), "")),
         dead_letters=files.absolute(dead_letters) if dead_letters else None,
         work_dir=work_dir and files.absolute(work_dir),
         private=private_dir,

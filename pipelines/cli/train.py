@@ -1,6 +1,7 @@
 """The commands `train` and `compile`."""
 
 import contextlib
+import shlex
 import time
 from typing import Annotated
 
@@ -22,6 +23,7 @@ def train(
     validation: Annotated[
         list[str] | None, Option(metavar="INPUT", help="Measure the finished model on this labelled table.")
     ] = None,
+    no_promote: options.NoPromote = False,
     shards: options.Shards = None,
     work_dir: options.WorkFolder = None,
 ) -> Output:
@@ -39,16 +41,29 @@ def train(
 
             runner = runner_for(shards, *inputs, *validation or (), work_dir)
         store = ModelStore(model)
-        manifest = train_table(inputs, store, resolved, runner, validation or (), work_dir)
+        manifest, status = train_table(
+            inputs, store, resolved, runner, validation or (), work_dir, promotes=not no_promote
+        )
     seconds = time.monotonic() - started
-    facts = summaries.version_facts(manifest, store.model(manifest)) | {"seconds": round(seconds, 3)}
+    gate, current = manifest.training.gate, store.current_version()
+    facts = summaries.version_facts(manifest, store.model(manifest)) | {
+        "status": status,
+        "current": current,
+        "gate": gate and gate.model_dump(mode="json"),
+        "seconds": round(seconds, 3),
+    }
     lines = [
         *summaries.overview_lines(facts),
         *summaries.importance_lines(facts, most=5),
         *summaries.notice_lines(facts),
-        f"Stored in {model} after {duration_text(seconds)}, at {facts['rows'] / seconds:,.0f} rows/s",
+        *([f"Gate: {gate.reason}"] if gate else []),
+        f"Stored in {model} after {duration_text(seconds)}, at {manifest.training.rows / seconds:,.0f} rows/s",
     ]
-    return Output(facts, lines)
+    if status != "promoted":
+        stays = f" Version {current} stays current." if current else ""
+        lines.append(f"Version {manifest.version} is {status}.{stays}")
+        lines.append(f"  To use it: incdt promote {manifest.version} --model {shlex.quote(model)}")
+    return Output(facts, lines, status == "held back")
 
 
 def compile(

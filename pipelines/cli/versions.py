@@ -24,7 +24,7 @@ _LOG_LINES = 10
 
 
 def versions(model: options.ModelFolder) -> Output:
-    """List a model's versions, its excluded files and its log."""
+    """List a model's versions, its excluded and quarantined files, and its log."""
     history = promotion.history(ModelStore(model))
     return Output(history, _history_lines(history))
 
@@ -40,8 +40,11 @@ def promote(
     if len(chosen) != 1:
         raise InputError("Name one version to promote, as in `incdt promote 7`. `incdt versions` lists them.")
     store = _opened(model)
+    wanted = promotion.whole_version(store, chosen.pop() or 0).version
+    store.remove_damaged_pointer()
     with choosing_by_hand(store):
-        previous, wanted = store.current_version(), promotion.whole_version(store, chosen.pop() or 0).version
+        # Again, since a job may have pruned it meanwhile.
+        previous, wanted = store.current_version(), store.manifest(wanted).version
         if wanted != previous:
             promotion.promote(store, wanted, reason)
     line = f"Version {wanted} is current" + (" already." if wanted == previous else ".")
@@ -133,11 +136,14 @@ def _history_lines(history: dict[str, Any]) -> Iterator[str]:
     if history["excluded"]:
         yield "Excluded files"
         yield from (f"  {printable(file['path'])}" for file in history["excluded"])
+    if history["quarantined"]:
+        yield "Files in quarantine"
+        yield from (f"  {printable(file['path'])} ({file['fault']})" for file in history["quarantined"])
     if log := history["log"]:
         yield "Log" if len(log) <= _LOG_LINES else f"Log (the last {_LOG_LINES} of {len(log):,}; --json has all)"
     for event in log[-_LOG_LINES:]:
         subject = counted(len(event["files"]), "file") if event["version"] is None else f"version {event['version']}"
-        line = f"  {_time(event['time'])}  {event['action']:8}  {subject}"
+        line = f"  {_time(event['time'])}  {event['action']:10}  {subject}"
         yield f"{line}: {printable(event['reason'])}" if event["reason"] else line
 
 

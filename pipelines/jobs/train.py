@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from incdt_core.runtime.threads import meanwhile
 from incdt_core.store import ledger, promotion
@@ -10,8 +11,9 @@ from incdt_core.training.tables import validation
 from incdt_core.training.tables.checkpoints import LEARNING, remove_spent_files, rounds_done
 from incdt_core.training.tables.encode import READING
 from incdt_core.training.tables.encoded_rows import remove_encoded_rows
+from incdt_core.training.tables.gating import judged_training
+from incdt_core.training.tables.in_process import finished
 from incdt_core.training.tables.job import Plan, Survey, TrainingJob
-from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.rounds import small_rounds
 from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_core.training.tables.survey import SURVEYING
@@ -37,6 +39,8 @@ from incdt_transforms.stages.tables import LearnTable
 _LOCAL_ROUNDS_A_PIPELINE = 4
 _CLUSTER_ROUNDS_A_PIPELINE = 25
 
+Status = Literal["promoted", "stored", "held back"]
+
 
 def train_table(
     inputs: Sequence[str],
@@ -45,7 +49,9 @@ def train_table(
     runner: Runner,
     validation_inputs: Sequence[str] = (),
     work_dir: str | None = None,
-) -> Manifest:
+    *,
+    promotes: bool = True,
+) -> tuple[Manifest, Status]:
     if validation_inputs and settings.holdout:
         raise InputError("--holdout and --validation were both given. Pass one of them.")
     found = _without_excluded(find_inputs(inputs, settings.where).for_training(settings), store, runner)
@@ -57,9 +63,36 @@ def train_table(
         held_out = found_validation and open_validation(job, found_validation, runner)
         learn(job, runner)
         with meanwhile(lambda: remove_encoded_rows(job)):
-            manifest = store.publish(validated(collect(job), held_out, job, runner), promote=False)
-        promotion.promote(store, manifest.version, "Trained from scratch.")
-    return manifest
+            trained = judged_training(validated(finished(job), held_out, job, runner), job, store, runner.run_step)
+            manifest = store.publish(trained, promote=False)
+        gate = manifest.training.gate
+        against = gate.against_version if gate else store.current_version()
+        return manifest, decide(store, manifest, against, promotes=promotes, reason="Trained from scratch.")
+
+
+def decide(
+    store: ModelStore,
+    manifest: Manifest,
+    against: int | None,
+    *,
+    promotes: bool,
+    reason: str = "The gate is switched off.",
+) -> Status:
+    """`reason` is logged for a version with no verdict."""
+    verdict = manifest.training.gate
+    if verdict and not verdict.passed:
+        promotion.hold(store, manifest, verdict.reason)
+        return "held back"
+    if not promotes:
+        return "stored"
+    # An object store has no lock to keep a rollback out.
+    if store.current_version() != against:
+        raise InputError(
+            f"The current version changed during the run, so version {manifest.version} is stored but not promoted. "
+            "Run again."
+        )
+    promotion.promote(store, manifest.version, verdict.reason if verdict else reason)
+    return "promoted"
 
 
 def _without_excluded(found: Inputs, store: ModelStore, runner: Runner) -> Inputs:
@@ -76,7 +109,9 @@ def _without_excluded(found: Inputs, store: ModelStore, runner: Runner) -> Input
 
 
 def all_excluded() -> InputError:
-    return InputError("Every input file is excluded. Pass other inputs, or run `incdt exclude --undo`.")
+    return InputError(
+        "Every input file is excluded or in quarantine. Pass other inputs, or run `incdt exclude --undo`."
+    )
 
 
 def open_validation(job: TrainingJob, found: Inputs, runner: Runner) -> Table:

@@ -43,6 +43,7 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "notices": [notice.model_dump(exclude={"cause"}) for notice in training.notices],
         "settings": training.settings.model_dump(mode="json"),
         "learner_facts": training.learner_facts,
+        "blend": training.blend and training.blend.model_dump(mode="json"),
         "metrics": training.metrics,
     }
 
@@ -66,6 +67,12 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"  {counted(facts['nodes'], 'node')}, {leaves}, depth {facts['depth']}, {size}"
     if facts["has_raw_rows"]:
         yield "  its folder holds raw rows, so protect it as you do the table"
+    if blend := facts["blend"]:
+        parts = (
+            f"{weight:g} for " + ("all rows" if name == "none" else f"a half-life of {name}")
+            for name, weight in blend["weights"].items()
+        )
+        yield f"  weights chosen on {counted(blend['rows'], 'later row')}: {', '.join(parts) or 'none but a constant'}"
     for name, value in facts["learner_facts"].items():
         shown = printable(value) if isinstance(value, str) else format(value, ".4g" if type(value) is float else ",")
         yield f"  {printable(name)}: {shown}"

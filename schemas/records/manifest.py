@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice, with_cause
-from incdt_schemas.records.quality import CurvePoint, Drift, Reference, Verdict
+from incdt_schemas.records.quality import Blend, CurvePoint, Drift, Fault, Level, Period, Reference, Verdict
 from incdt_schemas.records.record import Record
 from incdt_schemas.records.reservoir_size import AUTO, USUAL_SIZE
 from incdt_schemas.records.settings import TrainSettings
@@ -82,6 +82,10 @@ class Training(Record):
     curve: tuple[CurvePoint, ...] = ()
     reference: Reference | None = None
     errors: HeldOutErrors | None = None
+    # What the gate expects of the next rows.
+    periods: tuple[Period, ...] = ()
+    levels: tuple[Level, ...] = ()
+    blend: Blend | None = None
     # The columns of an estimator's X, in order, so that a loaded one takes the same arrays.
     frame_columns: tuple[str, ...] = ()
     # These two belong to the run that made the version: a `retrain`, or a stream that held it back.
@@ -111,13 +115,15 @@ class Manifest(Record):
 class LoggedFile(Record):
     checksum: str
     path: str
+    # For a file in quarantine.
+    fault: Fault | None = None
 
 
 class Event(Record):
     """An entry in a store's log."""
 
     time: datetime
-    action: Literal["promote", "rollback", "hold", "resume", "exclude", "include"]
+    action: Literal["promote", "rollback", "hold", "quarantine", "resume", "exclude", "include"]
     version: int | None = None
     # The version that was current.
     previous: int | None = None

@@ -12,8 +12,10 @@ LARGE_PSI = 0.25
 OWN_LOSSES = ("poisson_deviance", "tweedie_deviance", "gamma_deviance", "quantile_loss")
 REGRESSION_MEASURES = (*OWN_LOSSES, "coverage", "rmse", "mae", "r2", "interval_coverage")
 
-# "kept rows" are those of a rebuild that drops many rows and adds few.
-JudgedOn = Literal["validation", "new rows", "kept rows"]
+# "kept rows" are some that both versions have learnt. "own holdouts" are each version's own.
+JudgedOn = Literal["validation", "new rows", "kept rows", "own holdouts"]
+# Why rows are quarantined. Those that only "lost the lead" may be the first of a real change.
+Fault = Literal["lost the lead", "flipped", "renamed", "unit", "outlier", "emptied", "constant", "drift", "harm"]
 
 
 class Histogram(Record):
@@ -81,6 +83,46 @@ class Check(Record):
     passed: bool
 
 
+class Level(Record):
+    """How a column, or a regression target, looked in the latest rows that were learnt."""
+
+    name: str
+    missing: float
+    # The share of the present cells that hold the commonest value. For a column, the highest in any period.
+    commonest: float
+    # The lower quartile and the ninth decile of the sizes of its numbers, without zeros. 0 where it has too few.
+    low: float = 0.0
+    high: float = 0.0
+    # The distance between those two, which a change of unit scales too and a counter's jump does not.
+    spread: float = 0.0
+    # For a regression target: the largest distance from its middle, in all rows so far.
+    farthest: float = 0.0
+
+
+class Period(Record):
+    """How the current version did on a night's rows, or on a block of a stream, before they were learnt."""
+
+    rows: int
+    loss: float
+    # The same for always giving the version's usual score.
+    baseline: float
+    # The root of the share of a constant's loss that the scores save, once a slope and an intercept are refitted.
+    # It is negative where the slope is. For regression it is the rank correlation.
+    signal: float
+
+
+class Blend(Record):
+    """How a version forgets, and how it is calibrated. Its model has all of this built in."""
+
+    # The weight of each model in the scores, by its half-life: "none" for the one that keeps every row.
+    weights: dict[str, float]
+    # By class, on the scale of the margins.
+    intercepts: tuple[float, ...]
+    # The later rows that chose them, and the share of the loss that they saved there.
+    rows: int
+    saved: float
+
+
 class Verdict(Record):
     """What the gate said of a retrained version."""
 
@@ -94,10 +136,12 @@ class Verdict(Record):
     judged_on: JudgedOn
     # The candidate's loss, where the current version's is expected. None where there were too few rows.
     comparison: Check | None = None
-    # The current version's bounded log loss on the new rows, where its record on the learning curve is expected.
+    # The current version's loss on the new rows once a slope and an intercept are refitted, against earlier nights'.
     collapse: Check | None = None
     # The checksums of the files that a failed check points to.
     blamed: tuple[str, ...] = ()
+    # For a stream's hold: what is wrong with its rows.
+    fault: Fault | None = None
 
 
 class CurvePoint(Record):

@@ -132,6 +132,7 @@ class TrainSettings(ReadSettings):
     categorical: Names = ()
     id: str | None = None
     time: str | None = None
+    half_life: str = "auto"
     # By a name that a column has in some files, the name that the model knows it by.
     rename: dict[str, str] = {}
     positive: ClassName | None = None
@@ -179,6 +180,11 @@ class TrainSettings(ReadSettings):
         return {"poisson": 1.0, "tweedie": self.learner_settings.get("power"), "gamma": 2.0}.get(self.loss)
 
     @property
+    def side_columns(self) -> list[str]:
+        """Those that a run reads for a role of their own, beside the label."""
+        return [name for name in (self.id, self.weight, self.exposure, self.time) if name is not None]
+
+    @property
     def has_plain_labels(self) -> bool:
         """Whether a row says no more than its class."""
         return self.task == "classification" and not self.is_weighted
@@ -194,6 +200,10 @@ class TrainSettings(ReadSettings):
     def refuse_holdout(self, way: str) -> None:
         if self.holdout is not None:
             raise InputError(f"{way} learns every row as it comes, and holds none out. Leave out holdout.")
+
+    def predicts_as(self, other: Self) -> bool:
+        """Whether models with these two settings answer one question, and so can be compared."""
+        return (self.label, self.task) == (other.label, other.task)
 
     def drops(self, column: str) -> bool:
         return column in self.ignore or (bool(self.columns) and column not in (*self.columns, self.exposure))
@@ -211,6 +221,14 @@ class TrainSettings(ReadSettings):
     @classmethod
     def _take_none(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value == "none" else value
+
+    @field_validator("half_life")
+    @classmethod
+    def _check_half_life(cls, text: str) -> str:
+        is_length = re.fullmatch(r"[1-9][0-9]{0,5}[smhdw]|(?=.*[1-9])[0-9]{1,18}(\.[0-9]{1,9})?", text)
+        if not (is_length or text in ("auto", "none")):
+            raise ValueError("write auto, none, a length of time such as 30d, or a number above 0")
+        return text
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
@@ -239,6 +257,10 @@ class TrainSettings(ReadSettings):
                 raise ValueError(
                     "A regression model is judged by its own loss. Leave out gate_metric, or set it to none."
                 )
+        if self.time is not None and self.time in (self.label, self.weight):
+            raise ValueError(f"The time {quoted(self.time)} can be neither the label nor the weight. Pass another.")
+        if self.time is None and self.half_life[-1] in "smhdw":
+            raise ValueError(f"A half_life of {self.half_life} needs --time. Without it, give a number of nights.")
         if self.threshold and self.cost:
             raise ValueError("--threshold and --cost were both given, and costs set a threshold. Pass one of them.")
         if self.id in self.columns:

@@ -10,6 +10,7 @@ from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.names import holds_values, is_value
 from incdt_schemas.columns.selection import choose_features
+from incdt_schemas.columns.times import times_of
 from incdt_schemas.columns.values import Kind, decoded_if_text, is_bytes, kind_of, plain
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.records.notices import Notice, warning
@@ -45,6 +46,9 @@ def examine(table: Table, settings: TrainSettings, known_as_text: Collection[str
         table.require_testable(settings.weight, "as the weight")
     if settings.id is not None:
         table.require_testable(settings.id, "as the id")
+    if settings.time is not None:
+        table.require_testable(settings.time, "as the time")
+        times_of(_first_rows(table, [settings.time]).column(0), settings.time)
     table.require(features, "to learn from", may_lack=True)
     named = {*settings.categorical, *known_as_text, *table.partition_keys}
     text = [name for name in features if name not in named and table.fields[name].type == pa.string()]

@@ -3,7 +3,7 @@
 import base64
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -166,6 +166,11 @@ class Table(Record):
         files = tuple(file.replace(stored_names=file.stored_names | dict.fromkeys(added)) for file in self.files)
         return self.replace(files=files, encoded_schema=encoded(pa.schema((self.fields | added).values())))
 
+    def without(self, positions: Collection[int]) -> Self:
+        """These files lose their rows, and the others keep their positions."""
+        emptied = (file.replace(row_groups=()) if at in positions else file for at, file in enumerate(self.files))
+        return self.replace(files=tuple(emptied))
+
     def source(self, file: TableFile) -> TableSource:
         return source_of(file.part)
 
@@ -235,8 +240,7 @@ class Table(Record):
         if holdout is None or holdout.label not in columns:
             yield from self._read(slices, columns, as_dictionaries)
             return
-        with_id = columns if holdout.id is None or holdout.id in columns else [*columns, holdout.id]
-        for place, batch in self._read(slices, with_id, as_dictionaries):
+        for place, batch in self._read(slices, list(dict.fromkeys([*columns, *holdout.columns])), as_dictionaries):
             yield place, holdout.applied(batch, place.rows, self.files[place.file].rows).select(columns)
 
     def _read(

@@ -33,11 +33,14 @@ _GROWTH_TO_START_AGAIN_IN_ORDER = 2.0
 _SMALL_ROWS = 8192
 _LEAST_ROUND_ROWS = 16
 _LEAST_POOL_ROWS = 100
+# For a model of recent rows. Later rows seldom reward more trees than these for each output.
+_QUICK_LEARNING_RATE = 0.1
+_QUICK_TREES = 150
 
 
 class BoostedLearner(RoundsLearner):
     settings_type = BoostedSettings
-    abilities = frozenset({"regression", "weights", "monotone"})
+    abilities = frozenset({"regression", "weights", "monotone", "forgetting"})
     is_slow_to_start = True
 
     def __init__(self, setup: Setup) -> None:
@@ -67,6 +70,15 @@ class BoostedLearner(RoundsLearner):
                 f"--memory of {memory:,} bytes cannot hold {_LEAST_POOL_ROWS} rows of this table for boosting, which "
                 f"takes {needed:,}. Raise --memory, or use fewer columns."
             )
+
+    @classmethod
+    def quick_settings(cls, settings: TrainSettings, encoding: Encoding) -> TrainSettings:
+        own, trees = settings.learner_settings, _QUICK_TREES * (encoding.class_count if encoding.class_count > 2 else 1)
+        quick = {
+            "learning_rate": own["learning_rate"] or _QUICK_LEARNING_RATE,
+            "max_trees": min(own["max_trees"] or trees, trees),
+        }
+        return settings.model_copy(update={"learner_settings": own | quick})
 
     @classmethod
     def row_fields(cls, *, continues: bool) -> tuple[str, ...]:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from incdt_core.features.revision import Revision
+from incdt_core.features.revision import Revision, recoded
 from incdt_core.learners.boosted.booster import UNSETTLED, Booster
 from incdt_core.learners.boosted.boosting_iteration import NewTrees, exact
 from incdt_core.learners.boosted.pool import PoolRows
 from incdt_core.learners.protocols import Setup
 from incdt_core.models.ensemble import Ensemble, number_masks
 from incdt_core.runtime.logarithms import stable_log
-from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import MOST_CODES, Column, Encoding
+from incdt_schemas.arrays import Arrays, prefixed, require, stored_array, under, within
+from incdt_schemas.columns.encoding import MOST_CODES, Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 _LARGEST = 1e30
@@ -18,20 +18,12 @@ _LARGEST = 1e30
 _OF_NEWEST = ("block_step", "block_curvature", "block_low", "block_high")
 
 
-def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-
-
 def rows_to_arrays(prefix: str, rows: PoolRows) -> Arrays:
-    return _prefixed(prefix, rows._asdict())
+    return prefixed(prefix, rows._asdict())
 
 
 def stored_rows(prefix: str, state: Arrays, encoding: Encoding) -> PoolRows:
-    arrays = _under(prefix, state)
+    arrays = under(prefix, state)
     labels = stored_array(arrays, "labels", np.float64, (None,))
     codes = stored_array(arrays, "codes", np.uint8, (len(labels), len(encoding.columns)))
     weights = stored_array(arrays, "weights", np.float64, labels.shape)
@@ -43,8 +35,8 @@ def stored_rows(prefix: str, state: Arrays, encoding: Encoding) -> PoolRows:
 
 def state_of(booster: Booster) -> Arrays:
     return {
-        **_prefixed("trees_", booster.trees.to_arrays(booster.encoding)),
-        **_prefixed("block_", booster.newest.trees.to_arrays(booster.encoding)),
+        **prefixed("trees_", booster.trees.to_arrays(booster.encoding)),
+        **prefixed("block_", booster.newest.trees.to_arrays(booster.encoding)),
         **dict(zip(_OF_NEWEST, booster.newest[1:], strict=True)),
         **rows_to_arrays("pool_", booster.pool),
         "baseline": booster.baseline,
@@ -57,7 +49,7 @@ def state_of(booster: Booster) -> Arrays:
 def restored(setup: Setup, state: Arrays) -> Booster:
     """Raises ValueError for arrays that the kernels cannot trust."""
     booster, encoding = Booster(setup), setup.encoding
-    booster.trees = Ensemble.from_arrays(_under("trees_", state), encoding)
+    booster.trees = Ensemble.from_arrays(under("trees_", state), encoding)
     booster.newest = _stored_newest(state, encoding)
     booster.pool = stored_rows("pool_", state, encoding)
     booster.baseline = stored_array(state, "baseline", np.float64, (encoding.class_count,))
@@ -75,7 +67,7 @@ def restored(setup: Setup, state: Arrays) -> Booster:
 
 
 def _stored_newest(state: Arrays, encoding: Encoding) -> NewTrees:
-    trees = Ensemble.from_arrays(_under("block_", state), encoding)
+    trees = Ensemble.from_arrays(under("block_", state), encoding)
     iteration = stored_array(state, _OF_NEWEST[0], np.int64, trees.output.shape)
     hessian, low, high = (stored_array(state, name, np.float64, trees.value.shape) for name in _OF_NEWEST[1:])
     require(np.diff(iteration) >= 0, "its iterations are out of order")
@@ -87,8 +79,8 @@ def _stored_newest(state: Arrays, encoding: Encoding) -> NewTrees:
 def revised(booster: Booster, revision: Revision) -> Booster:
     """Where a column's bins have moved, each threshold and each kept code goes to the nearest new one."""
     after = Booster(booster.setup._replace(encoding=revision.new))
-    after.trees = _revised_trees(booster.trees, revision)
-    after.newest = booster.newest._replace(trees=_revised_trees(booster.newest.trees, revision))
+    after.trees = revised_trees(booster.trees, revision)
+    after.newest = booster.newest._replace(trees=revised_trees(booster.newest.trees, revision))
     after.pool = revised_rows(booster.pool, revision)
     after.class_rows = revision.by_class(booster.class_rows)
     after.baseline = revision.by_class(booster.baseline)
@@ -106,28 +98,13 @@ def revised(booster: Booster, revision: Revision) -> Booster:
 
 
 def revised_rows(rows: PoolRows, revision: Revision) -> PoolRows:
-    codes = rows.codes.copy() if revision.cleared.any() else rows.codes
-    for position in np.flatnonzero(revision.cleared):
-        new_codes = _new_codes(revision.old.columns[position], revision.new.columns[position])
-        codes[:, position] = new_codes[codes[:, position]]
+    codes = recoded(rows.codes, revision.old, revision.new)
     if revision.new.label.regression:
         return rows._replace(codes=codes)
     return rows._replace(codes=codes, labels=revision.class_positions[rows.labels.astype(np.int64)].astype(np.float64))
 
 
-def _new_codes(old: Column, new: Column) -> Array:
-    """uint8 [old codes], by each bin's middle."""
-    if not old.finite_range:
-        return np.zeros(MOST_CODES, np.uint8)
-    ends = np.clip([old.finite_range[0], *old.edges, old.finite_range[1]], *old.finite_range)
-    # Few values have a bin each, and an edge may be the value below it.
-    middles = np.where(
-        np.isin(ends[1:], new.edges) & (ends[1:] == np.floor(ends[1:])), ends[1:], ends[:-1] / 2 + ends[1:] / 2
-    )
-    return np.append(0, 1 + np.searchsorted(new.edges, middles)).astype(np.uint8)
-
-
-def _revised_trees(trees: Ensemble, revision: Revision) -> Ensemble:
+def revised_trees(trees: Ensemble, revision: Revision) -> Ensemble:
     cut, right_codes, thresholds = trees.cut.copy(), trees.right_codes.copy(), trees.thresholds(revision.old)
     for position in np.flatnonzero(revision.cleared):
         is_own = trees.column == position

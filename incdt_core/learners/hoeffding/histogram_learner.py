@@ -294,6 +294,7 @@ class HistogramLearner(Learner):
     def revise(self, revision: Revision) -> None:
         tree = self.growing
         tree.counts = revision.by_class(tree.counts)
+        self._revised_at: Array = revision.by_column(self._revised_at)
         self._revised_at[revision.cleared] = tree.rows_seen
         self._set_up(self._setup._replace(encoding=revision.new))
         tree.target = self._grower.target
@@ -302,7 +303,7 @@ class HistogramLearner(Learner):
         active = tree.active_leaves()
         slots = self._slots.of_node[active]
         histograms = narrowed(self._slots.histograms)[slots]
-        dropped = self._slots.dropped[slots] & ~revision.cleared
+        dropped = revision.by_column(self._slots.dropped[slots]) & ~revision.cleared
         del self._slots
         self._fill(active, revision.histograms(histograms), dropped)
 

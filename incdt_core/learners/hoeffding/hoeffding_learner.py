@@ -86,7 +86,7 @@ class EvidenceRule:
 
 class HoeffdingLearner(TreeRoundsLearner):
     settings_type = HoeffdingSettings
-    abilities = frozenset({"regression", "weights", "monotone"})
+    abilities = frozenset({"regression", "weights", "monotone", "forgetting"})
 
     @classmethod
     def split_rule(cls, setup: Setup) -> EvidenceRule:

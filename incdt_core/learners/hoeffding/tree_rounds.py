@@ -56,7 +56,7 @@ class TreeRoundsLearner(HistogramLearner, RoundsLearner):
         return self.growing.node_count // 2
 
     def learn_head(self, rows: CodedRows, *, is_followed: bool) -> Iterable[CurvePoint]:
-        layout = self.row_layout(self._encoding)
+        layout = RowLayout.plain(self._encoding.code_offsets) if rows.is_plain else self.row_layout(self._encoding)
         tuning = tuned(rows.cells, rows.targets, layout, self._grower)
         # Weak splits wait for the last round, by when more rows can choose them.
         deep = deep_grower(self._grower) if tuning.is_deep and not is_followed else None

@@ -34,6 +34,7 @@ from incdt_core.features.target_scaling import (
     require_learnable,
     with_weights,
 )
+from incdt_core.learners.forgetting.memory import Memory
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import follows_drift, learner_type
@@ -45,9 +46,17 @@ from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_row
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.lineage import child_of, settled_positive
-from incdt_core.store.publishing import restored_learner, scoring_model, sorted_notices, trained_from
+from incdt_core.store.publishing import (
+    memory_of,
+    restored_learner,
+    scoring_model,
+    sorted_notices,
+    trained_from,
+    with_memory,
+)
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
+from incdt_core.training.in_order.periods import Periods, forgets_in_order
 from incdt_core.training.in_order.sampler import Sampler
 from incdt_core.training.in_order.schedule import PROBE_GAP, is_regrouping_due, replay_span, revision_gap, warm_up_rows
 from incdt_schemas.arrays import Array
@@ -93,6 +102,8 @@ class OnlineLearner:
         self._recent = RecentRows(warm_up_rows(len(features)))
         self._classes = Classes(settings.label)
         self._history = History()
+        # None in the warm-up, and where nothing is forgotten.
+        self._periods: Periods | None = None
         self._is_warming_up = True
         self._learner_type = learner_type(settings.learner)
         self._uses_raw_values = self._learner_type.uses_raw_values
@@ -133,6 +144,8 @@ class OnlineLearner:
         setup = Setup(encoding, training.settings, training.design_effect)
         online._learning = restored_learner(online._learner_type, setup, trained), setup
         online._history = History.from_files(trained.raw_rows, encoding.label)
+        if (forgets_in_order(training.settings) or training.blend) and (memory := memory_of(trained)):
+            online._periods = Periods(memory, training.settings)
         sampler = online._sampler
         sampler.reservoir = Reservoir.from_bytes(sampler.reservoir.size, trained.raw_rows.get(RESERVOIR_FILE))
         return online
@@ -201,13 +214,19 @@ class OnlineLearner:
 
     def model(self) -> Model:
         learner, setup = self._settled()
-        model = copy.copy(scoring_model(learner, setup))
+        blend = self._periods.blended(learner.model(setup.encoding)) if self._periods else None
+        model = copy.copy(scoring_model(learner, setup, blend))
         model.errors = latest_errors(self._earlier_errors, learner.held_out_errors())
         if model.cut_off and self.parent and (positive := settled_positive(self.parent.model, self.parent.training)):
             return model.with_cut_off(
                 model.cut_off._replace(positive=model.encoding.label.require(self.settings.positive or positive))
             )
         return model
+
+    @property
+    def is_blended(self) -> bool:
+        """Whether `model` is more than the learner's own."""
+        return self._periods is not None and self._periods.is_blended
 
     @property
     def memory_bytes(self) -> int:
@@ -221,6 +240,8 @@ class OnlineLearner:
         notices = list(trained.training.notices)
         if self._recent and follows_drift(self.settings):
             notices += sorted_notices(trained.model, self._recent.table().column(0))
+        if self._periods:
+            trained = with_memory(trained, self._periods.memory, ends_period=False)
         if not self._is_resumed:
             notices += idle_notices(self.settings, Run(trained.model.size))
         trained = dataclasses.replace(trained, training=trained.training.replace(notices=tuple(notices)))
@@ -284,6 +305,8 @@ class OnlineLearner:
                 self._history.add(
                     Trace.of(table, rows, self._crowding_bins(rows.encoding), rows_before), rows.encoding, rows_before
                 )
+                if self._periods:
+                    self._periods.add(table, rows, rows_before)
                 is_revision_due |= (
                     self.rows % PROBE_GAP == 0 and self._has_new_values(table, rows, slice(-1, None)).any()
                 )
@@ -292,7 +315,16 @@ class OnlineLearner:
         elif self.rows == self._recent.capacity:
             self._sampler.offer(self._used(self._recent.table()))
             self._is_warming_up = False
+            self._start_periods()
             self._regroup()
+
+    def _start_periods(self) -> None:
+        """Before values are grouped by the labels of these very rows."""
+        if forgets_in_order(self.settings):
+            (learner, setup), table = self._up_to_date(), self._recent.table()
+            self._periods = Periods(Memory.start(model := learner.model(setup.encoding)), self.settings)
+            self._periods.add(table, Rows.of(setup.encoding, table), 0)
+            self._periods.end(setup, lambda: model, is_scored=False)
 
     def _has_new_values(self, table: pa.Table, rows: Rows, probed: slice) -> Array:
         learner, setup = self._up_to_date()
@@ -309,6 +341,9 @@ class OnlineLearner:
             self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
             if is_regrouping_due(rows_before, self.rows):
                 self._regroup()
+        if self._periods and self._periods.is_due(rows_before, self.rows):
+            learner, setup = self._up_to_date()
+            self._periods.end(setup, lambda: learner.model(setup.encoding))
 
     def _regroup(self) -> None:
         """Brings in what the history has shown: groups of categories, copies and repeated ids."""
@@ -453,6 +488,8 @@ class OnlineLearner:
         if revision.changes_codes:
             learner.revise(revision)
         self._learning = learner, setup._replace(encoding=encoding)
+        if self._periods and encoding.label.classes != setup.encoding.label.classes:
+            self._periods.follow(learner.model(encoding))
 
     def _samples(self, table: pa.Table, label: Label, names: Sequence[str]) -> list[Sample]:
         weights = balancing_weights(label.positions(table.column(0)))

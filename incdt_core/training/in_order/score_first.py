@@ -13,7 +13,7 @@ from incdt_schemas.columns.encoding import Batch, Encoding, Label
 
 
 class ScoringLearner(OnlineLearner):
-    # For a learner of the reservoir: the fit that scores passing rows, and the row count at which it expires.
+    # For a blend, or a learner of the reservoir: the fit that scores passing rows, and the row count that ends it.
     _scoring_fit: tuple[Model, int] | None = None
 
     def score_then_learn(self, batch: Batch, label: Label, ahead: Batch | None = None) -> Scores:
@@ -71,6 +71,11 @@ class ScoringLearner(OnlineLearner):
             return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
         table, learnt = self._until_new_value(table, labels)
         encoding = learnt.encoding
+        if self.is_blended:
+            probabilities = self._fit_until_revision(encoding.label).scores(scored.slice(0, table.num_rows))
+            learner.learn(learnt)
+            self._count_learnt(table, learnt)
+            return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
         ahead = (
             Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
         )

@@ -1,140 +1,185 @@
 """Decides whether a stream's new version may become the current one.
 
-Rows are scored before they are learnt, so each one tests the current version. If its score collapses on them, the
-versions that learn them are suspect. They are held until a later one has matched the current version on calm rows.
+Rows are scored before they are learnt, and screened in blocks as a night's files are. The versions that learn a broken
+block are held, until the rows are calm again or have shown a real change.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from incdt_core.models.model import Model
-from incdt_core.quality.gate import NO_SCORE, FileScore, Gate, Lead, usual_lead
-from incdt_core.quality.losses import PairedLoss, as_sampled
-from incdt_core.quality.pairing import against_usual, paired_loss
+from incdt_core.quality.gate import STANDARD_ERRORS, Gate
+from incdt_core.quality.losses import PairedLoss
+from incdt_core.quality.pairing import paired_loss
+from incdt_core.quality.screening import MOST_PERIODS, Finding, Observed, Screen, Signal, levels_of
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.errors import InputError
-from incdt_schemas.records.quality import Verdict
+from incdt_schemas.records.manifest import Training
+from incdt_schemas.records.quality import Fault, Level, Period, Verdict
 from incdt_schemas.records.settings import TrainSettings
 
 # Rows are judged in blocks, so that good ones cannot dilute bad ones.
 _BLOCK_ROWS = 2000
-_LEAST_ROWS = 500
-_RECORD_ROWS = 20_000
-_MOST_SCORES_AT_ONCE = 1_000_000
+_MOST_BLOCKS_A_UNIT = 4
+_LEAST_CALM_ROWS = 500
+_MOST_SCORES_A_BLOCK = 100_000
+_MOST_WATCHED_COLUMNS = 16
+# Neighbouring rows are alike, so what is usual comes from several blocks, and each look allows for many looks.
+_BLOCKS_OF_A_LEVEL = 5
+_LOOKS = 20
 
 
 class Evidence(NamedTuple):
-    """What some labelled rows say of two versions that had not learnt them."""
+    """What a sample of a block's labelled rows says of two versions that had not learnt them."""
 
     version: int
-    score: FileScore
-    # The newest version while it is held, and its loss against that of `version`.
-    challenger: int | None
-    paired: PairedLoss
+    classes: tuple[str, ...]
+    rows: int
+    seen: Observed
+    farthest: float
+    # For the newest version while it is held: its loss against that of `version`, and its signal.
+    challenger: int | None = None
+    paired: PairedLoss | None = None
+    signal: Signal | None = None
 
 
 def evidence_of(
     stored: ModelVersion, challenger: ModelVersion | None, table: pa.Table, hashes: Array, scores: Array | None = None
 ) -> list[Evidence]:
     """A block at a time. `scores` are those of `stored`, if they are at hand."""
-    model, settings, found = stored.model, stored.manifest.training.settings, []
-    if not model.encoding.label.regression and np.count_nonzero(model.class_rows) < 2:
+    model, training, label = stored.model, stored.manifest.training, stored.model.encoding.label
+    if not table.num_rows or (not label.regression and np.count_nonzero(model.class_rows) < 2):
         return []
-    step = max(min(max(_BLOCK_ROWS, table.num_rows // 16), _MOST_SCORES_AT_ONCE // model.encoding.class_count), 1)
-    for start in range(0, table.num_rows, step):
-        rows, own_hashes = table.slice(start, step), hashes[start : start + step]
-        own = model.scores(rows) if scores is None else scores[start : start + step]
-        own = as_sampled(own, model.encoding.label, settings.sampling_rates)
-        paired = _paired(model, challenger.model, rows, own, own_hashes, settings) if challenger else PairedLoss.empty()
-        score = against_usual(model, own, rows, own_hashes)
-        found.append(Evidence(stored.version, score, challenger.version if challenger else None, paired))
+    tested = np.argsort(-model.tests_by_column, kind="stable")[: min(len(model.used_columns), _MOST_WATCHED_COLUMNS)]
+    watched = [column for at in tested if not training.settings.drops((column := model.encoding.columns[at]).name)]
+    most, found = min(_BLOCK_ROWS, _MOST_SCORES_A_BLOCK // model.encoding.class_count + 1), []
+    for block in np.array_split(
+        np.arange(table.num_rows), np.clip(table.num_rows // _BLOCK_ROWS, 1, _MOST_BLOCKS_A_UNIT)
+    ):
+        taken = block[np.arange(count := min(len(block), most)) * len(block) // count]
+        rows, farthest = table.take(taken), 0.0
+        if label.regression:
+            targets = targets_of(table[label.name].slice(block[0], len(block)), label.name)
+            farthest = float(np.abs(targets - label.regression.middle).max())
+        seen = Observed.of(model, training, rows, watched, None if scores is None else scores[taken])
+        evidence = Evidence(stored.version, label.classes, len(block), seen, farthest)
+        found.append(_challenged(evidence, stored, challenger, rows, hashes[taken]) if challenger else evidence)
     return found
 
 
-def _paired(
-    current: Model, challenger: Model, rows: pa.Table, scores: Array, hashes: Array, settings: TrainSettings
-) -> PairedLoss:
-    metric = "log_loss" if settings.gate_metric == "none" else settings.gate_metric
+def _challenged(
+    evidence: Evidence, stored: ModelVersion, other: ModelVersion, rows: pa.Table, hashes: Array
+) -> Evidence:
+    training = stored.manifest.training
     try:
-        return paired_loss(current, challenger, rows, scores, hashes, metric, settings.sampling_rates)
+        paired = paired_loss(
+            stored.model, other.model, rows, hashes, _metric(training.settings), training.settings.sampling_rates
+        )
+        seen = Observed.of(other.model, training, rows, ()).known(other.model)
     except InputError:
         # The rows were typed for the current version, and the other has taken a column in another kind.
-        return PairedLoss.empty()
+        return evidence
+    return evidence._replace(
+        challenger=other.version, paired=paired, signal=Signal.of(other.model, seen, training.design_effect)
+    )
+
+
+def _metric(settings: TrainSettings) -> str:
+    return "log_loss" if settings.gate_metric == "none" else settings.gate_metric
 
 
 class StreamGate:
+    """Its fields are replaced and never changed, so a shallow copy can try some evidence out."""
+
     def __init__(self, settings: TrainSettings, current: ModelVersion | None, first_judged: int = 0) -> None:
         """Evidence on versions before `first_judged` is dropped, unless it is on `current`."""
         self._settings, self._first_judged = settings, first_judged
         self._start = self._version = current.version if current else 0
-        self._metric: str = "log_loss" if settings.gate_metric == "none" else settings.gate_metric
-        self.lead = usual_lead(current.model, current.manifest.training) if current else None
+        self._judged: tuple[Model, Training] | None = None
+        self.periods: tuple[Period, ...] = ()
+        self.levels: tuple[Level, ...] = ()
+        self._has_record = False
         if current:
-            self.follow(current.model)
-        self._block = NO_SCORE
-        # The collapse that the versions since the current one have learnt.
+            training = current.manifest.training
+            self._judged, self.periods, self.levels = (current.model, training), training.periods, training.levels
+            # Whoever promotes a held version says that its past is no guide.
+            self._has_record = not training.gate or training.gate.passed
+        self._block: tuple[Evidence, ...] = ()
+        self._calm: tuple[Observed, ...] = ()
+        # The first fault that the versions since the current one have learnt, and the worst.
         self.alarm: Verdict | None = None
+        self.fault: Fault = "harm"
+        # In an alarm: the blocks since the last broken one, and whether they have shown that the trouble is over.
+        self._trial: tuple[Evidence, ...] = ()
+        self.is_calm = self.is_change = False
         # The first version that has learnt all the suspect rows. None until it is published.
         self._first_challenger: int | None = None
-        self._paired = self._open_paired = PairedLoss.empty()
 
-    def follow(self, model: Model) -> None:
-        if model.encoding.label.regression:
-            self._metric = model.regression_loss.name
+    def follow(self, model: Model, training: Training) -> None:
+        """For a version that is not held."""
+        self._judged = model, training
 
-    def add(self, evidence: Evidence) -> None:
-        if evidence.version != self._start and evidence.version < self._first_judged:
-            return
-        self._version, self._block = evidence.version, self._block.joined(evidence.score)
-        if self._first_challenger is not None and (evidence.challenger or 0) >= self._first_challenger:
-            self._open_paired += evidence.paired
-        if self._block_rows >= _BLOCK_ROWS and not self._notice_collapse():
-            if not self.alarm:
-                self._remember(self._block.loss)
-            self._paired += self._open_paired
-            self._block, self._open_paired = NO_SCORE, PairedLoss.empty()
+    def add(self, evidence: Evidence) -> bool | None:
+        """Whether the open block, which this joins, is good. None while it stays open."""
+        is_stale = evidence.version != self._start and evidence.version < self._first_judged
+        if is_stale or self._judged is None or evidence.classes != self._judged[0].encoding.label.classes:
+            return None
+        model, training = self._judged
+        self._version = evidence.version
+        self._block = block = (*(each for each in self._block if each.classes == evidence.classes), evidence)
+        seen, farthest = Observed.joined([each.seen for each in block]), max(each.farthest for each in block)
+        record = training.replace(periods=self.periods, levels=self.levels)
+        finding = Screen(model, record, self._version, has_record=self._has_record).finding(
+            seen, farthest, tests=_LOOKS
+        )
+        if finding.fault:
+            self._raise(finding, evidence)
+            return False
+        rows, self._trial = sum(each.rows for each in block), (*self._trial, evidence) if self.alarm else ()
+        if rows < _BLOCK_ROWS and not (self.alarm and rows >= _LEAST_CALM_ROWS and finding.is_sound):
+            return None
+        self._block, self.is_calm = (), bool(self.alarm)
+        if finding.period and not self.alarm:
+            self.periods = (*self.periods, finding.period)[-MOST_PERIODS:]
+            self._calm = (*self._calm, seen)[-_BLOCKS_OF_A_LEVEL:]
+            self.levels = levels_of(model.encoding.label, Observed.joined(self._calm), self.levels, farthest)
+        return True
 
     def trial(self) -> Verdict | None:
-        """Before a version is published: how a suspect version did on calm rows, once there are enough of those."""
-        self._notice_collapse()
-        paired = self._paired + self._open_paired
-        if not self.alarm or paired.rows < _LEAST_ROWS or not paired.is_enough:
-            return None
-        return self._gate.verdict(paired, {}, ())
+        """How a version that has learnt all the suspect rows did on the calm ones, where that could clear them."""
+        first = self._first_challenger or math.inf
+        paired = sum(
+            (each.paired for each in self._trial if each.paired and (each.challenger or 0) >= first), PairedLoss.empty()
+        )
+        return self._gate.compared(paired) if paired.is_enough and self.fault == "lost the lead" else None
 
     def held(self, version: int) -> None:
         self._first_challenger = self._first_challenger or version
 
     def release(self) -> None:
-        self.alarm = self._first_challenger = None
-        self._paired = self._open_paired = PairedLoss.empty()
-
-    @property
-    def _block_rows(self) -> int:
-        return self._block.loss.rows + self._block.unknown_rows
+        self.alarm, self._first_challenger, self._trial = None, None, ()
+        self.is_calm = self.is_change = False
 
     @property
     def _gate(self) -> Gate:
-        # A version that has no lead has none to lose.
-        lead = self.lead if self.lead and self.lead.lead > 0 else None
-        return Gate(self._version, self._metric, self._settings.gate_tolerance, "new rows", lead)
+        assert self._judged
+        model = self._judged[0]
+        metric = model.regression_loss.name if model.encoding.label.regression else _metric(self._settings)
+        return Gate(self._version, metric, self._settings.gate_tolerance, "new rows")
 
-    def _notice_collapse(self) -> bool:
-        verdict = self._gate.verdict(PairedLoss.empty(), {"": self._block}, ())
-        if verdict.passed:
-            return False
-        first = self.alarm
+    def _raise(self, finding: Finding, evidence: Evidence) -> None:
+        assert finding.fault
+        if not self.alarm or self.fault in ("lost the lead", "harm"):
+            self.fault = finding.fault
+        alarm = self.alarm or self._gate.saying(False, finding.reason).replace(collapse=finding.check)
         self.release()
-        self.alarm, self._block = first or verdict.replace(blamed=()), NO_SCORE
-        return True
-
-    def _remember(self, loss: PairedLoss) -> None:
-        if loss.rows:
-            usual = self.lead or Lead(0.0, 0, 0.0)
-            rows = max(min(usual.rows + loss.rows, _RECORD_ROWS), loss.rows)
-            share = loss.rows / rows
-            lead, baseline = usual.lead * (1 - share) - loss.excess * share, usual.baseline * (1 - share)
-            self.lead = Lead(lead, rows, baseline + loss.baseline * share)
+        self.alarm, self._block = alarm, ()
+        if evidence.signal and self.fault == "lost the lead":
+            # A version that has learnt such rows predicts the next ones, which shuffled labels would not let it.
+            margin = STANDARD_ERRORS * evidence.signal.error
+            self.is_change = evidence.signal.value > max(finding.signal.value, 0) + margin

@@ -4,18 +4,21 @@ All that it holds in memory can be lost at any moment: a new merger starts from 
 """
 
 import collections
+import copy
 import dataclasses
 import math
 import time
 import uuid
+from collections.abc import Iterator
 
 from incdt_core.store.locks import choosing
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit, FileRows, Position, Unit
 from incdt_core.store.versions import Trained
 from incdt_core.training.streams import restart_rows
+from incdt_core.training.streams.held_rows import HeldRows
 from incdt_core.training.streams.job import Backlog, Status, StreamJob
-from incdt_core.training.streams.late_labels import Joiner
+from incdt_core.training.streams.late_labels import Joined, Joiner
 from incdt_core.training.streams.messages import Message, Pooled, Tick, Work
 from incdt_core.training.streams.planner import units_in_flight
 from incdt_core.training.streams.promoter import Promoter
@@ -52,6 +55,9 @@ class Merger:
         self._joins = commit.joins if commit else None
         self._position = commit.position if commit else Position()
         self._scored_rows, self._dead_letters = (commit.scored_rows, commit.dead_letters) if commit else (0, 0)
+        self._held = HeldRows(job, self._position.unit)
+        # Shards count nothing while this is set, since rows that may have to be learnt again must come as they are.
+        self._needs_rows = False
         self._training: Training | None = None
         self._learner = StreamLearner(job.settings, [])
         # For a runner's metrics, which take them out. Splits are counted when they are published.
@@ -93,7 +99,7 @@ class Merger:
             self._learn_whole_pools()
         if self._is_commit_due():
             self._publish()
-        told, now = self._reported, (self._position.unit, self._backlog, self._resends, self._committed_at)
+        told, now = self._reported, (self._position.unit, self._backlog, self._resends, self._committed_at, self._era)
         may_write = time.monotonic() - self._reported_at >= files.seconds_between_writes(self._job.model)
         # What cannot be told yet goes with the next tick.
         if self._is_finished or (now != told and may_write):
@@ -148,10 +154,29 @@ class Merger:
     def _go_back(self, version: int) -> None:
         """Forgets what it has learnt since that version. The position stays, so those rows do not come again."""
         self._load(version)
-        self._era, self._routed, self._has_learnt = uuid.uuid4().hex, None, True
-        self._early.clear()
+        self._start_era()
         self._commit()
         self._committed_at = time.monotonic()
+
+    def _start_era(self) -> None:
+        """The planner then sends the open units again."""
+        self._era, self._routed, self._has_learnt = uuid.uuid4().hex, None, True
+        self._early.clear()
+
+    def _end_hold(self) -> None:
+        """Goes back to the current version, and learns the good rows again."""
+        current, during = self._promoter.current, self._ledger
+        assert current
+        skipped_rows, notices = self._learner.skipped_rows, self._joiner.notices if self._joiner else ()
+        self._load(current)
+        self._learner.skipped_rows = skipped_rows
+        for checksum, table, hashes in self._held.good():
+            self._learner.take(table, hashes, notices)
+            if entry := during.get(checksum):
+                # A file that has grown takes the place of its shorter self.
+                self._ledger = {key: each for key, each in self._ledger.items() if key in during} | {checksum: entry}
+        unlearnt = [entry for checksum, entry in during.items() if checksum not in self._ledger]
+        self._promoter.went_back(*self._held.set_aside(), unlearnt)
 
     def _accept(self, works: list[Work]) -> None:
         # Counts that were made for an earlier merger are dropped. The planner sends their units again.
@@ -169,8 +194,40 @@ class Merger:
         number = last_needed = self._position.unit
         while (number := number + 1) in self._early:
             last_needed = max(last_needed, self._early[number][1])
-            while number == last_needed > self._position.unit:
-                self._learn(self._early.pop(self._position.unit + 1)[0])
+            if number == last_needed:
+                self._learn_pool([self._early.pop(each)[0] for each in range(self._position.unit + 1, number + 1)])
+
+    def _learn_pool(self, works: list[Work]) -> None:
+        """The gate speaks first, so that all that came before a broken block is in a version that is not held."""
+        promoter, era, is_counted = self._promoter, self._era, any(work.share for work in works)
+        if self._joiner:
+            self._joins = self._joiner.room.counts.model_copy()
+        joined = [] if self._joiner is None else [self._joined(work) for work in works]
+        parts = [[Joined(*work.rows, None, work.evidence)] if work.rows else [] for work in works]
+        blocks = [each for work in works for each in work.evidence]
+        blocks += [each for some in joined for part in some for each in part.evidence]
+        gate = copy.copy(promoter.gate)
+        findings = [gate.add(each) for each in blocks]
+        if (
+            gate.alarm
+            and promoter.mode == "hold"
+            and not promoter.gate.alarm
+            and self._position.unit > self._committed_unit
+        ):
+            self._publish(is_within_pool=True)
+        if gate.alarm and promoter.mode == "hold" and is_counted:
+            self._needs_rows = True
+            self._start_era()
+        if era != self._era:
+            return
+        promoter.gate, self._needs_rows = gate, False
+        is_good = iter(findings)
+        for at, work in enumerate(works):
+            self._learn(work, [*parts[at], *(joined[at] if joined else ())], is_good)
+        if promoter.is_alarmed and (gate.is_calm or gate.is_change):
+            if promoter.should_go_back():
+                self._end_hold()
+            self._publish()
 
     def _is_known(self, unit: Unit) -> bool:
         """After a kill, `retrain` may have learnt a file that logged units still name."""
@@ -184,20 +241,22 @@ class Merger:
             # An old version that is damaged is no reason to stop, and stays for its owner to look at.
             return False
 
-    def _learn(self, work: Work) -> None:
+    def _learn(self, work: Work, parts: list[Joined], is_good: Iterator[bool | None]) -> None:
+        """`is_good` has the gate's finding for each block of the parts."""
         unit, learner, rows_before = work.unit, self._learner, self._learner.rows
         if not self._is_known(unit):
             if work.share:
                 learner.merge(work.share, self._encodings[work.share.epoch])
-            if work.rows:
-                learner.take(*work.rows, work.notices)
+            for part in parts:
+                learner.take(part.table, part.hashes, self._joiner.notices if self._joiner else work.notices)
+                if part.scored:
+                    self._quality.add(part.scored)
+                if self._promoter.is_alarmed:
+                    self._hold(unit, part, is_good)
             learner.skipped_rows += work.skipped_rows
             # With late labels no file is ever learnt as a whole.
             if unit.rows and not (work.is_lost or self._job.has_inbox or self._joiner):
                 self._enter(unit.rows)
-            self._join(work)
-        for evidence in work.evidence:
-            self._promoter.gate.add(evidence)
         if unit.rows and unit.rows.stop == unit.rows.file.rows:
             self._spent.append(unit.rows)
         if work.scored:
@@ -211,17 +270,17 @@ class Merger:
         self.added += [("rows_learnt", learnt), ("rows_scored", scored), ("dead_letters", work.dead_letters)]
         self._position.advance(unit)
 
-    def _join(self, work: Work) -> None:
-        if self._joiner is None:
-            return
+    def _hold(self, unit: Unit, part: Joined, is_good: Iterator[bool | None]) -> None:
+        start = 0
+        for rows, finding in [(each.rows, next(is_good)) for each in part.evidence] or [(part.table.num_rows, None)]:
+            self._held.add(unit, part.table.slice(start, rows), part.hashes[start : start + rows], finding)
+            start += rows
+
+    def _joined(self, work: Work) -> list[Joined]:
+        assert self._joiner
         promoter = self._promoter
         versions = (promoter.current, self._version) if promoter.is_holding else (self._version, None)
-        for joined in self._joiner.joined(work, *versions):
-            self._learner.take(joined.table, joined.hashes, self._joiner.notices)
-            if joined.scored:
-                self._quality.add(joined.scored)
-            for evidence in joined.evidence:
-                promoter.gate.add(evidence)
+        return [] if self._is_known(work.unit) else list(self._joiner.joined(work, *versions))
 
     def _enter(self, rows: FileRows) -> None:
         if rows.start and (shorter := self._position.files.get(rows.name)):
@@ -243,12 +302,12 @@ class Merger:
         has_grown = self._training is not None and self._learner.rows >= _GROWTH_A_VERSION * self._training.rows
         return waited >= self._job.publish_seconds or has_grown
 
-    def _publish(self) -> None:
+    def _publish(self, *, is_within_pool: bool = False) -> None:
+        """`is_within_pool` says that a pool's rows have been joined to their labels, and have yet to be learnt."""
         started, earlier_commit = time.monotonic(), self._committed_unit
         self._job.require_ownership()
-        self._follow_choice()
-        if self._promoter.should_go_back() and self._promoter.current:
-            self._go_back(self._promoter.current)
+        if not is_within_pool:
+            self._follow_choice()
         learner, before = self._learner, self._training
         has_skipped = before and self._is_finished and learner.skipped_rows != before.skipped_rows
         if learner.rows != (before.rows if before else 0) or has_skipped or self._is_release_due:
@@ -262,7 +321,7 @@ class Merger:
             self._promoter.published(self._version)
             self.added.append(("splits", max(trained.model.size.leaves - self._leaves, 0)))
             self._leaves = trained.model.size.leaves
-        self._commit()
+        self._commit(is_within_pool)
         self._remove_spent(earlier_commit)
         self._committed_at = time.monotonic()
         self._publish_costs = [self._publish_costs[-1], self._committed_at - started]
@@ -288,7 +347,7 @@ class Merger:
         )
         return dataclasses.replace(trained, training=training)
 
-    def _commit(self) -> None:
+    def _commit(self, is_within_pool: bool = False) -> None:
         """The commit is the one write that counts. A version that it does not name is never learnt on from."""
         promoter = self._promoter
         commit = Commit(
@@ -301,10 +360,12 @@ class Merger:
             dead_letters=self._dead_letters,
             holds=promoter.holds,
             last_good=promoter.last_good,
-            joins=self._joiner.counts_to_commit() if self._joiner else self._joins,
+            joins=self._joiner.counts_to_commit() if self._joiner and not is_within_pool else self._joins,
         )
         self._job.log.save_commit(commit)
         self._committed_unit = self._position.unit
+        if not promoter.is_alarmed:
+            self._held.clear()
         if self._joiner:
             self._joiner.room.forget(self._committed_unit)
         with choosing(self._store):
@@ -340,7 +401,9 @@ class Merger:
         if self._job.shards == 1:
             return
         epoch = max(self._encodings, default=0)
-        routing = self._learner.routing(self._era, epoch)
+        # A unit whose rows have met their labels cannot be sent again.
+        needs_rows = self._needs_rows or self._promoter.is_alarmed or self._joiner
+        routing = None if needs_rows else self._learner.routing(self._era, epoch)
         state: object = ()
         if routing:
             if self._encodings.get(epoch) is not routing.encoding:
@@ -356,5 +419,5 @@ class Merger:
         if self._has_learnt:
             self._share_routing()
         self._job.save_status(self.status)
-        self._reported = self._position.unit, self._backlog, self._resends, self._committed_at
+        self._reported = self._position.unit, self._backlog, self._resends, self._committed_at, self._era
         self._reported_at, self._has_learnt = time.monotonic(), False

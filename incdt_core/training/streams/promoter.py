@@ -1,6 +1,7 @@
 """Looks after the current version for the merger: promotes, holds, logs, and notices what a person has chosen."""
 
-from incdt_core.quality.gate import STREAM_LEAD
+from collections.abc import Iterable
+
 from incdt_core.store import promotion
 from incdt_core.store.stream_log import STREAM_METRICS
 from incdt_core.store.stream_units import Commit
@@ -8,7 +9,7 @@ from incdt_core.store.versions import ModelVersion, Trained
 from incdt_core.training.streams.gate import StreamGate
 from incdt_core.training.streams.job import Notes, StreamJob
 from incdt_schemas.errors import InputError
-from incdt_schemas.records.manifest import Training
+from incdt_schemas.records.manifest import LedgerEntry, LoggedFile, Training
 from incdt_schemas.records.quality import Verdict
 
 
@@ -29,6 +30,7 @@ class Promoter:
         self.gate = self._new_gate(self.current if alarm else start, first_judged=0)
         if alarm and start:
             self.gate.alarm, self._is_hold_logged = alarm, True
+            self.gate.fault = alarm.fault or "harm"
             self.gate.held(start)
         # Whether the newest version is held.
         self.is_holding = bool(alarm)
@@ -55,32 +57,53 @@ class Promoter:
         self._notes.once(f"Version {chosen} was made current, and the stream goes on from it.", f"at {self._highest}")
         return None if is_candidate or chosen == newest else chosen
 
+    @property
+    def is_alarmed(self) -> bool:
+        """Whether the rows that come now may have to be unlearnt."""
+        return self.mode == "hold" and self.gate.alarm is not None and self.current is not None
+
     def should_go_back(self) -> bool:
-        """Whether the rows are calm again, and what was learnt meanwhile has done harm."""
-        if self.mode == "off" or (trial := self.gate.trial()) is None:
+        """Ends a hold once the rows are calm again, or have changed for good. Returns whether its rows are dropped."""
+        gate = self.gate
+        if not (self.is_alarmed and (gate.is_calm or gate.is_change)):
             return False
         self.is_holding = self._is_hold_logged = False
-        if trial.passed:
+        if gate.is_change:
+            self._remark = (
+                "The hold is over. The change is real, since the held version predicts the later rows better."
+            )
+            self.gate = self._new_gate(None, first_judged=self._highest + 1)
+        elif (trial := gate.trial()) and trial.passed:
             self._remark = f"The hold is over. {trial.reason}"
-            self._notes.once(self._remark)
-            self.gate.release()
-            return False
-        reason = f"The rows are normal again, so the stream drops what it learnt during the hold. {trial.reason}"
+            gate.release()
+        else:
+            gate.release()
+            return True
+        self._notes.once(self._remark, f"release at {self._highest}")
+        return False
+
+    def went_back(self, rows: int, folder: str, unlearnt: Iterable[LedgerEntry]) -> None:
+        """`rows` were broken, and now lie in `folder`. They were all the rows of the `unlearnt` files."""
+        reason = (
+            f"The rows are normal again. The good ones are learnt, and {rows:,} broken ones are set aside in {folder}"
+        )
+        if logged := tuple(
+            LoggedFile(checksum=each.checksum, path=each.path, fault=self.gate.fault) for each in unlearnt
+        ):
+            self._store.log(self._store.event("quarantine", reason="The stream found them broken.", files=logged))
         self._store.log(self._store.event("resume", version=self.current, reason=reason))
-        self._notes.once(f"Going on from version {self.current}. {reason}")
-        self.gate = self._new_gate(self.current, first_judged=self._highest + 1)
-        return True
+        self._notes.once(f"Going on from version {self.current}. {reason}", f"back at {self._highest}")
 
     def judged(self, trained: Trained) -> Training:
         """The record of the version that is about to be published."""
         alarm, training = self.gate.alarm, trained.training
-        self.gate.follow(trained.model)
-        self.is_holding = bool(alarm) and self.mode == "hold"
+        self.is_holding = self.is_alarmed
         if self.is_holding:
-            return training.replace(gate=alarm)
+            return training.replace(gate=alarm and alarm.replace(fault=self.gate.fault), periods=(), levels=())
         if alarm:
-            self._warn(alarm, trained)
-        return training.replace(metrics=training.metrics | ({STREAM_LEAD: self.gate.lead} if self.gate.lead else {}))
+            self._warn(alarm)
+        self.gate.follow(trained.model, training)
+        return training.replace(periods=self.gate.periods, levels=self.gate.levels)
 
     def published(self, version: int) -> None:
         self._highest = version
@@ -110,13 +133,12 @@ class Promoter:
         self._previous, self.current, self._remark = self.current, version, ""
         return True
 
-    def _warn(self, alarm: Verdict, trained: Trained) -> None:
+    def _warn(self, alarm: Verdict) -> None:
         self.last_good = self.current
         self._remark = f"Promoted with a warning. {alarm.reason}"
         undo = f" `incdt rollback --version {self.current}` goes back." if self._job.promotes else ""
         self._notes.now_and_then(f"Warning: {alarm.reason} The stream goes on learning.{undo}", "collapse")
         self.gate = self._new_gate(None, first_judged=self._highest + 1)
-        self.gate.follow(trained.model)
 
     def _new_gate(self, version: int | None, first_judged: int) -> StreamGate:
         return StreamGate(self._job.settings, ModelVersion(self._job.model, version) if version else None, first_judged)

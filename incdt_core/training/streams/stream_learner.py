@@ -10,7 +10,7 @@ from incdt_core.features.profiling import Profile, Sample, may_be_identifier
 from incdt_core.features.revision import Revision
 from incdt_core.learners.registry import keeps_raw_rows, learns_in_rounds
 from incdt_core.learners.rounds import RoundsLearner
-from incdt_core.rows.labelled import with_id_hashes
+from incdt_core.rows.labelled import Rows, with_id_hashes
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.schedule import revision_gap, warm_up_rows
 from incdt_core.training.streams.shard_counts import Routing, Share
@@ -65,7 +65,9 @@ class StreamLearner(OnlineLearner):
         self._sampler.reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
         self._sampler.reservoir.offered += rows - len(share.hashes)
         if share.sample.num_rows:
-            self._recent.add(with_id_hashes(self._joinable(share.sample), self.settings))
+            self._recent.add(sample := with_id_hashes(self._joinable(share.sample), self.settings))
+            if self._periods:
+                self._periods.add(sample, Rows.of(encoding, sample), rows_before, sample.num_rows / rows)
         if is_revision_due and self._recent:
             self._revise_columns(self.rows - revision_gap(rows_before))
 

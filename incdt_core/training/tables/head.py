@@ -25,14 +25,14 @@ def learn_head(job: TrainingJob, shards: int) -> None:
         job.save(RoundRecord(), "-0")
         copy_start(job, job, 0)
         return
+    learner = _starting_learner(job)
+    splits_before, rounds = learner.split_count, [0] if plan.rounds else [0, plan.judged_round]
     if plan.judged_share and not plan.rounds:
-        # A head learns better than a round, so it is learnt for the gate, and then again with the judged rows.
-        learner = _starting_learner(job)
         learner.learn_head(StoredRows.of(job, [0]).read(), is_followed=False)
         job.save_candidate(scoring_model(learner, job.setup))
-    learner = _starting_learner(job)
-    splits_before = learner.split_count
-    rows = StoredRows.of(job, [0] if plan.rounds else [0, plan.judged_round]).read()
+        # A first head learns better than a round, so it is learnt again with the judged rows. A later one is too dear.
+        learner, rounds = (learner, [plan.judged_round]) if plan.continues else (_starting_learner(job), rounds)
+    rows = StoredRows.of(job, rounds).read()
     points = tuple(learner.learn_head(rows, is_followed=plan.rounds > 0))
     new_rows = learner.rows_seen - plan.rows_before
     splits = learner.split_count - splits_before

@@ -9,6 +9,7 @@ from incdt_core.runtime.compiling_ahead import compiling_ahead
 from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
+from incdt_core.training.tables.later_rows import with_later_rows
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_core.training.tables.stages import Alone, stages_of
@@ -24,9 +25,14 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
         job.plan = Plan.of(settings, FrameTable.of(frame)).holding_out()
         job.plan = shuffled_if_sorted(job)
         _learn(job)
-        trained = validated(collect(job), job)
+        trained = validated(finished(job), job)
     # No later run can be given the same frame as a file, so it has no place in a ledger.
     return dataclasses.replace(trained, training=trained.training.replace(ledger=()))
+
+
+def finished(job: TrainingJob) -> Trained:
+    """What any run on a table has learnt."""
+    return with_later_rows(collect(job), job, train_frame)
 
 
 def _learn(job: TrainingJob) -> None:

@@ -17,7 +17,7 @@ from incdt_core.models.kinds import MODEL_KINDS
 from incdt_core.models.model import Model
 from incdt_core.rows.clusters import ClusterSample
 from incdt_core.rows.id_correlation import allowing_for_copies
-from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
+from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir, with_columns
 from incdt_core.runtime.hashing import hash_limit, id_hashes, row_hashes
 from incdt_core.runtime.steps import ProgressMarks
 from incdt_core.runtime.threads import Item, Result, fetched
@@ -25,6 +25,7 @@ from incdt_core.store.versions import ModelVersion
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.times import latest_of, length_of, times_of
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice
@@ -42,6 +43,8 @@ Stored = TypeVar("Stored", bound=Record)
 HEAD_BYTES = 256_000_000
 # A small budget leaves the process no room for a whole head and the copies that learning makes of it.
 _LEAST_HEAD_BYTES = 96_000_000
+_TIMED_STRETCHES = 200
+_TIMED_ROWS = 2048
 _HOLDOUT_SALT = 0x686F6C646F7574
 
 
@@ -63,10 +66,8 @@ class Retraining(Record):
     replacing_files: tuple[int, ...] = ()
     # The share of the other new rows that the gate judges on, and that is learnt last.
     judged_share: float
-    # Whether `new_files` names every file instead, because too few rows are new to judge a smaller table on.
-    judges_kept_rows: bool = False
-    # The checksums of files that were held back or rolled back.
-    suspects: tuple[str, ...]
+    # For a fresh start with no time column: each file's place in the order in which the files came.
+    nights: tuple[int, ...] = ()
 
 
 class Plan(Record):
@@ -88,7 +89,29 @@ class Plan(Record):
         if settings.holdout is None:
             return self
         holdout = Holdout(label=settings.label, id=settings.id, share=settings.holdout, seed=settings.seed)
+        if settings.time is not None:
+            times = np.sort(self.some_times())
+            since = times[min(int(len(times) * (1 - settings.holdout)), len(times) - 1)]
+            # Rows of one time stay together, and the oldest ones are always learnt.
+            since = since if since > times[0] or times[0] == times[-1] else times[times > since][0]
+            holdout = holdout.replace(id=None, time=settings.time, since=max(since, -1e300))
         return self.replace(table=self.table.replace(holdout=holdout))
+
+    def within_last(self, length: str) -> Self:
+        """Without the rows that are older than this, counted back from the latest."""
+        settings, name = self.settings, str(self.settings.time)
+        since = latest_of(self.some_times()) - length_of(length, self.table.fields[name].type, "--last")
+        first = float(np.nextafter(since, np.inf))
+        window = Holdout(label=settings.label, id=None, share=1, seed=0, time=name, since=first, shows_held=True)
+        return self.replace(table=self.table.replace(holdout=window))
+
+    def some_times(self) -> Array:
+        """Those of all rows, or of evenly spaced stretches of a long table."""
+        name, rows = str(self.settings.time), self.table.rows
+        starts = range(0, rows, max(rows // _TIMED_STRETCHES, _TIMED_ROWS))
+        slices = [piece for start in starts for piece in self.table.first_rows(start + _TIMED_ROWS, start)]
+        slices += self.table.first_rows(rows, max(rows - _TIMED_ROWS, starts[-1] + _TIMED_ROWS))
+        return np.concatenate([times_of(batch.column(0), name) for _, batch in self.table.read(slices, [name])])
 
     @property
     def learner_type(self) -> type[Learner]:
@@ -182,13 +205,12 @@ class Plan(Record):
         ids = batch.column(self.settings.id)
         return np.where(ids.is_valid().to_numpy(zero_copy_only=False), id_hashes(self.settings.seed, ids), hashes)
 
-    def is_judged(self, place: Slice, batch: pa.RecordBatch) -> Array:
+    def is_judged(self, files: Array | int, positions: Array, holdout_hashes: Array) -> Array:
         """bool [rows]. Where the order of rows matters it is kept, so the last rows are the ones judged."""
-        if not self.judged_share or place.file not in self._compared_files:
-            return np.zeros(batch.num_rows, np.bool_)
+        is_compared = np.isin(files, list(self._compared_files)) & (self.judged_share > 0)
         if self.keeps_order:
-            return np.arange(place.rows.start, place.rows.stop) + self.file_starts[place.file] >= self.judged_from
-        return self.holdout_hashes(place, batch) <= hash_limit(self.judged_share)
+            return is_compared & (positions + np.take(self.file_starts, files) >= self.judged_from)
+        return is_compared & (holdout_hashes <= hash_limit(self.judged_share))
 
     @cached_property
     def judged_from(self) -> int:
@@ -199,10 +221,6 @@ class Plan(Record):
     @cached_property
     def _compared_files(self) -> set[int]:
         return {*self.retraining.new_files} - {*self.retraining.replacing_files} if self.retraining else set()
-
-    @cached_property
-    def new_rows(self) -> int:
-        return sum(self.table.files[at].rows for at in self.retraining.new_files) if self.retraining else 0
 
     @cached_property
     def file_starts(self) -> list[int]:
@@ -347,7 +365,7 @@ class TrainingJob:
         reservoir = Reservoir.from_bytes(ReservoirSize(), self.earlier_raw_rows(RESERVOIR_FILE))
         if not reservoir.holds_all(self.plan.rows_before):
             raise InputError(f"The model's {RESERVOIR_FILE} was deleted during the run. Run again.")
-        return reservoir.table
+        return with_columns(reservoir.table, self.plan.features)
 
     @property
     def progress(self) -> ProgressMarks:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from incdt_core.training.tables.job import Plan
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, kind_of
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import Training
-from incdt_schemas.records.notices import Notice
+from incdt_schemas.sources.examining import examine
 from incdt_schemas.sources.table import Table
 
 _AFRESH = "or pass --full to start afresh. If that version is held back, accept it with `incdt promote`."
@@ -34,10 +35,10 @@ def column_faults(encoding: Encoding, table: Table) -> dict[str, str]:
     return faults
 
 
-def check_new_table(table: Table, encoding: Encoding, training: Training, features: Sequence[str]) -> list[Notice]:
-    """Refuses a lost or retyped column. Returns a notice for each new one."""
+def planned(table: Table, encoding: Encoding, training: Training, features: Sequence[str]) -> Plan:
+    """For a run that builds on a version, which reads `features`. Refuses a lost or retyped column."""
     settings, label = training.settings, encoding.label
-    needed = [label.name, *filter(None, [settings.id, settings.weight]), *features]
+    needed = [label.name, *settings.side_columns, *features]
     known = {*needed, *settings.ignore, *table.partition_keys, *(notice.column for notice in training.notices)}
     new = [name for name in table.fields if name not in known]
     lost = (name for name in needed if name not in table.fields or name in table.lacking)
@@ -46,8 +47,21 @@ def check_new_table(table: Table, encoding: Encoding, training: Training, featur
         raise InputError(faults[0])
     table.require(needed, "to learn from")
     table.require_testable(label.name, "as the label")
-    reason = "it is new since the model was trained; `incdt retrain --full` learns it"
-    return [] if settings.columns else [left_out(name, reason) for name in new]
+    plan = Plan(settings=settings, table=table, features=tuple(features), notices=())
+    if settings.columns or not new:
+        return plan
+    if not plan.rounds_learner:
+        reason = "it is new since the model was trained; `incdt retrain --full` learns it"
+        return plan.replace(notices=tuple(left_out(name, reason) for name in new))
+    # A column that is still empty, or on which the files disagree, can join on a later night.
+    waiting = {name for name in new if name in table.conflicts or kind_of(table.fields[name].type) is Kind.EMPTY}
+    others = tuple(name for name in table.fields if name not in {*new, label.name, *settings.side_columns} - waiting)
+    text = [column.name for column in encoding.columns if column.is_categorical]
+    table, added, notices = examine(
+        table, settings.model_copy(update={"ignore": others, "categorical": (), "monotone": {}}), text
+    )
+    added, notices = [name for name in added if name in new], [each for each in notices if each.column in new]
+    return plan.replace(table=table, features=(*features, *added), notices=tuple(notices))
 
 
 def _lost(name: str, new: Sequence[str] = (), is_feature: bool = True) -> str:

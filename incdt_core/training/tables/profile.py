@@ -127,11 +127,14 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         is_sparse = not is_whole_table and is_blank(sample.cells) and has_values(job, sample.name)
         if is_misled or is_sparse or (needs_check and _is_in_order(sample)):
             (sample,), needs_check = self._labelled(uniform_sample(job, sample.name)), False
-        if job.plan.continues:
-            earlier = next(column for column in job.current.model.encoding.columns if column.name == sample.name)
+        known = job.current.model.encoding.columns if job.plan.continues else ()
+        if earlier := next((column for column in known if column.name == sample.name), None):
             profile = profiling.Profile(_revised(earlier, sample))
         else:
             profile = profiling.profile_column(sample, is_whole_table=is_whole_table)
+            if known and profile.column:
+                # It is missing in all the rows that came before it.
+                profile = profile._replace(column=profile.column.replace(has_missing=True))
         if (column := profile.column) is None:
             return Findings(profile)
         if column.is_categorical and job.plan.rounds_learner:

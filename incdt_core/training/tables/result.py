@@ -6,6 +6,7 @@ from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.quality.curve import thinned
 from incdt_core.quality.drift import reference_of
+from incdt_core.quality.screening import levels_after
 from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ID_SAMPLE_FILE, copies_notice
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
@@ -16,9 +17,8 @@ from incdt_core.training.tables.checkpoints import Checkpoint
 from incdt_core.training.tables.held_out import errors_after
 from incdt_core.training.tables.in_order import saved_result
 from incdt_core.training.tables.job import TrainingJob
-from incdt_schemas.records.manifest import LedgerEntry, Watermark
+from incdt_schemas.records.manifest import LedgerEntry, Training, Watermark
 from incdt_schemas.records.notices import Notice
-from incdt_schemas.records.quality import Reference
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.sources.databases.source import watermarks_after
 from incdt_schemas.sources.lakes.snapshots import snapshots_of
@@ -43,8 +43,9 @@ def collect(job: TrainingJob) -> Trained:
     )
     # The survey speaks of the id over all rows so far.
     own = (notice for notice in trained.training.notices if notice.cause not in ("repeated_id", "idle_setting"))
+    has_parent = plan.retraining and plan.settings.predicts_as(job.current.manifest.training.settings)
     trained = child_of(
-        Trained(job.current.model, job.current.manifest.training, {}) if plan.retraining else None,
+        Trained(job.current.model, job.current.manifest.training, {}) if has_parent else None,
         trained,
         parent=plan.retraining.version if plan.retraining else None,
         ledger=ledger,
@@ -71,7 +72,11 @@ def collect(job: TrainingJob) -> Trained:
         raw_rows.clear()
     elif files.exists(job.path(ID_SAMPLE_FILE)):
         raw_rows[ID_SAMPLE_FILE] = files.read(job.path(ID_SAMPLE_FILE))
-    return dataclasses.replace(trained, training=training.replace(reference=reference_for(trained)), raw_rows=raw_rows)
+    training = with_reference(trained)
+    if plan.builds_on_version:
+        # They speak of the latest rows, which the gate's own sample holds.
+        training = training.replace(levels=trained.training.levels)
+    return dataclasses.replace(trained, training=training, raw_rows=raw_rows)
 
 
 def _watermarks_before(job: TrainingJob) -> tuple[Watermark, ...]:
@@ -108,9 +113,11 @@ def _idle_notices(job: TrainingJob, trained: Trained) -> list[Notice]:
     return idle_notices(plan.settings, run, job.current.manifest.training.settings if plan.retraining else None)
 
 
-def reference_for(trained: Trained) -> Reference | None:
-    """From the reservoir, or else from the latest rows. None where both are gone."""
+def with_reference(trained: Trained) -> Training:
+    """With what later rows are compared to, from the reservoir or else from the latest rows, unless both are gone."""
+    model, training = trained.model, trained.training
     for name in (RESERVOIR_FILE, RECENT_ROWS_FILE):
         if name in trained.raw_rows and (sample := read_rows(trained.raw_rows[name])).num_rows:
-            return reference_of(trained.model, trained.training.positive, sample)
-    return None
+            reference = reference_of(model, training.positive, sample)
+            return training.replace(reference=reference, levels=levels_after(model, sample, ()))
+    return training.replace(reference=None, levels=())

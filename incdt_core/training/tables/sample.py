@@ -60,7 +60,11 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
         if (labels == UNKNOWN_CLASS).any():
             raise input_changed()
         reservoir.offer(batch, hashes, labels != NO_LABEL)
-        tail = {"fold": plan.holdout_hashes(place, with_ids).astype(np.uint8)} if has_folds else {}
+        is_judged, tail = np.zeros(batch.num_rows, np.bool_), {}
+        if has_folds or plan.judged_share:
+            held = plan.holdout_hashes(place, with_ids)
+            is_judged = plan.is_judged(place.file, np.arange(place.rows.start, place.rows.stop), held)
+            tail = {"fold": held.astype(np.uint8)} if has_folds else {}
         if not label.is_plain:
             outcomes, batch = label.outcomes(batch, labels), batch.select(columns)
             tail |= {
@@ -70,7 +74,7 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
             }
         if folding.columns:
             batch = folding.applied(batch, folds_of(with_ids, plan.settings.id, job.profile.fold_key, hashes))
-        yield place, SampledBatch(batch, labels, hashes, plan.is_judged(place, with_ids), tail)
+        yield place, SampledBatch(batch, labels, hashes, is_judged, tail)
     files.write(job.path(job.own("samples"), task), reservoir.to_bytes(compress=False))
 
 

@@ -12,6 +12,7 @@ from incdt_core.training.tables.in_order import learn_in_order
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.profile import ProfileStep
 from incdt_core.training.tables.rounds import Round, learn_rounds_alone
+from incdt_core.training.tables.row_sample import SampleLatestStep, SampleTimesStep
 from incdt_core.training.tables.sample import SampleStep
 from incdt_core.training.tables.survey import SurveyStep
 from incdt_schemas.records.settings import TrainSettings
@@ -39,6 +40,8 @@ def stages_of(
         return
     if 0 in rounds:
         yield SurveyStep(job, takes_checksums=False)
+        if settings.time is not None:
+            yield from (SampleTimesStep(job), SampleLatestStep(job))
         for attempt, prefix in (job.draft, "Draft"), (job, ""):
             yield ProfileStep(attempt, shards)
             yield Alone(f"{prefix}CarryOver", partial(carry_version_over, attempt, shards))

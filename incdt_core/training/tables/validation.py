@@ -18,7 +18,10 @@ def validated(
 ) -> Trained:
     """With its measures on `table`, or else on the job's holdout, if it has one."""
     training = trained.training
-    if holdout := job.plan.table.holdout:
+    if (holdout := job.plan.table.holdout) and holdout.shows_held:
+        # A window of time, which took the older rows for ones without a label.
+        trained, holdout = dataclasses.replace(trained, training=(training := training.replace(skipped_rows=0))), None
+    if holdout:
         table = job.plan.table.replace(holdout=holdout.replace(shows_held=True))
     if table is None:
         return trained

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, brier_score_loss, log_loss
 from incdt_core import load_model
 from incdt_core.quality.curve import thinned
 from incdt_core.quality.drift import stability
-from incdt_core.quality.gate import FileScore, Gate, Lead
+from incdt_core.quality.gate import Gate
 from incdt_core.quality.losses import PairedLoss, losses_by_class
 from incdt_core.store.versions import ModelStore
 from incdt_schemas.records.quality import CurvePoint
@@ -71,18 +71,115 @@ def test_renamed_classes_are_held_back(nights):
     assert "renamed" in nights.held_back()["gate"]["reason"]
 
 
-def test_good_days_cannot_dilute_a_bad_one_and_excluding_it_frees_them(nights):
+def test_a_broken_file_is_quarantined_alone_and_good_ones_go_on(nights):
     nights.start()
     bad = nights.add(with_shuffled_labels(day(1, 1000)))
-    nights.held_back()
     good = nights.add(day(2, 20_000))
-    held = nights.held_back()
-    assert nights.run("exclude", "--version", held["version"]) == {"excluded": [str(bad)]}
-    bad.rename(nights.data / "renamed.parquet")
-    result = nights.retrain()
-    assert (result["rows"], result["new_files"]) == (22_000, [str(good)])
-    nights.run("exclude", nights.data / "renamed.parquet", "--undo")
+    mixed = nights.held_back()
+    assert (mixed["status"], mixed["rows"]) == ("promoted", 22_000)
+    assert (mixed["new_files"], mixed["quarantined"]) == ([str(good)], [str(bad)])
+    bad = bad.rename(nights.data / "renamed.parquet")
+    nights.add(day(3))
+    later = nights.retrain()
+    assert (later["rows"], later["quarantined"]) == (24_000, [str(bad)])
+    assert [file["fault"] for file in nights.run("versions")["quarantined"]] == ["lost the lead"]
+    assert nights.retrain("--accept")["rows"] == 25_000
+    assert nights.run("versions")["quarantined"] == []
+
+
+def test_a_file_that_is_excluded_by_its_version_leaves_the_quarantine(nights):
+    nights.start()
+    bad = nights.add(with_shuffled_labels(day(1, 1000)))
+    assert nights.run("exclude", "--version", nights.held_back()["version"]) == {"excluded": [str(bad)]}
+    assert nights.retrain()["quarantined"] == []
+    nights.run("exclude", bad, "--undo")
     nights.held_back()
+
+
+def flipped(table):
+    return replaced(table, "label", np.where(np.array(table["label"]) == "yes", "no", "yes"))
+
+
+def spending(seed, rows=2000):
+    table = day(seed, rows)
+    noise = np.random.default_rng(seed + 1000).lognormal(0, 0.3, rows)
+    return replaced(table, "label", (5 + 20 * table["amount"].to_numpy()) * noise)
+
+
+def with_one_target(table, value):
+    return replaced(table, "label", np.append(table["label"].to_numpy()[:-1], value))
+
+
+BREAKS = {
+    "flipped": (day, flipped, "flipped"),
+    "50 flipped rows": (day, lambda table: flipped(table[:50]), "flipped"),
+    "one class": (day, lambda table: replaced(table, "label", ["no"] * len(table)), "constant"),
+    "a column in cents": (day, lambda table: replaced(table, "amount", 100 * table["amount"].to_numpy()), "unit"),
+    "an empty column": (day, lambda table: replaced(table, "amount", pa.nulls(len(table), pa.float64())), "emptied"),
+    "a column of zeros": (day, lambda table: replaced(table, "amount", np.zeros(len(table))), "constant"),
+    "targets in cents": (spending, lambda table: replaced(table, "label", 100 * table["label"].to_numpy()), "unit"),
+    "50 targets in thousands": (spending, lambda t: replaced(t, "label", t["label"].to_numpy() / 1000)[:50], "unit"),
+    "one wild target": (spending, lambda table: with_one_target(table, 999_999), "outlier"),
+}
+
+
+@pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+@pytest.mark.parametrize("kind", BREAKS)
+@pytest.mark.some_cases
+def test_a_broken_day_is_quarantined_and_the_next_is_promoted(nights, kind, learner):
+    make, spoil, fault = BREAKS[kind]
+    nights.start(make(0), learner=learner, task="classification" if make is day else "regression")
+    bad = nights.add(spoil(make(1)))
+    assert nights.held_back()["current"] == 1
+    nights.add(make(2))
+    assert nights.retrain()["rows"] == 4000
+    assert [(file["path"], file["fault"]) for file in nights.run("versions")["quarantined"]] == [(str(bad), fault)]
+
+
+def test_swings_of_the_base_rate_and_a_counter_that_jumps_pass(nights):
+    def night(number, kept_share):
+        table = day(number, 4000)
+        table = table.append_column("serial", pa.array(np.arange(4000) + 4000 * number**4))
+        is_kept = (np.array(table["label"]) == "no") | (np.random.default_rng(number + 9).random(4000) < kept_share)
+        return table.filter(is_kept)
+
+    nights.start(night(0, 1))
+    for number, kept_share in enumerate([0.1, 1, 0.03], 1):
+        nights.add(night(number, kept_share))
+        assert nights.retrain()["status"] == "promoted"
+
+
+@pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+@pytest.mark.some_cases
+def test_a_lasting_change_is_followed_on_its_second_night(nights, learner):
+    def changed(seed):
+        table = day(seed)
+        chance = np.where(table["noise"].to_numpy() < 4, 0.9, 0.1)
+        return replaced(table, "label", np.where(np.random.default_rng(seed + 99).random(2000) < chance, "yes", "no"))
+
+    nights.start(day(0, 20_000), learner=learner)
+    nights.add(changed(1))
+    nights.held_back()
+    nights.add(changed(2))
+    assert (nights.retrain()["rows"], nights.run("versions")["quarantined"]) == (24_000, [])
+    # The best that any model can do is 0.325.
+    assert log_loss(np.array(changed(3)["label"]) == "yes", chances(nights.model, None, changed(3))) < 0.37
+
+
+def test_shuffled_nights_do_not_bear_each_other_out(nights):
+    nights.start()
+    for seed in (1, 2, 3):
+        nights.add(with_shuffled_labels(day(seed)))
+        assert nights.held_back()["current"] == 1
+
+
+@pytest.mark.slow
+def test_the_same_customers_pass_every_month(nights):
+    customers = day(0, 3000).append_column("id", pa.array(np.arange(3000)))
+    nights.start(customers, id="id", learner="boosted")
+    for month in (1, 2, 3):
+        nights.add(replaced(customers, "noise", np.random.default_rng(month).integers(0, 10, 3000)))
+        assert nights.retrain()["status"] == "promoted"
 
 
 def test_the_judged_rows_are_whole_ids_that_the_judged_tree_has_not_learnt(nights):
@@ -131,7 +228,7 @@ def test_full_is_held_back_where_the_current_version_cannot_score_the_rows(night
 
 
 @pytest.mark.parametrize(("rows", "rate"), [(60, 0.015), (400, 0.015), (400, 0.3)])
-def test_chance_seldom_trips_either_check(rows, rate):
+def test_chance_seldom_fails_the_comparison(rows, rate):
     """Two equally wrong models of a known truth, on days so small that many have no positive row."""
     random, held = np.random.default_rng(rows), 0
 
@@ -146,18 +243,13 @@ def test_chance_seldom_trips_either_check(rows, rate):
     def against(losses, baseline, labels, trusted):
         return PairedLoss.of(losses, baseline, labels, trusted, random.integers(0, 2**63, len(labels), np.uint64))
 
-    labels, current, _ = models(200_000)
-    prior = -np.log(np.bincount(labels) / len(labels))
-    lead = np.mean(prior[labels] + np.log(current[np.arange(len(labels)), labels]))
-    gate = Gate(1, "log_loss", 0.01, "new rows", Lead(lead, len(labels)))
+    gate = Gate(1, "log_loss", 0.01, "new rows")
     for _ in range(500):
         labels, current, candidate = models(rows)
         losses = losses_by_class("log_loss", current)
         paired = against(losses_by_class("log_loss", candidate), losses, labels, current)
-        score = FileScore(against(losses, np.tile(prior, (rows, 1)), labels, current), 0)
-        verdict = gate.verdict(paired, {"file": score}, ())
+        verdict = gate.compared(paired)
         assert verdict.comparison
-        assert verdict.collapse
         held += not verdict.passed
     assert held <= 3
 

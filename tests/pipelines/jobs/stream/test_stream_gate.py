@@ -6,13 +6,15 @@ import subprocess
 import urllib.request
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from incdt_core.store.versions import ModelStore
 from support import streams
 from support.command import refuse, run, succeed
-from support.days import replaced
+from support.days import replaced, with_shuffled_labels
 from support.service_fixtures import require_extra
 from support.tables import write
 
@@ -61,10 +63,50 @@ def test_flipped_labels_are_held_through_restarts_and_dropped_once_they_end(stre
     assert stream.run(status=3)["current"] == good["version"]
     stream.send(3000)
     calm = stream.run("--output", stream.folder / "out")
-    assert (calm["rows"], calm["is_held"], stream.log()[-1]["action"]) == (10_000, False, "resume")
-    assert set(streams.predictions(stream.folder / "out")["model_version"].to_pylist()) == {good["version"]}
+    assert (calm["rows"], calm["is_held"], stream.log()[-1]["action"]) == (13_000, False, "promote")
+    assert min(streams.predictions(stream.folder / "out")["model_version"].to_pylist()) == good["version"]
+    assert "resume" in [event["action"] for event in stream.log()]
+    (file,) = succeed("versions", "--model", stream.model)["quarantined"]
+    assert (file["path"], file["fault"]) == (str(stream.folder / "in/000010000.parquet"), "flipped")
     stream.send(2000)
-    assert stream.run()["rows"] == 12_000 and stream.auc() > 0.8
+    assert stream.run()["rows"] == 15_000 and stream.auc() > 0.8
+
+
+@pytest.mark.parametrize("shards", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_every_row_around_a_broken_stretch_is_learnt_or_set_aside(stream, shards):
+    def partly_flipped(table):
+        return pa.concat_tables([table[:2000], flipped(table[2000:4000]), table[4000:]])
+
+    stream.send(64_000)
+    stream.run()
+    stream.send(3000)
+    stream.send(8000, partly_flipped)
+    stream.send(3000)
+    learnt = stream.run("--shards", shards)["rows"]
+    set_aside = pa.concat_tables(map(pq.read_table, stream.folder.glob("model.private/**/quarantine/*.parquet")))
+    assert learnt + set_aside.num_rows == 78_000
+    assert 2000 <= set_aside.num_rows <= (2000 if shards == 1 else 4100)
+
+
+@pytest.mark.slow
+def test_a_hold_ends_for_a_real_change_and_not_for_noise(stream):
+    def by_another_rule(table):
+        return replaced(table, "label", np.where(np.abs(table["x1"].to_numpy() - middle) > spread, "yes", "no"))
+
+    sample = streams.rows(0, 2000)["x1"].to_numpy()
+    middle, spread = np.median(sample), np.median(np.abs(sample - np.median(sample)))
+    stream.send(10_000)
+    stream.run()
+    for _ in range(2):
+        stream.send(10_000, with_shuffled_labels)
+        stream.run(status=3)
+    stream.send(3000)
+    stream.run()
+    stream.send(20_000, by_another_rule)
+    run("stream", *stream.arguments, "--stop-after-idle", 0)
+    stream.send(5000, by_another_rule)
+    assert stream.run()["rows"] == 38_000
+    assert any("The change is real" in event["reason"] for event in stream.log())
 
 
 @pytest.mark.slow
@@ -90,7 +132,7 @@ def test_a_change_of_units_holds_a_weighted_model_of_amounts(stream):
     good = stream.run("--task", "regression", "--weight", "w")
     stream.send(3000, amounts(100))
     assert stream.run(status=3)["current"] == good["version"]
-    assert "squared error" in stream.log()[-1]["reason"]
+    assert "its unit may have changed" in stream.log()[-1]["reason"]
 
 
 def test_the_positive_class_stays_when_the_other_becomes_the_rarer(stream):
