@@ -117,7 +117,7 @@ class ClusterSample:
         return effect if effect >= LEAST_NOTABLE_EFFECT else 1.0
 
     def share_of(self, hashes: Array, rows: int) -> float:
-        """The share of other rows, by these hashes, that are among the sampled ones. 0 where chance could explain a match."""
+        """The share of these rows that are among the sampled ones. 0 where chance could explain a match."""
         contents = hashes[hashes <= self.limit(rows)]
         # Rows that often match each other would match the many earlier ones too.
         if not len(contents) or 1 - len(np.unique(contents)) / len(contents) > min(len(hashes) / rows, 1) / 10:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.batch_encoder import BatchEncoder
+from incdt_core.features.row_layout import WORD_BYTES
 from incdt_core.learners.forgetting.memory import forgets
 from incdt_core.learners.forgetting.periods import Clock, Period
 from incdt_core.learners.registry import learner_type
@@ -88,7 +89,7 @@ class RowSample(NamedTuple):
         ways = [value_hashes(encoding.values(table), np.flatnonzero(encoding.identifying))]
         if issubclass(learner := learner_type(training.settings.learner), RoundsLearner):
             layout = learner.row_layout(encoding)
-            cells = np.zeros((table.num_rows, (layout.cell_count // 8 + 1) * 8), np.uint8)
+            cells = np.zeros((table.num_rows, layout.cell_count + -layout.cell_count % WORD_BYTES), np.uint8)
             ways.append(BatchEncoder(encoding, layout).encode(table.to_batches()[0], cells))
         stored = version.store.read_optional(version.manifest, COPY_SAMPLE_FILE)
         learnt = ClusterSample.from_bytes(COPY_SAMPLE_FILE, stored, encoding.label)
