@@ -21,7 +21,7 @@ Query = Callable[[str], pa.RecordBatchReader]
 _POSTGRESQL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 _SAMPLE = "postgresql://USER@HOST/DATABASE?table=NAME"
 _DUCKDB_BATCH_ROWS = 20_000
-_DUCKDB_SETTINGS = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
+_DUCKDB_SETTINGS = {"autoinstall_known_extensions": False, "memory_limit": "400MB", "threads": 2}
 _POSTGRESQL_SETTINGS = (
     "TimeZone = 'UTC'",
     "DateStyle = 'ISO'",
@@ -122,7 +122,7 @@ def _duckdb(address: Address) -> Iterator[Query]:
             settings: dict[str, Any] = _DUCKDB_SETTINGS | {"temp_directory": spilled}
             # A read-only file has no writer, so it needs no transaction.
             with duckdb.connect(address.location, read_only=True, config=settings) as connection:
-                connection.execute("SET TimeZone = 'UTC'")
+                connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
                 # DuckDB would take any other name for a file's or a URL.
                 found = connection.execute("SELECT table_schema, table_name FROM information_schema.tables").fetchall()
                 names = [name if schema == "main" else f"{schema}.{name}" for schema, name in found]
@@ -132,7 +132,7 @@ def _duckdb(address: Address) -> Iterator[Query]:
                     )
                 wanted = ".".join(next(csv.reader([address.table], delimiter="."))).removeprefix("main.")
                 require_known("table", wanted, names)
-                yield lambda sql: connection.execute(sql).to_arrow_reader(_DUCKDB_BATCH_ROWS)
+                yield lambda sql: connection.sql(sql).to_arrow_reader(_DUCKDB_BATCH_ROWS)
     except duckdb.Error as error:
         raise _failure(address, error, InputError) from None
 
