@@ -156,7 +156,8 @@ class Model(abc.ABC):
 
     def prediction_of(self, scores: list[float]) -> Any:
         if not self._classes:
-            return scores[0]
+            # A row whose exposure is missing has no prediction.
+            return scores[0] if scores[0] == scores[0] else None
         return self._classes[self.choose(np.array([scores]))[0] if self.cut_off else scores.index(max(scores))]
 
     def current(self) -> "Model":

@@ -6,9 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
-from incdt_core import Model, TreeClassifier, load_model
+from incdt_core import Model, TreeClassifier, TreeRegressor, load_model
 from incdt_core.store import following
 from incdt_core.store.versions import ModelStore, ModelVersion
 from incdt_schemas import InputError
@@ -94,3 +95,13 @@ def test_through_twenty_promotions_every_score_is_that_of_one_whole_version(tmp_
 def test_bad_arguments_are_refused(tmp_path, options):
     with pytest.raises(InputError, match="refresh_seconds"):
         load_model(tmp_path, **{"refresh_seconds": 1} | options)
+
+
+def test_a_followed_regression_honours_exposures_and_intervals(tmp_path):
+    table = mixed(3000, label="count").append_column("years", [[0.5, 1.0, 2.0] * 1000])
+    TreeRegressor("boosted", loss="tweedie", exposure="years", max_trees=20).fit(table, "label").save(tmp_path)
+    model, rows = load_model(tmp_path, refresh_seconds=60), table[:9].to_pylist()
+    rows[0]["years"] = None
+    expected = model.predict(pa.Table.from_pylist(rows), interval=0.8)
+    assert expected.column_names == ["prediction", "lower", "upper"]
+    assert list(map(model.predict_one, rows)) == pytest.approx(expected["prediction"].to_pylist(), abs=1e-13)

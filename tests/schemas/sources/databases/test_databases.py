@@ -243,3 +243,17 @@ def test_what_cannot_be_read_is_named_for_what_it_is(duck, tmp_path):
         message = refuse(command, name, "--label", "label", "--model", tmp_path / "m")
         assert cause in message
         assert "secret" not in message
+
+
+def test_rows_that_the_gate_holds_are_learnt_once_they_are_corrected(duck, tmp_path):
+    flip = "UPDATE $T SET label = CASE label WHEN 'a' THEN 'b' ELSE 'a' END WHERE id BETWEEN 1000 AND 1499"
+    duck.insert(1000, 0)
+    train(duck.url, model := tmp_path / "m", "--id", "id", "--time", TIME)
+    duck.insert(500, 1)
+    duck.execute(flip)
+    assert run("retrain", duck.url, "--model", model).status == 3
+    duck.execute(flip)
+    duck.insert(500, 2)
+    facts = succeed("retrain", duck.url, "--model", model)
+    assert (facts["status"], facts["rows"]) == ("promoted", 2000)
+    assert succeed("versions", "--model", model)["quarantined"] == []
