@@ -23,6 +23,8 @@ from incdt_core.models.tree_model import TreeModel
 
 # A blend nests once for each level of the tree.
 MOST_BLENDED_DEPTH = 150
+# SQLite's parser has room for this many levels inside VALUES, and for ten more outside.
+_MOST_DEPTH_IN_VALUES = 50
 # A product of likelihood ratios has to stay within a float64, which ends near e^709.
 _MOST_LOG_ODDS = 600
 # PostgreSQL refuses an EXP that overflows or underflows.
@@ -98,6 +100,10 @@ class TreeWriter(SqlWriter):
                 f"it spreads rows with missing values over every branch, which nests SQL as deep as the tree, and its "
                 f"depth of {self._tree.depth:,} passes the limit of {MOST_BLENDED_DEPTH}"
             )
+
+    def whole(self, expression: str) -> str:
+        is_deep = self._tree.spreads.any() and self._tree.depth > _MOST_DEPTH_IN_VALUES
+        return expression if is_deep and self._dialect.name == "ansi" else super().whole(expression)
 
     def prediction(self, literals: list[str]) -> str:
         predicted = self._model.choose(self._tree.probabilities)

@@ -153,6 +153,11 @@ def test_a_deep_tree_that_spreads_rows(scored):
     assert_agrees(scored(model, rows), model.predict(rows))
 
 
+def test_sqlite_takes_the_depth_that_the_manual_promises():
+    model, rows = chain_model(60, EVERY_BRANCH), pa.table({"row": range(3), "x": [None, 0, 17.5]})
+    assert_agrees(engines.in_sqlite(to_sql(model, DIALECTS["ansi"], TABLE), rows), model.predict(rows))
+
+
 def test_sql_names_its_limit_on_depth_and_onnx_has_none():
     rows = pa.table({"row": range(3), "x": [None, 0, 1100.5]})
     model = chain_model(MOST_BLENDED_DEPTH, EVERY_BRANCH)

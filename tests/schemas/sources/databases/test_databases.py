@@ -257,3 +257,13 @@ def test_rows_that_the_gate_holds_are_learnt_once_they_are_corrected(duck, tmp_p
     facts = succeed("retrain", duck.url, "--model", model)
     assert (facts["status"], facts["rows"]) == ("promoted", 2000)
     assert succeed("versions", "--model", model)["quarantined"] == []
+
+
+def test_backtest_and_a_window_of_time_read_a_table(duck, tmp_path):
+    for day in range(4):
+        duck.insert(300, day)
+    assert run("backtest", duck.url, "--label", "label", "--id", "id", "--time", TIME, "--every", "1d").status == 0
+    train(duck.url, model := tmp_path / "m", "--id", "id", "--time", TIME)
+    assert succeed("retrain", duck.url, "--model", model, "--last", "2d")["rows"] == 600
+    duck.insert(300, 4)
+    assert succeed("retrain", duck.url, "--model", model)["rows"] == 900
