@@ -51,7 +51,7 @@ def tuned(rows: Array, labels: Array, layout: RowLayout, grower: Grower) -> Tuni
     scales = _SMOOTHING_SCALES if rule.is_smoothing_open else (1.0,)
     scale, errors = _best_smoothing(Head(*learnt, grower).tree, grower, scales, *scored)
     # A tree that wants more smoothing has too many splits already.
-    if deep and scale <= 1:
+    if deep and (scale <= 1 or rule.design_effect > _MOST_DESIGN_EFFECT):
         _, deep_errors = _best_smoothing(Head(*learnt, deep).tree, grower, (scale,), *scored)
         gains = errors - deep_errors
         doubt = _STANDARD_ERRORS * math.sqrt(math.fsum(gains**2) * rule.design_effect)

@@ -60,6 +60,8 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     ] or ["a number"]
     more = f" and {len(classes) - _MOST_CLASSES_SHOWN} more" if len(classes) > _MOST_CLASSES_SHOWN else ""
     yield f"  {printable(facts['label'])}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}"
+    if exposure := facts["settings"]["exposure"]:
+        yield f"  predicts a rate times {printable(exposure)}"
     if facts["threshold"]:
         yield f"  predicts {_class_text(facts['positive'])} from a probability of {facts['threshold']:.6g}"
     size = f"{size_text(facts['memory_bytes'])} of {size_text(facts['settings']['memory'])}"

@@ -66,9 +66,10 @@ class EvidenceRule:
     def deeper(self) -> Self | None:
         if self.settings.head_evidence is not None:
             return None
-        # Copies that are natural, and no fault of a join, weaken the tests far less than their number suggests.
-        effect = 1.0 if self.has_only_copies else self.design_effect
-        return dataclasses.replace(self, is_deep=True, design_effect=effect)
+        if self.has_only_copies and self.design_effect > 1:
+            # Copies that are natural, and no fault of a join, weaken the tests far less than their number suggests.
+            return dataclasses.replace(self, design_effect=1.0)
+        return dataclasses.replace(self, is_deep=True)
 
     def rows_until_test(self, rows: Array, phase: Phase) -> Array | int:
         # A test takes time, and would say much the same until the leaf has grown.

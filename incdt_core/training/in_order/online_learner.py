@@ -217,10 +217,9 @@ class OnlineLearner:
         blend = self._periods.blended(learner.model(setup.encoding)) if self._periods else None
         model = copy.copy(scoring_model(learner, setup, blend))
         model.errors = latest_errors(self._earlier_errors, learner.held_out_errors())
-        if model.cut_off and self.parent and (positive := settled_positive(self.parent.model, self.parent.training)):
-            return model.with_cut_off(
-                model.cut_off._replace(positive=model.encoding.label.require(self.settings.positive or positive))
-            )
+        settled = self.parent and settled_positive(self.parent.model, self.parent.training)
+        if model.cut_off and settled and self.settings.positive is None:
+            return model.with_cut_off(model.cut_off._replace(positive=model.encoding.label.classes.index(settled)))
         return model
 
     @property

@@ -14,7 +14,7 @@ from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
 from incdt_schemas import InputError
 from support import command, engines, streams
-from support.days import replaced
+from support.days import replaced, with_shuffled_labels
 from support.tables import write
 
 REGRESSION = ("--task", "regression")
@@ -59,6 +59,19 @@ def test_a_loss_with_an_exposure_finds_the_rate_and_is_measured_as_scikit_learn_
     assert "deviance" in command.run("evaluate", path, "--model", model).out
     command.succeed("report", path, "--model", model, "--output", tmp_path / "report.html")
     assert f"{loss.capitalize()} deviance" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+def test_a_retraining_with_an_exposure_passes_a_good_day_and_holds_a_shuffled_one(learner, tmp_path):
+    model, days = tmp_path / "model", tmp_path / "days"
+    write(days / "0.parquet", claims(4000))
+    command.train(days, model, *REGRESSION, "--exposure", "years", "--columns", "x", learner=learner)
+    write(days / "1.parquet", claims(3000, 1).rename_columns({"years": "time"}))
+    assert command.succeed("retrain", days, "--model", model, "--rename", "years=time")["current"] == 2
+    assert load_model(model).predict_one({"x": 0, "time": 10}) == pytest.approx(10, rel=0.2)
+    write(days / "2.parquet", with_shuffled_labels(claims(3000, 2)).rename_columns({"years": "time"}))
+    command.run("retrain", days, "--model", model)
+    assert load_model(model).version == 2
 
 
 @pytest.mark.parametrize(
