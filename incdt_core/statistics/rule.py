@@ -41,7 +41,6 @@ class PruningRule(SplitRule, Protocol):
     """Its merits are evidence in nats. A head grows past what it keeps, and looks at pairs of columns."""
 
     design_effect: float
-    has_only_copies: bool
     root_evidence: float
     head_bars: HeadBars
     # Whether a trial may scale `smoothing`, since the user has not set it.

@@ -37,9 +37,7 @@ def deep_grower(grower: Grower) -> Grower | None:
 
 def tuned(rows: Array, labels: Array, layout: RowLayout, grower: Grower) -> Tuning:
     rule, deep = grower.rule, deep_grower(grower)
-    if not isinstance(rule, PruningRule) or not len(rows):
-        return Tuning()
-    if rule.design_effect > _MOST_DESIGN_EFFECT and not rule.has_only_copies:
+    if not isinstance(rule, PruningRule) or rule.design_effect > _MOST_DESIGN_EFFECT or not len(rows):
         return Tuning()
     # By a row's cells, so that neither the order of the rows nor copies of them can sway the trial.
     draws = _draws(rows, layout.cell_count)
@@ -51,10 +49,10 @@ def tuned(rows: Array, labels: Array, layout: RowLayout, grower: Grower) -> Tuni
     scales = _SMOOTHING_SCALES if rule.is_smoothing_open else (1.0,)
     scale, errors = _best_smoothing(Head(*learnt, grower).tree, grower, scales, *scored)
     # A tree that wants more smoothing has too many splits already.
-    if deep and (scale <= 1 or rule.design_effect > _MOST_DESIGN_EFFECT):
+    if deep and scale <= 1:
         _, deep_errors = _best_smoothing(Head(*learnt, deep).tree, grower, (scale,), *scored)
         gains = errors - deep_errors
-        doubt = _STANDARD_ERRORS * math.sqrt(math.fsum(gains**2) * rule.design_effect)
+        doubt = _STANDARD_ERRORS * math.sqrt(math.fsum(gains**2))
         if math.fsum(gains) > max(doubt, _LEAST_GAIN * math.fsum(errors)):
             return Tuning(True, scale)
     return Tuning(False, scale)

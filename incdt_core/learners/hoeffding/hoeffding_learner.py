@@ -47,8 +47,6 @@ class EvidenceRule:
     design_effect: float
     # float64 [columns]: the design effect over each column's own. None where they are all the same.
     boosts: Array | None = None
-    # Whether the design effect is that of copies alone, which a trial can keep together.
-    has_only_copies: bool = False
     is_deep: bool = False
     criterion: int = ENTROPY
     has_bayes_leaves: bool = False
@@ -64,12 +62,7 @@ class EvidenceRule:
             self.head_bars = HeadBars(min(bar, _HEAD_BARS.grown), bar, bar)
 
     def deeper(self) -> Self | None:
-        if self.settings.head_evidence is not None:
-            return None
-        if self.has_only_copies and self.design_effect > 1:
-            # Copies that are natural, and no fault of a join, weaken the tests far less than their number suggests.
-            return dataclasses.replace(self, design_effect=1.0)
-        return dataclasses.replace(self, is_deep=True)
+        return dataclasses.replace(self, is_deep=True) if self.settings.head_evidence is None else None
 
     def rows_until_test(self, rows: Array, phase: Phase) -> Array | int:
         # A test takes time, and would say much the same until the leaf has grown.
@@ -93,10 +86,8 @@ class HoeffdingLearner(TreeRoundsLearner):
     def split_rule(cls, setup: Setup) -> EvidenceRule:
         encoding, settings, effect = setup
         boosts = effect / column_effects(encoding, effect)
-        # A number that differs between the copies of a row would part them in the trial.
-        are_alike = all(each.is_categorical or each.match_chance is not None for each in encoding.columns)
         own = HoeffdingSettings.parse(settings.learner_settings)
-        return EvidenceRule(own, effect, boosts if (boosts > 1).any() else None, settings.id is None and are_alike)
+        return EvidenceRule(own, effect, boosts if (boosts > 1).any() else None)
 
     def learn(self, rows: Rows) -> None:
         require_fixed_positive(self._encoding.label, self._setup.settings)
