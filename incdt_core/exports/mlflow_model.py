@@ -2,10 +2,9 @@
 
 import os
 import shutil
+import sys
 from typing import Any
 
-import incdt_core
-import incdt_schemas
 from incdt_core.models.model import Model
 from incdt_core.store.following import load_model
 from incdt_core.store.versions import ENCODING, MANIFEST, ModelStore, ModelVersion, model_file
@@ -29,8 +28,8 @@ def copy_code(folder: str) -> list[str]:
     """The packages that score, under the names that import them. No package index has them."""
     ignored = shutil.ignore_patterns("__pycache__")
     return [
-        shutil.copytree(package.__path__[0], os.path.join(folder, package.__name__), ignore=ignored)
-        for package in (incdt_core, incdt_schemas)
+        shutil.copytree(sys.modules[name].__path__[0], os.path.join(folder, name), ignore=ignored)
+        for name in ("incdt_core", "incdt_schemas")
     ]
 
 
