@@ -1,11 +1,13 @@
 """The Tweedie and gamma losses, `--exposure` and `--interval`, through each command and export."""
 
+import apache_beam as beam
 import numpy as np
 import onnxruntime
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 from sklearn import metrics
 
 from incdt_core import TreeRegressor, load_model
@@ -13,6 +15,7 @@ from incdt_core.exports.dialects import DIALECTS
 from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
 from incdt_schemas import InputError
+from incdt_transforms import Predict
 from support import command, engines, streams
 from support.days import replaced, with_shuffled_labels
 from support.tables import write
@@ -140,6 +143,15 @@ def test_intervals_cover_small_and_large_predictions_and_follow_a_retraining(lea
     command.succeed("retrain", days, "--model", model)
     rows = prices(6000, 3, noise=0.6)
     assert covered(load_model(model).predict(rows, interval=0.9), rows).mean() == pytest.approx(0.9, abs=0.025)
+
+
+def test_the_transform_takes_an_exposure_and_gives_intervals(tmp_path):
+    TreeRegressor(exposure="years").fit(claims(1000), "label").save(tmp_path)
+    expected = load_model(tmp_path).predict(rows := claims(5, 1), interval=0.8)
+    assert expected.column_names == ["prediction", "lower", "upper"]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        scored = pipeline | beam.Create(rows.to_pylist()) | Predict(tmp_path, interval=0.8)
+        assert_that(scored, equal_to(expected.to_pylist()))
 
 
 def test_intervals_of_amounts_that_are_often_zero_start_at_zero():
