@@ -24,7 +24,7 @@ from incdt_schemas.columns.values import to_text
 REPOSITORY = Path(__file__).resolve().parents[1]
 JAR = REPOSITORY / ".services/peers/moa.jar"
 TABLES = REPOSITORY.parent / "shared/data/tables"
-MOA_TREES = {"tree": "HoeffdingTree", "efdt": "EFDT", "hat": "HoeffdingAdaptiveTree"}
+MOA_TREES = {"tree": "trees.HoeffdingTree", "efdt": "trees.EFDT", "hat": "trees.HoeffdingAdaptiveTree"}
 BATCH_ROWS = 50_000
 
 
@@ -82,13 +82,15 @@ def _online(table: pa.Table, learner: str, settings: dict[str, Any]) -> OnePassL
     return OnePassLearner(resolved, [name for name in table.column_names if name != "label"])
 
 
-def run_moa(tables: Iterable[pa.Table], trees: Sequence[str] = tuple(MOA_TREES)) -> list[dict[str, Run]]:
-    """`trees` are keys of MOA_TREES. One JVM runs all, and so warms up."""
+def run_moa(
+    tables: Iterable[pa.Table], trees: Sequence[str] = tuple(MOA_TREES), delay: int = 0
+) -> list[dict[str, Run]]:
+    """`trees` are keys of MOA_TREES, or classes below moa.classifiers. One JVM runs all, and so warms up."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [_write_arff(table, Path(folder, f"{number}.arff")) for number, table in enumerate(tables)]
-        jobs = "".join("\t".join([str(path), *(MOA_TREES[tree] for tree in trees)]) + "\n" for path in paths)
+        jobs = "".join("\t".join([str(path), *(MOA_TREES.get(tree, tree) for tree in trees)]) + "\n" for path in paths)
         command = ["java", "-Xmx3g", "-Xss64m", "-cp", str(JAR), str(REPOSITORY / "benchmarks/peers/RunMoa.java")]
-        finished = subprocess.run(command, input=jobs, text=True, capture_output=True)
+        finished = subprocess.run([*command, str(delay)], input=jobs, text=True, capture_output=True)
     if finished.returncode:
         sys.exit(f"MOA failed. Has scripts/fetch_peers.sh been run?\n{finished.stderr}")
     results = (line.split()[1:] for line in finished.stdout.splitlines() if line.startswith("result "))

@@ -112,12 +112,23 @@ _STORED_SETTINGS: dict[str, dict[str, Any]] = {
     "boosted-quantile": {"learner": "boosted", "task": "regression", "loss": "quantile", "max_trees": 20},
     "boosted-poisson": {"learner": "boosted", "task": "regression", "loss": "poisson", "max_trees": 20},
     "with-cost": {"learner": "hoeffding", "cost": "fn=4"},
+    "blended": {"learner": "hoeffding", "time": "joined", "half_life": "1d", "reservoir": "auto"},
+    "boosted-blended": {
+        "learner": "boosted",
+        "time": "joined",
+        "half_life": "1d",
+        "max_trees": 20,
+        "reservoir": "auto",
+    },
+    "boosted-tweedie": {"learner": "boosted", "task": "regression", "loss": "tweedie", "max_trees": 20},
 }
 _IN_FORMAT_2 = (
     *("stagger", "aq11", "boosted", "boosted-amounts", "amounts", "weighted", "grouped", "boosted-grouped"),
     *("boosted-quantile", "boosted-poisson", "with-cost", "boosted-retrained", "boosted-stream", "boosted-saved"),
 )
 STORED_MODELS = [*LEARNERS, "retrained", "stream", "saved", "saved-in-warm-up", "vfdt-drift", *_IN_FORMAT_2[3:]]
+_IN_FORMAT_3 = ("blended", "boosted-blended", "boosted-tweedie")
+STORED_MODELS += _IN_FORMAT_3
 
 
 def _way_of(name: str) -> str:
@@ -154,7 +165,7 @@ def store_model(name: str, destination: Path, command: Command) -> None:
 
 
 def stored_folder(name: str) -> Path:
-    return FIXTURES / f"format-{2 if name in _IN_FORMAT_2 else 1}" / name
+    return FIXTURES / f"format-{3 if name in _IN_FORMAT_3 else 2 if name in _IN_FORMAT_2 else 1}" / name
 
 
 def store_missing_models() -> None:

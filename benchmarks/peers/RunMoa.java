@@ -12,8 +12,9 @@ import moa.streams.ArffFileStream;
 
 /**
  * Tests and then trains MOA's trees once for each line of standard input: an ARFF file whose last column is the class,
- * then classes of moa.classifiers.trees with any options, separated by tabs. For each it prints the accuracy,
- * and the CPU seconds of the learning thread with the rows already in memory.
+ * then classes below moa.classifiers with any options, separated by tabs. For each it prints the accuracy,
+ * and the CPU seconds of the learning thread with the rows already in memory. The argument is how many rows late
+ * each label comes. The rows before the first label are not counted.
  */
 public class RunMoa {
     public static void main(String[] arguments) throws Exception {
@@ -27,23 +28,24 @@ public class RunMoa {
                 rows.add(stream.nextInstance().getData());
             }
             for (int field = 1; field < fields.length; field++) {
-                String named = "moa.classifiers.trees." + fields[field];
+                String named = "moa.classifiers." + fields[field];
                 Classifier learner = (Classifier) ClassOption.cliStringToObject(named, Classifier.class, null);
                 learner.setModelContext(stream.getHeader());
                 learner.prepareForUse();
-                run(learner, rows);
+                run(learner, rows, Integer.parseInt(arguments[0]));
             }
         }
     }
 
-    private static void run(Classifier learner, List<Instance> rows) {
+    private static void run(Classifier learner, List<Instance> rows, int delay) {
         long start = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
         int hits = 0;
-        for (Instance row : rows) {
+        for (int at = delay; at < rows.size(); at++) {
+            Instance row = rows.get(at);
             hits += Utils.maxIndex(learner.getVotesForInstance(row)) == (int) row.classValue() ? 1 : 0;
-            learner.trainOnInstance(row);
+            learner.trainOnInstance(rows.get(at - delay));
         }
         double seconds = (ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() - start) / 1e9;
-        System.out.println("result " + (double) hits / rows.size() + " " + seconds);
+        System.out.println("result " + (double) hits / (rows.size() - delay) + " " + seconds);
     }
 }

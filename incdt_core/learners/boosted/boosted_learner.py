@@ -40,7 +40,7 @@ _QUICK_TREES = 150
 
 class BoostedLearner(RoundsLearner):
     settings_type = BoostedSettings
-    abilities = frozenset({"regression", "weights", "monotone", "forgetting"})
+    abilities = frozenset({"regression", "weights", "monotone", "forgetting", "pool"})
     is_slow_to_start = True
 
     def __init__(self, setup: Setup) -> None:

@@ -47,9 +47,16 @@ def forgets(settings: TrainSettings) -> bool:
     return settings.half_life != "none" and "forgetting" in learner_type(settings.learner).abilities
 
 
+def forgets_in_order(settings: TrainSettings) -> bool:
+    """A single tree changes with every row, and a recent one only with each period. So it must be asked for."""
+    is_asked = settings.time is not None or settings.half_life != "auto"
+    return forgets(settings) and (is_asked or "pool" in learner_type(settings.learner).abilities)
+
+
 def most_kept_rows(settings: TrainSettings, column_count: int) -> int:
     """For each half-life."""
-    if settings.reservoir == OFF:
+    # A learner with a pool keeps codes anyway.
+    if settings.reservoir == OFF and not forgets_in_order(settings):
         return 0
     return max(min(settings.memory // 8 // (column_count + 33), _MOST_ROWS), 1)
 

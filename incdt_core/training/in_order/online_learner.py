@@ -34,7 +34,7 @@ from incdt_core.features.target_scaling import (
     require_learnable,
     with_weights,
 )
-from incdt_core.learners.forgetting.memory import Memory
+from incdt_core.learners.forgetting.memory import Memory, forgets_in_order
 from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import follows_drift, learner_type
@@ -56,7 +56,7 @@ from incdt_core.store.publishing import (
 )
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
-from incdt_core.training.in_order.periods import Periods, forgets_in_order
+from incdt_core.training.in_order.periods import Periods
 from incdt_core.training.in_order.sampler import Sampler
 from incdt_core.training.in_order.schedule import PROBE_GAP, is_regrouping_due, replay_span, revision_gap, warm_up_rows
 from incdt_schemas.arrays import Array

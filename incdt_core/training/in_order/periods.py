@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.learners.forgetting.kept_rows import KeptRows
-from incdt_core.learners.forgetting.memory import Memory, forgets, most_kept_rows
+from incdt_core.learners.forgetting.memory import Memory, most_kept_rows
 from incdt_core.learners.forgetting.periods import Clock, keep_rows
 from incdt_core.learners.protocols import Setup
-from incdt_core.learners.registry import learner_type
 from incdt_core.models.model import Model
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes
@@ -20,12 +19,6 @@ from incdt_schemas.records.settings import TrainSettings
 
 _MOST_PERIOD_ROWS = 2**20
 _MOST_LOOSE_PARTS = 256
-
-
-def forgets_in_order(settings: TrainSettings) -> bool:
-    """A single tree changes with every row, and a recent one only with each period. So it must be asked for."""
-    is_asked = settings.time is not None or settings.half_life != "auto"
-    return forgets(settings) and (is_asked or learner_type(settings.learner).is_slow_to_start)
 
 
 class Periods:

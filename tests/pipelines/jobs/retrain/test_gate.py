@@ -189,7 +189,7 @@ def test_the_judged_rows_are_whole_ids_that_the_judged_tree_has_not_learnt(night
         return pa.table({"id": ids + 500 * seed, "name": ids + 500 * seed, "label": labels})
 
     # This tree learns each customer by heart.
-    nights.start(customers(0), id="id", categorical="name", learner="c45")
+    nights.start(customers(0)[::7], id="id", categorical="name", learner="c45")
     nights.add(customers(1))
     comparison = json.loads(run(*nights.retrain_arguments("--json", "--set", "gate_metric=error")).out)["gate"][
         "comparison"
