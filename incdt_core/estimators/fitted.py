@@ -18,6 +18,7 @@ from incdt_core.learners.protocols import GROWTH_BETWEEN_EXPORTS
 from incdt_core.models.model import Model
 from incdt_core.models.one_row import require_keys
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
+from incdt_core.rows.reservoir import with_columns
 from incdt_core.store.publishing import stop_notice
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.score_first import ScoringLearner
@@ -99,6 +100,8 @@ class Fitted:
         if name is not None and weights is None:
             weights = rows[name] if name in rows.schema.names else pa.array(np.ones(rows.num_rows))
         ids = [self.settings.id] if self.settings.id in self.columns and self.settings.id in rows.schema.names else []
+        if not set(self.columns).isdisjoint(rows.schema.names):
+            rows = with_columns(rows, (name for name in self.settings.optional if name in self.columns))
         rows = aligned(rows, self.columns, [*self._learner().features, *ids], self.settings)
         rows = rows if name is None else rows.append_column(name, weights)
         self._learn(with_labels(rows, labels, self.settings.label, classes))

@@ -53,6 +53,7 @@ def amended_settings(
         "columns": chosen,
         "ignore": [] if chosen else list(dict.fromkeys([*now(settings.ignore), *ignored])),
         "categorical": [name for name in now(settings.categorical) if name not in ignored],
+        "optional": now(settings.optional),
         "rename": {old: new for old, new in (earlier | dict(new_names)).items() if old != new},
     }
     return TrainSettings.parse(settings.model_dump() | changes)

@@ -130,6 +130,8 @@ class TrainSettings(ReadSettings):
     columns: Names = ()
     ignore: Names = ()
     categorical: Names = ()
+    # Columns that later rows to learn from may lack. A column that joins a model late is one.
+    optional: Names = ()
     id: str | None = None
     time: str | None = None
     half_life: str = "auto"

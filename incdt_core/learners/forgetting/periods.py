@@ -121,7 +121,7 @@ def refit(memory: Memory, setup: Setup, clock: Clock) -> None:
 
 
 def end_period(
-    memory: Memory, period: Period, model: Model, setup: Setup, is_judged: Array, *, is_change: bool = False
+    memory: Memory, period: Period, model: Model, setup: Setup, is_judged: Array, *, is_change: bool, is_scored: bool
 ) -> None:
     """`model` has learnt the period. The recent models leave out the rows that the gate judges on, until the next one.
 
@@ -149,7 +149,8 @@ def end_period(
         memory.follow(memory.models[0])
         keep_rows(memory, period.take(np.flatnonzero(is_first)).kept(earlier, clock), setup, clock, 1.0)
         memory.fit_recent(setup, clock.half_lives)
-    score_period(memory, period.take(np.flatnonzero(~is_first)))
+    if is_scored or is_change:
+        score_period(memory, period.take(np.flatnonzero(~is_first)))
     memory.follow(model)
     # What a run in order had left open.
     keep_rows(memory, memory.open, setup, clock, 0.0)

@@ -77,7 +77,9 @@ class RowTyper:
             notices = [*notices, *unread]
         ids = {name: to_text(present[name]) for name in self._id if name in present and kind_of(present[name].type)}
         present = {name: cells for name, cells in present.items() if name not in expected.dropped}
-        lost = [name for name in known if name not in present and name not in expected.dropped]
+        lost = [
+            name for name in known if name not in present and name not in (*expected.dropped, *self._settings.optional)
+        ]
         if lost and records.header is not None:
             raise UnreadableError(f"The file has no column {quoted(lost[0])}, which the model learns from.")
         if encoding is None and label not in present and present and not self._job.labels:

@@ -98,7 +98,9 @@ def after_night(trained: Trained, job: TrainingJob, sample: RowSample, is_judged
         return trained
     memory, own = memory_of(job.current.store.trained(job.current.manifest)), as_learnt(trained.model, settings)
     assert memory
-    end_period(memory, sample.period(), own, setup_of(trained), is_judged, is_change=is_change)
+    # The errors of a model of far fewer rows say little of its successor's.
+    is_scored = _PERIODS * job.plan.rows_before >= trained.training.rows
+    end_period(memory, sample.period(), own, setup_of(trained), is_judged, is_change=is_change, is_scored=is_scored)
     return with_memory(trained, memory)
 
 

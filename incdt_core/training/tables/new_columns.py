@@ -38,8 +38,15 @@ def column_faults(encoding: Encoding, table: Table) -> dict[str, str]:
 def planned(table: Table, encoding: Encoding, training: Training, features: Sequence[str]) -> Plan:
     """For a run that builds on a version, which reads `features`. Refuses a lost or retyped column."""
     settings, label = training.settings, encoding.label
-    needed = [label.name, *settings.side_columns, *features]
-    known = {*needed, *settings.ignore, *table.partition_keys, *(notice.column for notice in training.notices)}
+    table = table.with_missing(name for name in features if name in settings.optional and name not in table.fields)
+    needed = [label.name, *settings.side_columns, *(name for name in features if name not in settings.optional)]
+    known = {
+        *needed,
+        *features,
+        *settings.ignore,
+        *table.partition_keys,
+        *(notice.column for notice in training.notices),
+    }
     new = [name for name in table.fields if name not in known]
     lost = (name for name in needed if name not in table.fields or name in table.lacking)
     faults = [*(_lost(name, new, name in features) for name in lost), *column_faults(encoding, table).values()]
@@ -61,7 +68,8 @@ def planned(table: Table, encoding: Encoding, training: Training, features: Sequ
         table, settings.model_copy(update={"ignore": others, "categorical": (), "monotone": {}}), text
     )
     added, notices = [name for name in added if name in new], [each for each in notices if each.column in new]
-    return plan.replace(table=table, features=(*features, *added), notices=tuple(notices))
+    settings = settings.model_copy(update={"optional": (*settings.optional, *added)})
+    return plan.replace(settings=settings, table=table, features=(*features, *added), notices=tuple(notices))
 
 
 def _lost(name: str, new: Sequence[str] = (), is_feature: bool = True) -> str:

@@ -175,7 +175,7 @@ def test_columns_that_were_empty_or_constant_are_learnt_once_they_move(nights):
     }
 
 
-def test_a_new_column_is_reported_and_a_lost_or_retyped_one_refused(nights):
+def test_a_new_column_is_learnt_and_a_lost_or_retyped_one_refused(nights):
     nights.start()
     for table, words in [
         (day(1).drop_columns("noise"), 'lost column "noise"'),
@@ -187,9 +187,10 @@ def test_a_new_column_is_reported_and_a_lost_or_retyped_one_refused(nights):
         write(nights.data / "next.parquet", table)
         assert words in refuse(*nights.retrain_arguments())
     assert sorted(path.name for path in nights.model.iterdir()) == [".lock", "current.json", "versions"]
-    write(nights.data / "next.parquet", day(1).append_column("age", pa.array(range(2000))))
-    outcome = run(*nights.retrain_arguments())
-    assert (outcome.status, "age: it is new" in outcome.out) == (0, True)
+    write(nights.data / "next.parquet", day(1).append_column("age", pa.array(np.arange(2000) % 70)))
+    assert "age" in nights.retrain()["columns"]
+    nights.add(day(2))
+    assert nights.retrain()["rows"] == 6000
 
 
 def test_text_stays_text_in_a_csv_file_that_looks_like_numbers(nights):
@@ -247,6 +248,6 @@ def test_bad_requests_are_refused_before_any_work(nights):
     assert "There is no model" in refuse(*nights.retrain_arguments())
     assert not nights.model.exists()
     train(nights.data, nights.model)
-    assert "incdt train" in refuse(*nights.retrain_arguments("--set", "bins=3"))
+    assert "--full" in refuse(*nights.retrain_arguments("--set", "bins=3"))
     assert "gate_tolerance" in refuse(*nights.retrain_arguments("--set", "gate_tolerance=-1"))
     assert "No file was found" in refuse(*nights.retrain_arguments("--validation", "absent"))

@@ -43,7 +43,9 @@ def by_retrain(table, path, model):
 
 def by_partial_fit(table, path, model):
     estimator = TreeClassifier.load(model)
-    estimator.partial_fit(table.select([*estimator.feature_names_in_, "label"]), "label").save(model)
+    estimator.partial_fit(
+        table.select([name for name in table.schema.names if name in (*estimator.feature_names_in_, "label")]), "label"
+    ).save(model)
 
 
 def by_stream(table, path, model, shards=1):
@@ -79,6 +81,7 @@ def test_every_row_counts_once_and_the_signal_is_kept(learner, seed, tmp_path):
         labels += table["label"].drop_null().to_pylist()
         assert ModelStore(model).manifest().training.rows == len(labels), learn.__name__
     stored, later = load_model(model), changing_day(random, 2000)
+    later = later if "extra" in later.schema.names else later.append_column("extra", pa.nulls(2000))
     assert set(stored.classes) == set(labels)
     assert np.allclose(stored.predict_proba(later).sum(axis=1), 1)
     assert np.mean(np.array(stored.predict(later)["prediction"]) == np.array(later["label"])) > 0.7
