@@ -133,6 +133,7 @@ def peers(periods: list[pa.Table], chosen: list[str]) -> Iterator[tuple[str, str
     import lightgbm
 
     frame = pa.concat_tables(periods).drop_columns("row").to_pandas(strings_to_categorical=True)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("datetime"), "int64"))
     labels = np.unique(frame.pop("label"), return_inverse=True)[1]
     ends, first = np.cumsum([len(period) for period in periods]), round(len(periods) * FIRST_SHARE)
     plain = {"objective": "binary", "lambda_l2": 1, "verbose": -1, "num_threads": 1}

@@ -36,6 +36,9 @@ _LEAST_ROWS = 20
 _LEAST_NUMBERS = 5
 _LEVEL_ROWS = 10_000
 _UNIT_FACTOR = 8
+# A regression target that jumps by less may be a real change, which the next night can bear out.
+_SUSPECT_FACTOR = 2.5
+_UNFORESEEN_FACTOR = 2
 _OUTLIER_FACTOR = 30
 # A run of one value is taken as broken once chance would give it this seldom, in nats.
 _SURPRISE = 20
@@ -226,8 +229,14 @@ class Screen:
         now = level_of(self._label.name, seen.truths)
         if now.commonest == 1 and -math.log(before.commonest or 1) * (rows - 1) > _SURPRISE:
             yield "constant", f"{name} is always {seen.truths[0]:g}"
-        if factor := _unit_factor(before, now):
+        # A file of one segment may have other targets by nature, and then the scores follow them.
+        sizes = np.abs(seen.truths).sum(), np.abs(seen.scores).sum()
+        is_unforeseen = max(sizes) > _UNFORESEEN_FACTOR * min(sizes)
+        if is_unforeseen and (factor := _unit_factor(before, now, _UNIT_FACTOR)):
             yield "unit", f"{name} is about {factor:.3g} times its usual size, so its unit may have changed"
+        is_enough = np.count_nonzero(seen.truths) >= LEAST_PERIOD_ROWS
+        if is_unforeseen and is_enough and (factor := _unit_factor(before, now, _SUSPECT_FACTOR)):
+            yield "lost the lead", f"{name} is about {factor:.3g} times its usual size"
         # It must also outweigh all the rows so far, since a long tail goes on setting records.
         if farthest > max(_OUTLIER_FACTOR * before.farthest, math.sqrt(self._training.rows) * scale.scale):
             far = f"{farthest:.6g} from its median, where no earlier one lay over {before.farthest:.6g} away"
@@ -249,7 +258,7 @@ class Screen:
         lowest, highest = column.finite_range
         is_known = (present >= lowest) & (present <= highest) & (present == np.floor(present))
         is_small_count = len(column.edges) <= _MOST_SMALL_COUNTS and is_known.all()
-        if not is_small_count and (factor := _unit_factor(before, now)):
+        if not is_small_count and (factor := _unit_factor(before, now, _UNIT_FACTOR)):
             yield "unit", f"{subject} is about {factor:.3g} times its usual size, so its unit may have changed"
 
 
@@ -288,13 +297,13 @@ def levels_of(label: Label, seen: Observed, before: Sequence[Level], farthest: f
     return tuple(levels)
 
 
-def _unit_factor(before: Level, now: Level) -> float | None:
+def _unit_factor(before: Level, now: Level, limit: float) -> float | None:
     """A change of unit moves small and large numbers alike."""
     if not (before.low and now.low):
         return None
     least, most = sorted([now.low / before.low, now.high / before.high])
     spread = now.spread / before.spread if now.spread and before.spread else least
-    has_grown, has_shrunk = min(least, 2 * spread) >= _UNIT_FACTOR, max(most, spread / 2) <= 1 / _UNIT_FACTOR
+    has_grown, has_shrunk = min(least, 2 * spread) >= limit, max(most, spread / 2) <= 1 / limit
     return math.sqrt(least * most) if has_grown or has_shrunk else None
 
 

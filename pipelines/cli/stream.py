@@ -120,7 +120,9 @@ def stream(
         source=files.absolute(source),
         where=where,
         interval=interval,
-        excluded=frozenset(excluded_files(events := store.events()) | dict.fromkeys(quarantined_files(events, ()), "")),
+        excluded=frozenset(
+            [*excluded_files(events := store.events()), *(quarantined_files(events, ()) if gate != "off" else ())]
+        ),
         dead_letters=files.absolute(dead_letters) if dead_letters else None,
         work_dir=work_dir and files.absolute(work_dir),
         private=private_dir,

@@ -11,7 +11,7 @@ from incdt_core.learners.protocols import Setup
 from incdt_core.models.model import Model
 from incdt_core.quality.drift import BinCounts
 from incdt_core.quality.gate import STANDARD_ERRORS, Gate, drift_reason, usual_lead
-from incdt_core.quality.losses import PairedLoss
+from incdt_core.quality.losses import PairedLoss, judged_losses
 from incdt_core.quality.pairing import paired_loss, paired_scores
 from incdt_core.quality.screening import Finding, Observed, Screen, Signal
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
@@ -214,10 +214,14 @@ class Judge:
         if not (earlier.table.num_rows and later.table.num_rows):
             return False
         setup, later = Setup(self._model.encoding, self._plan.settings), self._thinned(later)
-        signals = []
+        signals, losses = [], []
         for model in self._model, model_of_sample(self._thinned(earlier).table, setup, train):
             seen = Observed.of(model, self.training, later.table, ()).known(model)
             signals.append(Signal.of(model, seen, self.training.design_effect))
+            losses.append(judged_losses(model, seen.scores, seen.truths, seen.weights)[:, 0].sum())
+        # Targets of another size keep their ranks, so there the loss must tell.
+        if self._model.encoding.label.regression and 2 * losses[1] < losses[0]:
+            return signals[1].value > max(signals[0].value / 2, STANDARD_ERRORS * signals[1].error)
         return signals[1].value > max(signals[0].value, 0) + STANDARD_ERRORS * signals[1].error
 
     def _finding(self, rows: RowSample) -> Finding:

@@ -69,7 +69,7 @@ def test_retraining_promotes_a_good_day_measures_drift_and_holds_a_shuffled_one(
     write(days / "2.parquet", replaced(bad, "label", bad["label"].to_numpy() + 150))
     outcome = command.run("retrain", days, "--model", model)
     assert outcome.status == 3
-    assert "squared error" in outcome.out + outcome.err
+    assert "Quarantined" in outcome.out
     assert TreeRegressor.load(model, 3)._fitted.trained().training.drift.classes.level == "large"
 
 
@@ -80,6 +80,9 @@ def test_a_day_of_amounts_in_another_unit_is_held_back(factor, status, tmp_path)
     command.train(days, model, task="regression")
     write(days / "1.parquet", replaced(day, "label", day["label"].to_numpy() * factor))
     assert command.run("retrain", days, "--model", model).status == status
+    # Only a change that is too small for one of unit can be borne out by the next night.
+    write(days / "2.parquet", replaced(later := amounts(1000, 2), "label", later["label"].to_numpy() * factor))
+    assert command.run("retrain", days, "--model", model).status == (0 if factor == 3 else status)
 
 
 @both_learners

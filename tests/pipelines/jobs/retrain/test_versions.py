@@ -7,6 +7,7 @@ import pytest
 from incdt_core.store.versions import ModelStore
 from support.command import refuse, run
 from support.days import Nights, day, with_shuffled_labels
+from support.tables import write
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,12 @@ def test_a_held_version_is_kept_with_its_reason_and_can_be_promoted(nights):
     assert nights.run("promote", 4, "--reason", "a \x1b[2J new offer") == {"version": 4, "previous": 3}
     assert nights.retrain()["status"] == "nothing new"
     log = nights.run("versions")["log"]
-    assert [(event["action"], event["version"]) for event in log][2:] == [("promote", 3), ("hold", 4), ("promote", 4)]
+    assert [(event["action"], event["version"]) for event in log][2:] == [
+        ("promote", 3),
+        ("quarantine", None),
+        ("hold", 4),
+        ("promote", 4),
+    ]
     text = run("versions", "--model", nights.model).out
     assert ("new offer" in text, "\x1b" in text) == (True, False)
 
@@ -81,6 +87,7 @@ def test_no_promote_stores_a_version_that_a_rollback_passes_over(nights):
 
 
 def test_retention_keeps_the_current_version_and_the_one_before_it(nights):
+    write(nights.data / "next.parquet", with_shuffled_labels(day(4)))
     assert nights.held_back("--set", "keep_versions=1")["pruned"] == [1, 4]
     assert states(nights) == {2: "replaced", 3: "current", 5: "held back"}
 
