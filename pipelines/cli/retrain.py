@@ -68,7 +68,8 @@ def retrain(
     """Learn the new files, and use the new version unless it scores worse or the new rows look broken."""
     started, changes = time.monotonic(), options.assigned(assignments)
     with importing():
-        from incdt_pipelines.jobs.retrain import Request, retrain_model
+        from incdt_pipelines.jobs.night import Request
+        from incdt_pipelines.jobs.retrain import retrain_model
 
     columns = options.assigned(rename, "--rename"), split_names(ignore)
     request = Request(

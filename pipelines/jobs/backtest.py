@@ -17,8 +17,9 @@ from incdt_core.scoring.evaluation import Evaluation
 from incdt_core.store.versions import ModelStore, ModelVersion
 from incdt_core.training.tables.job import Plan
 from incdt_pipelines.console import say
+from incdt_pipelines.jobs.night import Request
 from incdt_pipelines.jobs.one_pass_input import planned_job
-from incdt_pipelines.jobs.retrain import Request, retrain_model
+from incdt_pipelines.jobs.retrain import retrain_model
 from incdt_pipelines.jobs.runner import Runner
 from incdt_pipelines.jobs.train import train_table
 from incdt_schemas.arrays import Array
