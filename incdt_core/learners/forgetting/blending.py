@@ -139,7 +139,9 @@ def blend(models: Sequence[Model], weights: Weights) -> Model:
     chosen, slope = models[int(weights.of_stages[:, -1].argmax())], weights.of_stages[:, -1].max()
     assert isinstance(chosen, TreeModel)
     scores = link.scores(constant + slope * link.margins(chosen.tree.probabilities))
-    return TreeModel(first.encoding, dataclasses.replace(chosen.tree, probabilities=scores))
+    # The root counts all the rows that were learnt, whichever of them its tree was grown on.
+    counts = np.vstack([first.class_rows, chosen.tree.counts[1:]])
+    return TreeModel(first.encoding, dataclasses.replace(chosen.tree, probabilities=scores, counts=counts))
 
 
 def _stage_of_tree(model: EnsembleModel) -> Array:

@@ -1,6 +1,7 @@
 """Takes a run on a table through the gate: its files before it learns, and its version afterwards."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -40,43 +41,47 @@ def judged_retraining(
     assert plan.retraining
     if not is_comparable(job.current, plan):
         return trained
-    judge, training, rows = Judge(job.current, plan), trained.training, None
+    judge, rows, learnt, versions = Judge(job.current, plan), None, None, iter([trained])
     if sample:
         learnt = sample.fair_part([at for at in plan.retraining.new_files if plan.table.files[at].rows])
         is_judged = plan.is_judged(learnt.files, learnt.positions, learnt.hashes)
-        rows = learnt.take(is_judged) if is_judged.any() else None
-        if plan.builds_on_version and learnt.table.num_rows:
-            trained = after_night(trained, job, learnt, is_judged, is_change=screening.is_change)
-            farthest = learnt.farthest(trained.model.encoding.label)
-            levels = levels_after(trained.model, learnt.table, judge.training.levels, farthest)
-            training = trained.training.replace(levels=levels)
-    periods = () if screening.is_change else training.periods
-    if screening.period and screening.period.rows >= LEAST_PERIOD_ROWS:
-        periods = (*periods, screening.period)[-MOST_PERIODS:]
+        rows = learnt.take(is_judged)
+        if plan.builds_on_version and learnt:
+            versions = after_night(trained, job, learnt, is_judged, is_change=screening.is_change)
 
-    def compared() -> Verdict:
+    def compared(version: Trained) -> Verdict:
         if screening.is_accepted:
             return judge.gate("new rows").saying(True, "The new files were accepted as they are.")
         if held_out:
             its_plan = plan.replace(table=held_out, retraining=None)
             its_rows = sample_for(job.current, its_plan, None, job.path("validation", "gate"), run)
-            return judge.on_rows(trained.model, trained, its_rows.take(its_rows.is_fair), "validation")
+            return judge.on_rows(version.model, version, its_rows.take(its_rows.is_fair), "validation")
         if not plan.builds_on_version and not rows:
-            return judge.on_own_holdouts(trained)
+            return judge.on_own_holdouts(version)
         verdict = (
-            judge.on_rows(blended_like(trained, job.load_candidate()), trained, rows, "new rows") if rows else None
+            judge.on_rows(blended_like(version, job.load_candidate()), version, rows, "new rows") if rows else None
         )
         if verdict and verdict.comparison:
             return verdict
-        return judge.on_kept_rows(trained.model) or verdict or judge.unjudged()
+        return judge.on_kept_rows(version.model) or verdict or judge.unjudged()
 
-    verdict = None
+    trained, verdict = next(versions), None
     if broken := [at for at in screening.faults if plan.table.files[at].rows]:
-        verdict = judge.gate("new rows").saying(
-            False, screening.reason_for(broken), (job.checksums[at] for at in broken)
-        )
+        blamed = (job.checksums[at] for at in broken)
+        verdict = judge.gate("new rows").saying(False, screening.reason_for(broken), blamed)
     elif plan.settings.gate_metric != "none":
-        verdict = judge.objection(trained.model) or compared()
+        judged = (
+            (each, judge.objection(each.model) or compared(each)) for each in itertools.chain([trained], versions)
+        )
+        first = next(judged)
+        trained, verdict = next((each for each in itertools.chain([first], judged) if each[1].passed), first)
+    training = trained.training
+    if plan.builds_on_version and learnt:
+        farthest = learnt.farthest(trained.model.encoding.label)
+        training = training.replace(levels=levels_after(trained.model, learnt.table, judge.training.levels, farthest))
+    periods = () if screening.is_change else training.periods
+    if screening.period and screening.period.rows >= LEAST_PERIOD_ROWS:
+        periods = (*periods, screening.period)[-MOST_PERIODS:]
     gate = verdict and verdict.replace(collapse=screening.collapse)
     return dataclasses.replace(trained, training=training.replace(periods=periods, drift=screening.drift, gate=gate))
 

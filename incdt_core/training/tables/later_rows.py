@@ -1,6 +1,7 @@
 """Gives a finished run what later rows have chosen: its blend of recent models, and its calibration."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -91,17 +92,26 @@ def with_later_rows(trained: Trained, job: TrainingJob, train: TrainFrame) -> Tr
     return with_memory(trained, memory)
 
 
-def after_night(trained: Trained, job: TrainingJob, sample: RowSample, is_judged: Array, *, is_change: bool) -> Trained:
-    """For a run that builds on a version. A run in order ends its own periods."""
+def after_night(
+    trained: Trained, job: TrainingJob, sample: RowSample, is_judged: Array, *, is_change: bool
+) -> Iterator[Trained]:
+    """The blend, and then plainer ones in case the gate finds that it has overshot. A run in order has its own."""
     settings = trained.training.settings
     if job.plan.keeps_order or not forgets(settings):
-        return trained
+        yield trained
+        return
     memory, own = memory_of(job.current.store.trained(job.current.manifest)), as_learnt(trained.model, settings)
     assert memory
     # The errors of a model of far fewer rows say little of its successor's.
     is_scored = _PERIODS * job.plan.rows_before >= trained.training.rows
     end_period(memory, sample.period(), own, setup_of(trained), is_judged, is_change=is_change, is_scored=is_scored)
-    return with_memory(trained, memory)
+    yield with_memory(trained, memory)
+    if weights := memory.weights:
+        yield with_memory(
+            trained, dataclasses.replace(memory, weights=weights._replace(intercepts=0 * weights.intercepts))
+        )
+        if settings.half_life == "auto":
+            yield with_memory(trained, dataclasses.replace(memory, weights=None))
 
 
 def blended_like(trained: Trained, model: Model) -> Model:

@@ -154,9 +154,11 @@ def test_stopping_and_resuming_gives_the_unbroken_model(subject, random, stop):
     if subject.in_rounds:
         pytest.skip("a killed run in rounds has a test of its own")
     table = mixed_table(random, 14_000, subject.learner)
-    online = OnlineLearner.resume(subject.learn(table[:stop]))
+    # The warm-up is replayed, which codes can do only to within a bin.
+    settings = {"reservoir": "16MB"} if stop < 8192 else {}
+    online = OnlineLearner.resume(subject.learn(table[:stop], **settings))
     online.learn(table[stop:])
-    assert online.model().fingerprint == subject.learn(table).model.fingerprint
+    assert online.model().fingerprint == subject.learn(table, **settings).model.fingerprint
 
 
 def test_two_identical_columns_do_not_tie_for_ever(subject, random):

@@ -12,7 +12,7 @@ import pytest
 from incdt_core import load_model
 from incdt_core.store import promotion
 from incdt_core.store.versions import ModelStore
-from incdt_pipelines.jobs import retrain
+from incdt_pipelines.jobs import night
 from incdt_schemas.storage import files
 from support.command import refuse, run, succeed, train
 from support.days import day, with_shuffled_labels
@@ -162,13 +162,13 @@ def test_on_s3_a_night_is_learnt_or_held_back_and_a_rollback_under_way_is_respec
     succeed("exclude", "--version", 3, "--model", model, *flags)
 
     nights.add(day(3))
-    collect = retrain.collect
+    collect = night.finished
 
     def collect_after_a_rollback(job):
         promotion.roll_back(ModelStore(model), None, "", exclude=False)
         return collect(job)
 
-    monkeypatch.setattr(retrain, "collect", collect_after_a_rollback)
+    monkeypatch.setattr(night, "finished", collect_after_a_rollback)
     assert "stored but not promoted" in refuse(*arguments)
     history = succeed("versions", "--model", model, *flags)
     assert [entry["state"] for entry in history["versions"]] == ["current", "rolled back", "held back", "stored"]
