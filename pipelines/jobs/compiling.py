@@ -15,8 +15,6 @@ from incdt_core.learners.registry import learner_type
 from incdt_core.research.generators import make_generator
 from incdt_core.runtime.kernel_cache import cache_folder, is_cache_shared
 from incdt_core.runtime.threads import map_in_threads
-from incdt_core.store.following import ready_model
-from incdt_core.store.versions import ModelVersion
 from incdt_pipelines.console import say
 from incdt_schemas.errors import InputError, JobError
 
@@ -35,7 +33,13 @@ _TARGETS = {
 _RUN_COMMANDS = """
 import sys
 from incdt_pipelines.cli.app import run
-sys.exit(any(run(line.split()) not in (0, 3) for line in sys.argv[1:]))
+from incdt_core.store.versions import ModelVersion
+from incdt_core.store.following import ready_model
+if any(run(line.split()) not in (0, 3) for line in sys.argv[1:]):
+    sys.exit(1)
+# No command scores one dictionary.
+if (last := sys.argv[-1].split())[0] == "predict":
+    ready_model(ModelVersion(last[last.index("--model") + 1]))
 """
 
 
@@ -56,9 +60,6 @@ def compile_learners(learners: list[str]) -> str:
             Path(folder, day).mkdir()
             pq.write_table(_rows(seed), Path(folder, day, "rows.parquet"))
         map_in_threads(lambda dry_run: _run(dry_run, folder), dry_runs, _MOST_PROCESSES)
-        for learner in learners:
-            # No command scores one dictionary.
-            ready_model(ModelVersion(Path(folder, f"{learner}-0")))
     return str(cache_folder())
 
 

@@ -117,7 +117,7 @@ def test_train_writes_few_files_and_publishes_once_whatever_is_repeated(tmp_path
         local_disk, "writing", lambda path, *more, **options: written.append(path) or write(path, *more, **options)
     )
     monkeypatch.setattr(
-        train, "collect", functools.partial(repeating_once, train.collect, publish_thrice, tmp_path, [])
+        train, "finished", functools.partial(repeating_once, train.finished, publish_thrice, tmp_path, [])
     )
     pipeline = local_pipeline()
     batches = pipeline | beam.Create(range(0, 2000, 10)) | beam.Map(streams.rows, 10)

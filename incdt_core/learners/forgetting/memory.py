@@ -34,6 +34,8 @@ PREFIX = "recent_"
 # In periods. With the learner's own model, which never forgets, these are the rates that `auto` blends.
 AUTO_HALF_LIVES = (1.0, 6.0)
 _MOST_ROWS = 250_000
+# The history alone takes a few megabytes.
+_LEAST_MEMORY = 16_000_000
 _LEAST_FITTED_ROWS = 100
 _HISTORY_HALF_LIFE = 3.0
 # For each period.
@@ -44,7 +46,8 @@ _PERIODS_BETWEEN_TRIALS = 4
 
 
 def forgets(settings: TrainSettings) -> bool:
-    return settings.half_life != "none" and "forgetting" in learner_type(settings.learner).abilities
+    is_wanted = settings.memory >= _LEAST_MEMORY if settings.half_life == "auto" else settings.half_life != "none"
+    return is_wanted and "forgetting" in learner_type(settings.learner).abilities
 
 
 def forgets_in_order(settings: TrainSettings) -> bool:

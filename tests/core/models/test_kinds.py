@@ -89,7 +89,7 @@ def test_its_own_class_explains_it(model, monkeypatch):
 
 
 def test_its_own_class_writes_its_sql(model, monkeypatch):
-    writer = SimpleNamespace(helpers=dict, probability=["1 - 0.75 * x", "0.75 * x"].__getitem__)
+    writer = SimpleNamespace(helpers=dict, whole=str, probability=["1 - 0.75 * x", "0.75 * x"].__getitem__)
     monkeypatch.setitem(SQL_WRITERS, "slope", lambda model, dialect: writer)
     query = succeed("export", "--model", model, "--format", "sql")["text"]
     scored = duckdb.connect().register("input", TABLE).execute(query).fetchnumpy()

@@ -20,7 +20,7 @@ def test_a_new_column_is_missing_in_older_files(nights):
     nights.start()
     later = day(1)
     nights.add(later.append_column("hint", later["label"]))
-    assert "--full" in str(nights.retrain()["notices"])
+    assert "hint" in nights.retrain()["importances"]
     result = nights.retrain("--full")
     assert "hint" in result["importances"]
     assert 'is not in "day-001.parquet", and is read as missing' in str(result["notices"])

@@ -23,7 +23,7 @@ def test_a_window_rolls_and_is_stored(nights):
     assert (wider["rows"], wider["settings"]["where"]) == (2000, "day>=2024-03-01")
 
 
-def test_a_window_that_only_drops_rows_is_judged_on_those_that_it_keeps(nights):
+def test_a_window_that_only_drops_rows_is_judged_too(nights):
     def fine(seed, rows):
         """Many narrow bands, which few rows cannot find."""
         table = day(seed, rows)
@@ -33,8 +33,8 @@ def test_a_window_that_only_drops_rows_is_judged_on_those_that_it_keeps(nights):
     write(nights.data / "day=2024-03-02/part.parquet", fine(2, 300))
     train(nights.data, nights.model)
     gate = nights.held_back("--last", "1d")["gate"]
-    assert (gate["judged_on"], gate["blamed"]) == ("kept rows", [])
-    assert gate["comparison"]["loss"] > gate["comparison"]["expected"]
+    assert ("the same score" in gate["reason"], gate["blamed"]) == (True, [])
+    assert nights.run("versions")["quarantined"] == []
 
 
 @pytest.mark.parametrize(
