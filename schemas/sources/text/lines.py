@@ -120,6 +120,6 @@ class TextFile:
             line = self._lines + block.count(b"\n", 0, error.start) + 1
             raise InputError(
                 f"Line {line:,} of {self.path} is not text in {self.facts()[0]}. "
-                "Save the file as UTF-8, or name its encoding, as in --set encoding=cp1252 or shift_jis."
+                "Save the file as UTF-8, or name its encoding, as in --set encoding=shift_jis or cp1250."
             ) from error
         return block if is_unicode else text.encode()

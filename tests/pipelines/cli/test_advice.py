@@ -73,8 +73,8 @@ CASES = [
     ),
     (
         f"retrain rows.parquet {MODEL} --set bins=8",
-        "`incdt train` into",
-        [f"{TRAIN} rows.parquet {MODEL} --set bins=8"],
+        "pass --full",
+        ["+ --full"],
     ),
     ("prequential rows.parquet --label label --delay 400", "Lower --delay", ["+ --delay 10"]),
     ("compare rows.parquet --label label --learners vfdt", "two or more", ["+ --learners vfdt,hoeffding"]),

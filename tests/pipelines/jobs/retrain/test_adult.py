@@ -37,6 +37,7 @@ def test_six_days_learn_what_one_training_does_and_a_shuffled_seventh_is_held_ba
 
     nights.add(with_shuffled_labels(days[2]))
     assert nights.held_back()["current"] == 6
+    nights.add(with_shuffled_labels(days[3]))
     assert nights.held_back("--validation", test)["current"] == 6
 
 

@@ -69,10 +69,9 @@ def test_large_drift_holds_a_day_back_and_good_days_do_not_dilute_it(nights):
     bad = nights.add(replaced(day(2, 300), "amount", np.zeros(300)))
     assert 'Column "amount" has drifted' in nights.held_back()["gate"]["reason"]
     nights.add(day(3, 10_000))
-    held = nights.held_back()
-    assert held["drift"]["columns"][0]["level"] == "none"
-    assert nights.run("exclude", "--version", held["version"])["excluded"] == [str(bad)]
-    assert nights.retrain()["status"] == "promoted"
+    later = nights.retrain()
+    assert (later["status"], later["rows"], later["quarantined"]) == ("promoted", 14_000, [str(bad)])
+    assert later["drift"]["columns"][0]["level"] == "none"
 
 
 def test_a_corrected_file_rebuilds_if_asked_and_versions_shows_measures(nights, tmp_path):
