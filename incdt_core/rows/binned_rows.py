@@ -40,7 +40,9 @@ def binned(content: bytes, encoding: Encoding) -> bytes:
             fields.append(field)
             codes.append(cells)
             continue
-        if is_blank(cells) or not (column or field.name in summed):
+        # Text in a column that has no kind yet may prove to be an identifier.
+        is_unsettled = column and not column.is_categorical and kind_of(cells.type) is Kind.CATEGORY
+        if is_blank(cells) or is_unsettled or not (column or field.name in summed):
             cells = pa.nulls(len(cells))
         elif column and not column.is_categorical and kind_of(cells.type) is not Kind.BOOLEAN:
             cells = _stand_ins(column, cells)

@@ -34,6 +34,8 @@ CHANGEABLE = (
     "cost",
     *ReadSettings.model_fields,
 )
+# These alter what a version predicts or holds, and so are worth one with no new rows.
+_CHANGE_A_VERSION = ("threshold", "cost", "reservoir")
 
 
 class Outcome(NamedTuple):
@@ -116,7 +118,9 @@ def _nothing_new(
     changes = {
         key: getattr(settings, key) for key in CHANGEABLE if getattr(settings, key) != getattr(before.settings, key)
     }
-    if not changes:
+    if changes.keys().isdisjoint(_CHANGE_A_VERSION):
+        if changes:
+            say(f"With no new files, {listing(changes)} will not be stored. Pass the same with new files.")
         return Outcome("nothing new", current.manifest, choice.sorted_files, quarantined)
     if settings.decision_threshold is not None:
         changes["positive"] = settled_positive(current.model, before)
