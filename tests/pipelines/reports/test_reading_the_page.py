@@ -144,7 +144,7 @@ def test_amounts_have_their_own_measures_and_charts(opened, folder, tmp_path, le
         segment.click()
         assert f"{segment.locator('strong').inner_text()} of " in page.inner_text("#node")
     assert "stored sample of 4,000" in opened(model).inner_text("#source")
-    for path in model.glob("versions/*/re*.arrow"):
+    for path in model.glob("versions/*/binned-*.arrow"):
         path.unlink()
     assert "this version stores none" in opened(model).inner_text("#quality")
     assert "no classes" in command.refuse("report", "--model", model, "--positive", "amount")
