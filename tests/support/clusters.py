@@ -60,7 +60,9 @@ def train_through_a_kill(cluster, folder, flags, rows, rounds):
     with subprocess.Popen(command.command_line(*arguments), **pipes) as launcher:
         try:
             work = ModelStore(f"{folder}/model").work_folder
-            streams.wait_for(lambda: any(file.path.endswith("/snapshots/1") for file in files.list_files(work)), launcher)
+            streams.wait_for(
+                lambda: any(file.path.endswith("/snapshots/1") for file in files.list_files(work)), launcher
+            )
             cluster.task_managers[1].kill()
             cluster.task_managers[1].start()
             out, err = launcher.communicate(timeout=streams.PATIENCE_SECONDS)
