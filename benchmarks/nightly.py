@@ -53,11 +53,10 @@ def with_column(table: pa.Table, name: str, cells: Any) -> pa.Table:
 
 def most_used(table: pa.Table, importances: dict[str, float], *, is_measure: bool = False) -> list[str]:
     names = [name for name in sorted(importances, key=lambda name: -importances[name]) if name != "row"]
-    return [
-        name
-        for name in names
-        if not is_measure or (table[name].type != pa.string() and len(pc.unique(table[name])) > 64)
-    ]
+    numbers = (
+        name for name in names if pa.types.is_integer(table[name].type) or pa.types.is_floating(table[name].type)
+    )
+    return [name for name in numbers if len(pc.unique(table[name])) > 64] if is_measure else names
 
 
 def broken(table: pa.Table, kind: str, importances: dict[str, float]) -> pa.Table:

@@ -26,6 +26,7 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.times import length_of, times_of
 from incdt_schemas.columns.values import Kind, is_present, kind_of
 from incdt_schemas.errors import InputError, quoted
+from incdt_schemas.records.durations import DAY_SECONDS
 from incdt_schemas.records.quality import OWN_LOSSES
 from incdt_schemas.records.settings import TrainSettings
 
@@ -57,6 +58,8 @@ class _Calendar:
         calendar = cls(
             start, length_of(every, time_type, "--every"), kind_of(time_type) is not Kind.NUMBER, np.zeros(0)
         )
+        if calendar.is_dated and math.isfinite(start):
+            calendar.start -= start % min(calendar.length, 1e6 * DAY_SECONDS)
         for each in times():
             calendar.numbers = np.union1d(calendar.numbers, calendar.numbers_of(each))
             if len(calendar.numbers) > MOST_PERIODS:

@@ -24,6 +24,7 @@ from incdt_core.learners.registry import learner_type
 from incdt_core.learners.rounds import CodedRows, RoundsLearner
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.model import Model
+from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array, Arrays, prefixed, require, stored_array, under
 from incdt_schemas.columns.encoding import MISSING_CODE, Encoding
 from incdt_schemas.records.quality import Blend
@@ -34,6 +35,7 @@ PREFIX = "recent_"
 # In periods. With the learner's own model, which never forgets, these are the rates that `auto` blends.
 AUTO_HALF_LIVES = (1.0, 6.0)
 _MOST_ROWS = 250_000
+_MOST_GAIN_FROM_RISING = 0.1
 # The history alone takes a few megabytes.
 _LEAST_MEMORY = 16_000_000
 _LEAST_FITTED_ROWS = 100
@@ -191,8 +193,7 @@ class Memory:
             settings = learner_class.quick_settings(settings, encoding)
         fitted: dict[float, Model] = {}
         # A column that only rises lets trees fit days that never return.
-        is_unused = (self.rises > 0) & (2 * self.rises >= self.periods)
-        is_unused |= np.array([settings.drops(column.name) for column in encoding.columns], np.bool_)
+        is_unused = self._is_rising | np.array([settings.drops(column.name) for column in encoding.columns], np.bool_)
         most_rows = most_kept_rows(settings, len(encoding.columns))
         for half_life in half_lives:
             rows = self.kept.take(self.kept.remaining(half_life, self.now, most_rows))
@@ -206,18 +207,31 @@ class Memory:
                 fitted[half_life] = learner.model(encoding)
         self.models = [self.models[0], *(fitted[each] for each in half_lives)]
 
+    @property
+    def _is_rising(self) -> Array:
+        return (self.rises > 0) & (2 * self.rises >= self.periods)
+
+    @property
+    def _rests_on_rising_columns(self) -> bool:
+        """Such a tree puts all later rows in the leaves of its last few days. A period or two cannot show that risk."""
+        own = self.models[0]
+        gains = own.information_gained
+        return isinstance(own, TreeModel) and gains[self._is_rising].sum() > _MOST_GAIN_FROM_RISING * gains.sum()
+
     def choose(self, setup: Setup) -> None:
         """Sets the weights, from the history."""
         settings = setup.settings
         # One tree cannot be a sum of trees, and a sum would pass a limit on their number.
         adds_up = isinstance(self.models[0], EnsembleModel) and not settings.learner_settings["max_trees"]
-        usable = range(len(self.models) if self.is_tried else 1) if settings.half_life == "auto" else [1]
-        if usable[-1] >= len(self.models):
+        usable = list(range(len(self.models) if self.is_tried else 1)) if settings.half_life == "auto" else [1]
+        if usable[0] == 0 and len(self.models) > 1 and self._rests_on_rising_columns:
+            usable = usable[:0:-1] or [len(self.models) - 1]
+        if max(usable) >= len(self.models):
             return
-        self.weights = chosen_weights(self.history, self.models, list(usable), adds_up, setup.design_effect)
+        self.weights = chosen_weights(self.history, self.models, usable, adds_up, setup.design_effect)
         if self.weights is None and usable[0]:
             of_stages = np.zeros(self.history.parts.shape[1:3])
-            of_stages[1, -1] = 1
+            of_stages[usable[0], -1] = 1
             self.weights = Weights(of_stages, np.zeros(self.encoding.class_count), 1e-9)
 
     def is_trial_due(self, setup: Setup) -> bool:

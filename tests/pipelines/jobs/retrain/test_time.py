@@ -73,6 +73,20 @@ def test_a_first_training_forgets_by_the_time_column(tmp_path, learner, half_lif
     assert fitted.model_.fingerprint == facts["fingerprint"]
 
 
+def test_a_tree_does_not_take_its_last_hours_for_the_future(nights):
+    def night(number, has_storm=False):
+        table = day(number, 4000).append_column("hour", pa.array(24 * number + np.arange(4000) * 24 // 4000))
+        is_late = has_storm & (np.arange(4000) >= 3500)
+        return replaced(table, "label", np.where(is_late, "yes", np.array(table["label"])))
+
+    nights.start(night(0))
+    for number in (1, 2, 3):
+        nights.add(night(number, has_storm=number == 3))
+        nights.retrain()
+    # The plain tree has a loss of over 1 here, and a constant of 0.68.
+    assert loss_on(night(4), load_model(nights.model)) < 0.55
+
+
 def test_the_holdout_and_the_window_take_the_latest_rows(nights):
     nights.add(shuffled_days(8))
     facts = train(nights.data, nights.model, "--time", "when", "--holdout", 0.25)
