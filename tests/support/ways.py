@@ -17,7 +17,9 @@ def in_order(table, folder, **settings):
 
 
 def as_sharded_stream(table, folder, **settings):
-    put(folder / "input/rows.parquet", table)
+    # Small files bound the rows in flight, on which the tree would otherwise depend by timing.
+    for start in range(0, len(table), 4000):
+        put(folder / f"input/{start:09d}.parquet", table[start : start + 4000])
     options = [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
     options += ["--label", "label", "--shards", 2, "--stop-after-idle", 0, "--poll-every", 0.01]
     command.succeed("stream", folder / "input", "--model", folder / "model", *options)

@@ -1,6 +1,7 @@
 """Forgetting, calibration, --time and backtest."""
 
 import datetime
+import shutil
 
 import duckdb
 import numpy as np
@@ -97,12 +98,14 @@ def test_the_holdout_and_the_window_take_the_latest_rows(nights):
     assert (window["rows"], window["skipped_rows"]) == (6000, 0)
 
 
-def test_a_renamed_column_keeps_its_place_in_the_recent_models(nights):
+def test_a_renamed_column_keeps_its_place_in_the_recent_models(nights, tmp_path):
     nights.start(shuffled_days(6), time="when")
+    unchanged = shutil.copytree(nights.model, tmp_path / "unchanged")
+    succeed("retrain", write(tmp_path / "next.parquet", drifting(6)), "--model", unchanged)
     renamed = [drifting(number).rename_columns(["a", "c", "on", "label"]) for number in (6, 7)]
     nights.add(renamed[0])
     assert nights.retrain("--rename", "b=c", "--rename", "when=on")["blend"]
-    assert loss_on(renamed[1], load_model(nights.model)) < 0.5
+    assert loss_on(renamed[1], load_model(nights.model)) == loss_on(drifting(7), load_model(unchanged))
 
 
 @pytest.mark.slow
