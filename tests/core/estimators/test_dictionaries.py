@@ -58,7 +58,7 @@ def mixed_rows(count):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"learner": learner} for learner in LEARNERS),
+        *(pytest.param({"learner": each}, marks=[pytest.mark.slow] * (each == "boosted")) for each in LEARNERS),
         {"learner": "iadem", "leaves": "naive-bayes"},
         {"learner": "hoeffding", "sampling_rates": {"False": 0.1}, "n_min": 10},
     ],

@@ -136,6 +136,7 @@ def test_a_broken_day_is_quarantined_and_the_next_is_promoted(nights, kind, lear
     assert [(file["path"], file["fault"]) for file in nights.run("versions")["quarantined"]] == [(str(bad), fault)]
 
 
+@pytest.mark.slow
 def test_swings_of_the_base_rate_and_a_counter_that_jumps_pass(nights):
     def night(number, kept_share):
         table = day(number, 4000)
@@ -166,6 +167,7 @@ def test_a_lasting_change_is_followed_on_its_second_night(nights, learner):
     assert log_loss(np.array(changed(3)["label"]) == "yes", chances(nights.model, None, changed(3))) < 0.37
 
 
+@pytest.mark.slow
 def test_shuffled_nights_do_not_bear_each_other_out(nights):
     nights.start()
     for seed in (1, 2, 3):

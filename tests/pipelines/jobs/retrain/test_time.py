@@ -74,6 +74,7 @@ def test_a_first_training_forgets_by_the_time_column(tmp_path, learner, half_lif
     assert fitted.model_.fingerprint == facts["fingerprint"]
 
 
+@pytest.mark.slow
 def test_a_tree_does_not_take_its_last_hours_for_the_future(nights):
     def night(number, has_storm=False):
         table = day(number, 4000).append_column("hour", pa.array(24 * number + np.arange(4000) * 24 // 4000))
@@ -98,6 +99,7 @@ def test_the_holdout_and_the_window_take_the_latest_rows(nights):
     assert (window["rows"], window["skipped_rows"]) == (6000, 0)
 
 
+@pytest.mark.slow
 def test_a_renamed_column_keeps_its_place_in_the_recent_models(nights, tmp_path):
     nights.start(shuffled_days(6), time="when")
     unchanged = shutil.copytree(nights.model, tmp_path / "unchanged")
@@ -125,6 +127,7 @@ def test_a_run_in_order_forgets_whatever_its_batches_and_restarts(tmp_path):
     assert loss_on(later, whole) < 0.9 * loss_on(later, learnt([], half_life="none"))
 
 
+@pytest.mark.slow
 def test_backtest_gives_the_losses_and_decisions_of_real_nights(nights, tmp_path):
     days = [drifting(number, 1000) for number in range(5)]
     days[3] = with_shuffled_labels(days[3])
