@@ -44,7 +44,7 @@ class Clock(NamedTuple):
     def placed(self, rows: KeptRows, now: float, periods: float) -> tuple[KeptRows, float]:
         """The rows with their times, and the clock after them."""
         if self.column:
-            return rows, latest_of(np.append(rows.times, [now] * len(rows.times) * bool(now)))
+            return rows, latest_of(np.append(rows.times, np.full(len(rows.times) if now else 0, now)))
         return rows._replace(times=np.full(len(rows.times), now + periods)), now + periods
 
 

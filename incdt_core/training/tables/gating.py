@@ -1,7 +1,6 @@
 """Takes a run on a table through the gate: its files before it learns, and its version afterwards."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -70,11 +69,12 @@ def judged_retraining(
         blamed = (job.checksums[at] for at in broken)
         verdict = judge.gate("new rows").saying(False, screening.reason_for(broken), blamed)
     elif plan.settings.gate_metric != "none":
-        judged = (
-            (each, judge.objection(each.model) or compared(each)) for each in itertools.chain([trained], versions)
-        )
-        first = next(judged)
-        trained, verdict = next((each for each in itertools.chain([first], judged) if each[1].passed), first)
+        verdict = judge.objection(trained.model) or compared(trained)
+        # If no plainer blend passes either, the first is the one that is held back.
+        for plainer in () if verdict.passed else versions:
+            if (its_verdict := judge.objection(plainer.model) or compared(plainer)).passed:
+                trained, verdict = plainer, its_verdict
+                break
     training = trained.training
     if plan.builds_on_version and learnt:
         farthest = learnt.farthest(trained.model.encoding.label)
