@@ -6,6 +6,7 @@ import numpy as np
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Column, Encoding
+from incdt_schemas.columns.values import Kind
 
 
 class Revision:
@@ -14,10 +15,13 @@ class Revision:
     def __init__(self, old: Encoding, new: Encoding) -> None:
         self.old, self.new = old, new
         self.class_positions = np.array([new.label.classes.index(name) for name in old.label.classes], dtype=np.int64)
-        # Columns whose codes changed their meaning, so that their histograms start again.
+        # Columns whose codes changed their meaning.
         self.cleared = np.ones(len(new.columns), np.bool_)
+        # Those whose histograms start again. The rows from before a column had values are still known to be missing.
+        self.restarted = self.cleared.copy()
         for at, was in enumerate(old.columns):
             self.cleared[at] = (was.kind, was.edges) != (new.columns[at].kind, new.columns[at].edges)
+            self.restarted[at] = self.cleared[at] and was.kind is not Kind.EMPTY
 
     @property
     def changes_codes(self) -> bool:
@@ -64,7 +68,7 @@ class Revision:
         """For an array [leaves, codes, classes]."""
         channels, count = self._channel_positions(histograms.shape[-1])
         revised = np.zeros((len(histograms), self.new.code_offsets[-1], count), histograms.dtype)
-        for position in np.flatnonzero(~self.cleared):
+        for position in np.flatnonzero(~self.restarted):
             old_start, old_stop = self.old.code_offsets[position : position + 2]
             start = self.new.code_offsets[position]
             revised[:, start : start + old_stop - old_start, channels] = histograms[:, old_start:old_stop]

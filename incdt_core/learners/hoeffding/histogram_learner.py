@@ -295,7 +295,7 @@ class HistogramLearner(Learner):
         tree = self.growing
         tree.counts = revision.by_class(tree.counts)
         self._revised_at: Array = revision.by_column(self._revised_at)
-        self._revised_at[revision.cleared] = tree.rows_seen
+        self._revised_at[revision.restarted] = tree.rows_seen
         self._set_up(self._setup._replace(encoding=revision.new))
         tree.target = self._grower.target
         # Larger histograms may mean fewer of them.

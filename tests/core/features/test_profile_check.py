@@ -99,3 +99,12 @@ def test_cuts_never_pass_the_number_of_bins(seed):
     lower, upper = cuts(values, np.ones(len(values)), bins)
     assert len(lower) < bins
     assert (lower < upper).all() and (upper[:-1] <= lower[1:]).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_rows_from_before_a_column_filled_count_as_missing(sign):
+    table = with_a_run("missing elsewhere", slice(50_000, 70_000))[:70_000]
+    table = table.set_column(0, "c", pa.array(sign * table["c"].to_numpy()))
+    scores = positive_scores(in_order(table, None), table)
+    assert scores[:50_000].mean() == pytest.approx(0.1, abs=0.05)
+    assert ((scores > 0.5) == table["label"].to_numpy())[50_000:].mean() > 0.95
