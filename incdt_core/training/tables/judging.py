@@ -66,6 +66,7 @@ class Judge:
         self._faulty = column_faults(self._model.encoding, plan.table)
         # Columns that the current version tests and the rows no longer offer, which only a fresh start allows.
         self.unreadable = [name for name in self._model.columns if name in self._faulty]
+        self._scored: tuple[RowSample, Array] | None = None
 
     @cached_property
     def training(self) -> Training:
@@ -230,7 +231,13 @@ class Judge:
     def _observed(self, rows: RowSample) -> Observed:
         used = (self._model.encoding.columns[at] for at in self._model.used_columns)
         watched = [column for column in used if not self._plan.settings.drops(column.name)]
-        return Observed.of(self._model, self.training, rows.table, watched)
+        return Observed.of(self._model, self.training, rows.table, watched, self._scores(rows))
+
+    def _scores(self, rows: RowSample) -> Array:
+        """On a night of one file, the file, the night and its drift all ask for the same rows."""
+        if not (self._scored and self._scored[0].has_rows_of(rows)):
+            self._scored = rows, self._model.scores(rows.table)
+        return self._scored[1]
 
     def _thinned(self, rows: RowSample, most: int = _MOST_SCREENED_ROWS) -> RowSample:
         most = min(most, _MOST_SCORES_AT_ONCE // self._model.encoding.class_count)
@@ -240,7 +247,7 @@ class Judge:
     def _drift(self, rows: RowSample, reference: Reference) -> Drift:
         encoding, table = self._model.encoding, self._thinned(rows, _MOST_SCORES_AT_ONCE).table
         columns = [column.name for column in encoding.columns if column.name not in self._faulty]
-        scores = None if self.unreadable else self._model.scores(table)
+        scores = None if self.unreadable else self._scores(self._thinned(rows))
         counts = BinCounts.of(reference, self._model, table.select([encoding.label.name, *columns]), scores)
         return counts.drift(reference, self._current.version)
 

@@ -73,6 +73,9 @@ class RowSample(NamedTuple):
             self if is_taken.all() else type(self)(self.table.filter(is_taken), *(each[is_taken] for each in self[1:]))
         )
 
+    def has_rows_of(self, other: Self) -> bool:
+        return np.array_equal(self.files, other.files) and np.array_equal(self.positions, other.positions)
+
     def fair_part(self, of_files: Collection[int]) -> Self:
         return self.take(self.is_fair & np.isin(self.files, list(of_files)))
 
