@@ -28,6 +28,7 @@ from incdt_core.estimators.records import with_text_keys
 from incdt_core.explain.explainer import explainer_of
 from incdt_core.exports import sql, text
 from incdt_core.exports.dialects import DIALECTS
+from incdt_core.learners.foreign_names import advice_for
 from incdt_core.learners.registry import LEARNERS, learner_type
 from incdt_core.models.model import Model, ranked_class
 from incdt_core.store import promotion
@@ -67,12 +68,13 @@ class TreeEstimator(BaseEstimator):
         """The learner may change in the same call as its settings. They take effect at the next `fit`."""
         known = type(self)(params.get("learner", self.learner)).get_params() | self.get_params()
         for key in params.keys() - known.keys():
-            raise InputError(f"Invalid parameter {quoted(key)} for estimator {self!r}. {suggestion(key, known)}")
+            remedy = advice_for(key) or suggestion(key, known)
+            raise InputError(f"Invalid parameter {quoted(key)} for estimator {self!r}. {remedy}")
         for key, value in params.items():
             setattr(self, key, value)
         return self
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **refused: Any) -> Self:
         """Learns afresh, as `incdt train` would from the same rows in one file.
 
         Parameters
@@ -80,7 +82,12 @@ class TreeEstimator(BaseEstimator):
         X : table or array of shape (n_samples, n_features)
         y : array-like of shape (n_samples,), or the name of a column of X
         sample_weight : array-like of shape (n_samples,), optional
+        **refused
+            Any other argument, such as LightGBM's `eval_set`, raises a TypeError that says what to use in its place.
         """
+        for key in refused:
+            remedy = f"{advice_for(key)} Settings go to {type(self).__name__}() or set_params.".lstrip()
+            raise TypeError(f"fit takes no argument {quoted(key)}. {remedy}")
         rows, labels, label = rows_and_labels(X, y, self._task)
         if labels.is_null(nan_is_null=True).false_count == 0:
             raise InputError("Input y contains NaN or None in every row, so there is nothing to learn.")

@@ -1,9 +1,10 @@
 """The learners by name, and the settings that each takes."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from incdt_core.learners.foreign_names import advice_for, our_setting
 from incdt_core.learners.limits import TreeLimitSettings
 from incdt_schemas.errors import InputError, quoted, require_known, suggestion
 from incdt_schemas.records.reservoir_size import AUTO, OFF
@@ -34,6 +35,7 @@ LEARNERS = {
     "stagger": "incdt_core.learners.published.stagger.stagger_learner:StaggerLearner",
     "aq11": "incdt_core.learners.published.aq11.aq11_learner:Aq11Learner",
 }
+_GENERAL_KEYS = TrainSettings.model_fields.keys() - {"learner_settings"}
 _LIMITED = ("hoeffding", "boosted", "vfdt", "c45", "cart", "iti")
 # Their state is raw rows, or they learn from the reservoir.
 _NEED_ROWS = {"c45", "iti", "cart", "olin", "iolin", "aq11", "cvfdt", "sliding-box", "health-point", "window-c45"}
@@ -64,17 +66,12 @@ def learns_in_rounds(settings: TrainSettings) -> bool:
 
 def resolve_settings(values: Mapping[str, Any]) -> TrainSettings:
     """Checks flat keys, the run's and its learner's together, and fills in every default."""
-    general_keys = TrainSettings.model_fields.keys() - {"learner_settings"}
-    settings = TrainSettings.parse({key: value for key, value in values.items() if key in general_keys})
+    settings = TrainSettings.parse({key: value for key, value in values.items() if key in _GENERAL_KEYS})
     learner = learner_type(settings.learner)
     _require_abilities(settings, learner.abilities)
     settings, settings_type = learner.resolve(settings), learner.settings_type
-    own = {key: value for key, value in values.items() if key not in general_keys}
-    for key in own:
-        if key not in settings_type.model_fields:
-            _refuse_limit(settings.learner, key)
-            known = [*settings_type.model_fields, *sorted(general_keys)]
-            raise InputError(f"The learner {settings.learner} has no setting {quoted(key)}. {suggestion(key, known)}")
+    own = {key: value for key, value in values.items() if key not in _GENERAL_KEYS}
+    refuse_unknown(settings.learner, own)
     return settings.model_copy(update={"learner_settings": settings_type.parse(own).model_dump(mode="json")})
 
 
@@ -92,10 +89,27 @@ def changed_settings(stored: TrainSettings, changes: Mapping[str, Any]) -> Train
     return resolve_settings({**kept, **changes})
 
 
-def _refuse_limit(learner: str, key: str) -> None:
-    if key in TreeLimitSettings.model_fields:
-        able = [name for name in _LIMITED if key in learner_type(name).settings_type.model_fields]
-        raise InputError(f"The learner {learner} has no setting {quoted(key)}. These have it: {', '.join(able)}.")
+def refuse_unknown(learner: str, keys: Iterable[str]) -> None:
+    """Names them all at once, since parameters that were copied from another library come in numbers."""
+    known = [*learner_type(learner).settings_type.model_fields, *sorted(_GENERAL_KEYS)]
+    faults = [
+        f"The learner {learner} has no setting {quoted(key)}. {_remedy(key, known)}" for key in keys if key not in known
+    ]
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+def _remedy(key: str, known: Collection[str]) -> str:
+    ours = our_setting(key) or key
+    advice = advice_for(key)
+    able = [name for name in _LIMITED if ours not in known and ours in _shared_settings(name)]
+    return f"{advice} These have it: {', '.join(able)}.".lstrip() if able else advice or suggestion(key, known)
+
+
+def _shared_settings(learner: str) -> Collection[str]:
+    """Those that a user may expect of any learner."""
+    own = learner_type(learner).settings_type.model_fields.keys()
+    return own if learner == "boosted" else own & TreeLimitSettings.model_fields.keys()
 
 
 def _require_abilities(settings: TrainSettings, abilities: frozenset[str]) -> None:

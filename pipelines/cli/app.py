@@ -5,10 +5,12 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
+from incdt_core.learners.foreign_names import advice_for
 from incdt_pipelines.cli import descriptions, exports, research, retrain, scoring, stream, train, versions
 from incdt_pipelines.cli.command import BEAM_FLAGS, as_command
 from incdt_pipelines.console import say
@@ -16,6 +18,17 @@ from incdt_schemas.errors import InputError, JobError
 
 FAILED = 1
 BAD_INPUT = 2
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """An option that is another library's parameter leads to ours."""
+        own = {name for parameter in self.params for name in parameter.opts}
+        for option in (word.partition("=")[0] for word in args if word.startswith("--") and "--label" in own):
+            if option not in own and (advice := advice_for(option[2:].replace("-", "_"))):
+                raise InputError(f"There is no option {option}. {advice} Settings are passed as --set KEY=VALUE.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     name="incdt",
@@ -46,7 +59,7 @@ for _command in (
     train.compile,
 ):
     # Given as the short help, a summary is wrapped in the list of commands, where it would otherwise be cut.
-    app.command(short_help=_command.__doc__)(as_command(_command))
+    app.command(cls=_Command, short_help=_command.__doc__)(as_command(_command))
 
 
 def _print_version(is_asked: bool) -> None:
