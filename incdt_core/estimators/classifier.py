@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 
 from incdt_core.estimators.arguments import rows_and_labels, rows_of
 from incdt_core.estimators.base import TreeEstimator
+from incdt_core.models.description import percent
 from incdt_core.scoring.evaluation import unmatched_labels
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL
@@ -58,7 +59,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         if (classes < 0).all():
             warnings.warn(unmatched_labels(label), stacklevel=2)
         elif (share := np.mean(classes[is_labelled] < 0)) > 0:
-            warnings.warn(f"{share:.1%} of y is none of the model's classes, and counts as wrong.", stacklevel=2)
+            warnings.warn(f"{percent(share)} of y is none of the model's classes, and counts as wrong.", stacklevel=2)
         weights = None if sample_weight is None else np.asarray(sample_weight, np.float64)[is_labelled]
         return float(np.average((predicted == classes)[is_labelled], weights=weights))
 

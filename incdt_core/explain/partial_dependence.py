@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from incdt_core.explain.tree_shap import Paths
-from incdt_core.models.conditions import Condition
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.tree import EVERY_BRANCH
 from incdt_core.models.tree_model import TreeModel
@@ -17,50 +16,36 @@ from incdt_schemas.columns.encoding import Column
 
 # A column with more categories is judged by its first ones.
 _MOST_CATEGORIES = 300
+_BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, np.newaxis], axis=1, bitorder="little")
 
-Effects = list[tuple[Condition, float]]
+
+class Dependence(NamedTuple):
+    """The mean scores if every row had one value in a tested column."""
+
+    # The categories' positions, or the upper end of each range that the model's tests cut. The last value is NaN.
+    values: Array
+    scores: Array  # float64 [values, outputs]
 
 
-def effects_of(column: Column, thresholds: Array, score_of: Callable[[Array], Array], most: int) -> Effects:
-    """The score for up to `most` values, and for a missing one. `thresholds` are those of the model's tests.
-
-    Numbers stay in order. Categories run from the highest score to the lowest, and lose their middle if too many.
-    """
+def _values_to_try(column: Column, thresholds: Array) -> Array:
     if column.is_categorical:
-        values = np.arange(min(len(column.categories), _MOST_CATEGORIES))
-        conditions = [Condition(False, categories=frozenset([at]), is_complement=False) for at in values.tolist()]
-    else:
-        ends = np.union1d(thresholds, [math.inf])
-        kept = np.unique(np.linspace(0, len(ends) - 1, most).round().astype(np.int64))
-        values = ends[kept]
-        conditions = [Condition(False, float(ends[at - 1]) if at else None, float(ends[at])) for at in kept]
-    *scores, if_missing = score_of(np.append(values, np.nan)).tolist()
-    effects = list(zip(conditions, scores, strict=True))
-    if column.is_categorical:
-        effects.sort(key=lambda effect: -effect[1])
-        del effects[most // 2 : max(len(effects) - most // 2, 0)]
-    return effects + [(Condition(True, is_complement=False), if_missing)] * column.has_missing
+        return np.append(np.arange(min(len(column.categories), _MOST_CATEGORIES)), np.nan)
+    return np.append(np.union1d(thresholds, [math.inf]), np.nan)
 
 
-def partial_dependence(model: TreeModel, position: int, label: int, most: int) -> Effects:
-    """The mean score if every row had one value in a tested column.
-
-    This is Friedman's weighted walk: a test of another column sends the row down every branch.
-    """
-    column, thresholds = model.encoding.columns[position], model.tree.threshold[model.tree.column == position]
-    return effects_of(column, thresholds, lambda values: _mean_scores(model, position, values)[:, label], most)
-
-
-def _mean_scores(model: TreeModel, position: int, values: Array) -> Array:
+def tree_dependence(model: TreeModel, position: int) -> Dependence:
+    """Friedman's weighted walk, in which a test of another column sends the row down every branch."""
     tree = model.tree
+    values = _values_to_try(model.encoding.columns[position], tree.threshold[tree.column == position])
     missing_branch = np.where(tree.column == position, tree.missing_branch, EVERY_BRANCH).astype(np.int32)
     rows = np.full((len(model.used_columns), len(values)), np.nan)
     rows[np.searchsorted(model.used_columns, position)] = values
-    return walk(dataclasses.replace(tree, missing_branch=missing_branch), model.encoding, model.used_columns, rows)[0]
+    spreading = dataclasses.replace(tree, missing_branch=missing_branch)
+    return Dependence(values, walk(spreading, model.encoding, model.used_columns, rows)[0])
 
 
 class EnsembleDependence:
-    """Friedman's weighted walk, in which a test of another column sends the row down both branches."""
+    """The same walk for each of an ensemble's trees."""
 
     def __init__(self, model: EnsembleModel) -> None:
         self._model = model
@@ -75,23 +60,23 @@ class EnsembleDependence:
         rows = np.full((len(model.used_columns), len(values)), np.nan)
         rows[place := np.searchsorted(model.used_columns, position)] = values
         (entries,) = (paths.column == position).nonzero()
-        leaves, passing, shares = self._leaf[entries], paths.passing_codes[entries], paths.share[entries]
-        outputs = paths.output[leaves]
-        weights = paths.value[leaves] * self._reach[leaves]
-        shifts = [
-            np.bincount(outputs, weights * ((passing[:, code >> 3] >> (code & 7) & 1) / shares - 1), len(model.usual))
-            for code in model.codes_of(rows)[place].tolist()
+        leaves = self._leaf[entries]
+        outputs = paths.output[leaves].astype(np.int64)
+        output_count = len(model.baseline)
+        means = paths.value[leaves] * self._reach[leaves]
+        if_passed = means / paths.share[entries]
+        # Summing by each byte of the masks serves eight codes at once.
+        by_byte = [
+            np.bincount(256 * outputs + byte, if_passed, 256 * output_count).reshape(output_count, 256)
+            for byte in paths.passing_codes[entries].T
         ]
-        return np.column_stack(shifts)
+        by_code = np.hstack([sums @ _BITS_OF_BYTE for sums in by_byte])
+        return by_code[:, model.codes_of(rows)[place]] - np.bincount(outputs, means, output_count)[:, np.newaxis]
 
-    def effects(self, position: int, label: int, usual: Array, most: int) -> Effects:
+    def of(self, position: int, usual: Array) -> Dependence:
         """The `usual` scores, moved by each value's shift of the margins."""
         model = self._model
         is_linear = model.encoding.label.regression and not model.is_logarithmic
         start = (usual if is_linear else np.log(np.maximum(usual, 1e-300)))[:, np.newaxis]
-        return effects_of(
-            model.encoding.columns[position],
-            self._thresholds[model.trees.column == position],
-            lambda values: model.outputs(start + self.margin_shifts(position, values))[:, label],
-            most,
-        )
+        values = _values_to_try(model.encoding.columns[position], self._thresholds[model.trees.column == position])
+        return Dependence(values, model.outputs(start + self.margin_shifts(position, values)))

@@ -8,6 +8,9 @@ from incdt_schemas.columns.encoding import Column, Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
 
+# A sum of shares may miss 1 by this much.
+_ROUNDING_ERROR = 1e-12
+
 
 def printable(name: str) -> str:
     return name if name.isprintable() and name.strip() == name and name else quoted(name)
@@ -29,7 +32,18 @@ def threshold_text(column: Column, threshold: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 or share == 0 else f"{share:.3%}" if share >= 1e-5 else "<0.001%"
+    """Only none is 0.0%, and only all is 100.0%."""
+    gap = min(share, 1 - share)
+    if gap >= 0.001 or share == 0 or share > 1 - _ROUNDING_ERROR:
+        return f"{share:.1%}"
+    return f"{share:.3%}" if gap >= 1e-5 else "<0.001%" if share < 0.5 else ">99.999%"
+
+
+def decimal_text(ratio: float, places: int) -> str:
+    """With more places where these would round it to 0 or to 1."""
+    while round(ratio, places) in (0, 1) and abs(ratio - round(ratio)) > _ROUNDING_ERROR:
+        places += 1
+    return f"{ratio:.{places}f}"
 
 
 def number_text(target: float) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from incdt_core.models.description import number_text, percent
 from incdt_core.models.model import Model
 from incdt_core.quality.losses import PairedLoss, class_shares
 from incdt_schemas.columns.values import Kind
@@ -113,10 +114,12 @@ class Gate:
         check = Check(
             rows=paired.rows, loss=loss, expected=expected, allowed=allowed, standard_error=error, passed=loss <= limit
         )
+        new, current, most = (_shown(readable_loss(self.metric, each)) for each in (loss, expected, limit))
+        of_what = " more squared error" if self.metric == "squared" else ""
         reason = (
-            f"The new version's {METRIC_NAMES[self.metric]} on {check.rows:,} {rows} is {_shown(loss)}, and version "
-            f"{self.version}'s is {_shown(expected)}. Up to {_shown(limit)} passes, which allows "
-            f"{100 * allowed / (expected or 1):.3g}% plus {STANDARD_ERRORS} standard errors."
+            f"The new version's {readable_name(self.metric)} on {check.rows:,} {rows} is {new}, and version "
+            f"{self.version}'s is {current}. Up to {most} passes, which allows "
+            f"{100 * allowed / (expected or 1):.3g}%{of_what} plus {STANDARD_ERRORS} standard errors."
         )
         return self.saying(check.passed, reason).replace(comparison=check)
 
@@ -125,8 +128,8 @@ class Gate:
         if not (before and before.is_clear and after):
             return self.saying(True, f"No rows were new to both the new version and version {self.version}.")
         reason = (
-            f"On rows that each had not learnt, the new version saves {max(after.share, 0):.1%} of a constant's loss, "
-            f"and version {self.version} saved {before.share:.1%}. At least half of that passes."
+            f"On rows that each had not learnt, the new version saves {percent(max(after.share, 0))} of a constant's "
+            f"loss, and version {self.version} saved {percent(before.share)}. At least half of that passes."
         )
         return self.saying(after.share >= _LOST_SHARE * before.share, reason)
 
@@ -142,5 +145,19 @@ class Gate:
         )
 
 
+def metric_of(model: Model) -> str:
+    """The key of the model's own loss in METRIC_NAMES."""
+    return model.regression_loss.name if model.encoding.label.regression else "log_loss"
+
+
+def readable_name(metric: str) -> str:
+    """People are shown the root of a squared error, which has the label's unit."""
+    return "RMSE" if metric == "squared" else METRIC_NAMES[metric]
+
+
+def readable_loss(metric: str, loss: Any) -> Any:
+    return np.sqrt(np.maximum(loss, 0)) if metric == "squared" else loss
+
+
 def _shown(loss: float) -> str:
-    return f"{loss:.4f}" if 1e-3 <= loss < 1000 else f"{loss:.5g}"
+    return f"{loss:.4f}" if 1e-3 <= loss < 100 else number_text(loss)

@@ -164,7 +164,9 @@ class Screen:
                 else Finding()
             )
         signal = Signal.of(self._model, known, self._training.design_effect * (1 + math.log(tests) / 4.5))
-        loss, baseline, _ = judged_losses(self._model, known.scores, known.truths, known.weights).mean(axis=0)
+        exposures = known.values.get(self._label.exposure.column, 1.0) if self._label.exposure else 1.0
+        losses = judged_losses(self._model, known.scores, known.truths, known.weights, exposures)
+        loss, baseline, _ = losses.sum(axis=0) / (known.weights.sum() or 1)
         period = Period(rows=len(known.truths), loss=loss, baseline=baseline, signal=round(signal.value, 4))
         check = self._check(signal, period.rows, min(self._usual, self._promised(known)))
         finding = Finding(None, "", check, period, signal)

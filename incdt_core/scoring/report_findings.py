@@ -2,10 +2,12 @@
 
 import functools
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from incdt_core.models.model import Model
 from incdt_core.quality.drift import BinCounts
@@ -15,6 +17,7 @@ from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.scoring.evaluation import Evaluation
 from incdt_core.scoring.table_steps import ScoringStep, Task
+from incdt_core.scoring.version_moves import MOST_COMPARED_ROWS, ComparedRows, Comparison
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
@@ -125,7 +128,7 @@ class _Sums:
         }
 
 
-class InspectStep(ScoringStep[_Sums]):
+class InspectStep(ScoringStep[tuple[_Sums, list[ComparedRows]]]):
     """Also scores the `earlier` version, if it predicts the same thing from columns that the table has."""
 
     def __init__(self, evaluation: Evaluation, earlier: ModelVersion | None, table: Table) -> None:
@@ -134,39 +137,92 @@ class InspectStep(ScoringStep[_Sums]):
         label = encoding.label
         evaluation = replace(evaluation, positive=label.classes[evaluation.positive_class])
         self._evaluations = [evaluation]
-        if earlier:
-            old = earlier.model.encoding
-            is_same_task = (old.label.name, bool(old.label.regression)) == (label.name, bool(label.regression))
-            is_readable = all(_is_readable(old.columns[at], table) for at in earlier.model.used_columns)
-            if is_same_task and is_readable and evaluation.positive in old.label.classes:
-                self._evaluations.append(replace(evaluation, stored=earlier))
+        types = {name: field.type for name, field in table.fields.items()}
+        if earlier and _is_comparable(evaluation, earlier, types):
+            self._evaluations.append(replace(evaluation, stored=earlier))
         names = [name for each in self._evaluations for name in each.columns]
         if evaluation.stored.manifest.training.reference:
-            names += [column.name for column in encoding.columns if _is_readable(column, table)]
+            names += [column.name for column in encoding.columns if _is_readable(column, types)]
         super().__init__(names, encoding.class_count)
 
-    def run(self, task: Task) -> _Sums:
-        return functools.reduce(operator.add, (_sums_of(batch, self._evaluations) for batch in self._batches(task)))
+    def run(self, task: Task) -> tuple[_Sums, list[ComparedRows]]:
+        evaluation, *earlier = self._evaluations
+        random = np.random.default_rng(task[0])
+        total, compared = None, []
+        for batch in self._batches(task):
+            sums = _sums_of(batch, self._evaluations)
+            total = sums if total is None else total + sums
+            if earlier and (is_drawn := random.random(batch.num_rows) < MOST_COMPARED_ROWS / self.table.rows).any():
+                compared.append(_compared(evaluation, earlier[0].stored, batch.filter(is_drawn)))
+        assert total
+        return total, compared
 
-    def finish(self, results: list[_Sums]) -> None:
-        self._save_result(functools.reduce(operator.add, results).as_json(self._evaluations))
+    def finish(self, results: list[tuple[_Sums, list[ComparedRows]]]) -> None:
+        evaluation, *earlier = self._evaluations
+        total = functools.reduce(operator.add, (sums for sums, _ in results))
+        compared = (part for _, parts in results for part in parts)
+        moves = _comparison(evaluation, earlier[0].stored).moves(compared) if earlier else None
+        self._save_result(total.as_json(self._evaluations) | {"moves": moves})
 
 
-def _is_readable(column: Column, table: Table) -> bool:
-    return column.name in table.fields and column.takes(table.fields[column.name].type)
+def _is_readable(column: Column, types: Mapping[str, pa.DataType]) -> bool:
+    return column.name in types and column.takes(types[column.name])
+
+
+def _is_comparable(evaluation: Evaluation, earlier: ModelVersion, types: Mapping[str, pa.DataType]) -> bool:
+    label, old = evaluation.stored.model.encoding.label, earlier.model.encoding
+    is_same_task = (old.label.name, bool(old.label.regression)) == (label.name, bool(label.regression))
+    is_readable = all(_is_readable(old.columns[at], types) for at in earlier.model.used_columns)
+    return is_same_task and is_readable and evaluation.positive in old.label.classes
+
+
+def _comparison(evaluation: Evaluation, earlier: ModelVersion) -> Comparison:
+    model = evaluation.stored.model
+    names = [model.encoding.label.classes[at] for at in reported_classes(model, evaluation.positive_class)]
+    return Comparison(earlier.model, model, names)
+
+
+def _compared(evaluation: Evaluation, earlier: ModelVersion, batch: Batch) -> ComparedRows:
+    label = evaluation.stored.model.encoding.label
+    weights = evaluation.weights(batch, label.positions(batch[label.name]))
+    return _comparison(evaluation, earlier).rows_of(batch, weights)
+
+
+def stored_rows(stored: ModelVersion) -> pa.Table | None:
+    """A sample of the rows that the version keeps of its training. None where it keeps none."""
+    kept = (stored.store.read_optional(stored.manifest, name) for name in (RESERVOIR_FILE, RECENT_ROWS_FILE))
+    rows = next((rows for rows in map(read_rows, filter(None, kept)) if rows.num_rows), None)
+    label = stored.model.encoding.label
+    if rows is None or not {label.name, *stored.model.columns} <= set(rows.schema.names):
+        return None
+    return rows.slice(0, min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_SCORES // len(label.classes)))
+
+
+def _on_stored_rows(stored: ModelVersion, positive: int, rows: pa.Table) -> Evaluation:
+    """With the training's weights, and with downsampling undone."""
+    weight = stored.manifest.training.settings.weight
+    name = stored.model.encoding.label.classes[positive]
+    return Evaluation(stored, name, weight if weight in rows.schema.names else None, is_downsampled=True)
 
 
 def sample_findings(stored: ModelVersion, positive: int) -> Findings | None:
-    """On the rows that the version keeps of its training, with downsampling undone. None where it keeps none."""
-    kept = (stored.store.read_optional(stored.manifest, name) for name in (RESERVOIR_FILE, RECENT_ROWS_FILE))
-    rows = next((rows for rows in map(read_rows, filter(None, kept)) if rows.num_rows), None)
-    label, settings = stored.model.encoding.label, stored.manifest.training.settings
-    if rows is None or not {label.name, *stored.model.columns} <= set(rows.schema.names):
+    """On the `stored_rows`."""
+    if (rows := stored_rows(stored)) is None:
         return None
-    rows = rows.slice(0, min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_SCORES // len(label.classes)))
-    weight = settings.weight if settings.weight in rows.schema.names else None
-    evaluations = [Evaluation(stored, label.classes[positive], weight, is_downsampled=True)]
+    evaluations = [_on_stored_rows(stored, positive, rows)]
     return Findings.parse(_sums_of(rows, evaluations).as_json(evaluations) | {"drift": None})
+
+
+def sample_moves(stored: ModelVersion, earlier: ModelVersion, positive: int) -> dict[str, Any] | None:
+    """`Comparison.moves` on the `stored_rows`, if the earlier version can score them."""
+    if (rows := stored_rows(stored)) is None:
+        return None
+    evaluation = _on_stored_rows(stored, positive, rows)
+    # A column that this version leaves out is stored empty.
+    types = {field.name: field.type for field in rows.schema if field.type != pa.null()}
+    if not _is_comparable(evaluation, earlier, types):
+        return None
+    return _comparison(evaluation, earlier).moves([_compared(evaluation, earlier, rows.slice(0, MOST_COMPARED_ROWS))])
 
 
 def _sums_of(batch: Batch, evaluations: list[Evaluation]) -> _Sums:

@@ -13,17 +13,19 @@ from incdt_core.store.stream_log import StreamLog
 from incdt_core.store.versions import ModelStore
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.manifest import Event, LedgerEntry, LoggedFile, Manifest
+from incdt_schemas.records.quality import NightLoss
 from incdt_schemas.sources.databases.source import is_database
 
 
-def promote(store: ModelStore, version: int, reason: str) -> Event:
-    event = store.event("promote", version=version, reason=reason)
+def promote(store: ModelStore, version: int, reason: str, night: NightLoss | None = None) -> Event:
+    event = store.event("promote", version=version, reason=reason, night=night)
     store.promote(version, event)
     return event
 
 
-def hold(store: ModelStore, manifest: Manifest, reason: str) -> None:
-    store.log(store.event("hold", version=manifest.version, reason=reason, files=blamed_files(store, manifest)))
+def hold(store: ModelStore, manifest: Manifest, reason: str, night: NightLoss | None = None) -> None:
+    blamed = blamed_files(store, manifest)
+    store.log(store.event("hold", version=manifest.version, reason=reason, files=blamed, night=night))
 
 
 def roll_back(store: ModelStore, version: int | None, reason: str, *, exclude: bool) -> Event:

@@ -58,7 +58,7 @@ def report(
     shards: options.Shards = None,
 ) -> Output:
     """Write one HTML page on a model: what it does, its quality, drift and changes."""
-    from incdt_core.scoring.report_findings import Findings, InspectStep, sample_findings
+    from incdt_core.scoring.report_findings import Findings, InspectStep, sample_findings, sample_moves
     from incdt_pipelines.reports.page import quality_section, rendering
     from incdt_pipelines.reports.page.model_sections import subject_type
 
@@ -75,9 +75,11 @@ def report(
         rows = ScoringInput(inputs, runner_for(shards, *inputs, model), where, options.assigned(assignments))
         result = rows.evaluate(stored, partial(InspectStep, evaluation, earlier))
         subject = replace(subject, findings=Findings.parse(result), learnt_files=tuple(result["learnt_files"]))
-        subject = replace(subject, inputs=tuple(inputs), where=where, weight=weight)
-    elif subject.needs_sample:
-        subject = replace(subject, sample=sample_findings(stored, subject.positive))
+        subject = replace(subject, inputs=tuple(inputs), where=where, weight=weight, moves=result["moves"])
+    else:
+        sample = sample_findings(stored, subject.positive) if subject.needs_sample else None
+        moves = sample_moves(stored, earlier, subject.positive) if earlier else None
+        subject = replace(subject, sample=sample, moves=moves)
     page = rendering.render(subject).encode()
     files.write(path, page)
     facts = {

@@ -11,6 +11,7 @@ import numpy as np
 
 from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
 from incdt_core.learners.registry import learner_type
+from incdt_core.quality.gate import metric_of
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import column_changes, ledger
 from incdt_core.store.versions import ModelStore, ModelVersion, Trained
@@ -30,7 +31,7 @@ from incdt_pipelines.jobs.work_folders import RunFolder
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, listing, quoted, suggestion
 from incdt_schemas.records.manifest import Event, LoggedFile, Manifest
-from incdt_schemas.records.quality import Fault
+from incdt_schemas.records.quality import Fault, NightLoss
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.records.settings import ReadSettings, TrainSettings, rejoined
 from incdt_schemas.sources.databases.source import is_database
@@ -132,6 +133,13 @@ class Night:
             LoggedFile(checksum=self._choice.checksums[part], path=part.path, fault=parts[part]) for part in parts
         )
         return store.event("quarantine", reason=reason, files=tuple(logged)) if parts else None
+
+    def loss(self) -> NightLoss | None:
+        period, model = self._job.load(Screening).period, self._current.model
+        if period is None:
+            return None
+        measured = period.model_dump(exclude={"signal"})
+        return NightLoss(label=model.encoding.label.name, metric=metric_of(model), **measured)
 
     @cached_property
     def _parts(self) -> list[Part]:

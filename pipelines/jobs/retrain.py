@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-from incdt_core.learners.registry import changed_settings
+from incdt_core.learners.registry import changed_settings, refuse_unknown
 from incdt_core.store import column_changes, ledger, promotion
 from incdt_core.store.lineage import settled_positive
 from incdt_core.store.versions import ModelStore, ModelVersion
@@ -97,7 +97,7 @@ def retrain_model(request: Request, store: ModelStore, runner: Runner) -> Outcom
             # First, so that a kill cannot leave a broken file unreported.
             if set_aside := night.quarantine(store, manifest):
                 store.log(set_aside)
-            status = train.decide(store, manifest, current.version, promotes=request.promotes)
+            status = train.decide(store, manifest, current.version, promotes=request.promotes, night=night.loss())
         pruned = promotion.prune(store, settings.keep_versions)
     learnt = {entry.checksum for entry in manifest.training.ledger}
     new = [file for file in (*choice.sorted_files.new, *choice.retried) if choice.checksums[file] in learnt]
@@ -134,6 +134,8 @@ def _nothing_new(
 
 
 def _settings(current: ModelVersion, request: Request) -> TrainSettings:
+    before = current.manifest.training.settings
+    refuse_unknown(request.changes.get("learner", before.learner), request.changes)
     if not request.is_full and (fixed := [key for key in request.changes if key not in CHANGEABLE]):
         raise InputError(
             f"retrain keeps the stored settings, and can set only {listing(CHANGEABLE)}. "

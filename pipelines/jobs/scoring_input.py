@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from incdt_core.models.description import percent
 from incdt_core.scoring.table_steps import EvaluateStep, ScoringStep
 from incdt_core.store.ledger import learnt_among
 from incdt_core.store.versions import ModelVersion
@@ -69,4 +70,4 @@ def warn_of_unknown_classes(report: Mapping[str, Any]) -> None:
     if unknown := sum(report.get("unknown_classes", ())):
         share = unknown / (unknown + sum(map(sum, report["confusion_matrix"])))
         classes = listing((each if isinstance(each, str) else json.dumps(each) for each in report["classes"]), 6)
-        say(f"Warning: {share:.1%} of the rows have a label that is none of {classes}. They count as errors.")
+        say(f"Warning: {percent(share)} of the rows have a label that is none of {classes}. They count as errors.")

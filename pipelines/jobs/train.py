@@ -27,6 +27,7 @@ from incdt_pipelines.progress import Stage, poll_seconds_for, showing_progress
 from incdt_schemas.columns.values import Kind, kind_of
 from incdt_schemas.errors import InputError, listing
 from incdt_schemas.records.manifest import Manifest
+from incdt_schemas.records.quality import NightLoss
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.inputs import Inputs, find_inputs
@@ -77,11 +78,12 @@ def decide(
     *,
     promotes: bool,
     reason: str = "The gate is switched off.",
+    night: NightLoss | None = None,
 ) -> Status:
     """`reason` is logged for a version with no verdict."""
     verdict = manifest.training.gate
     if verdict and not verdict.passed:
-        promotion.hold(store, manifest, verdict.reason)
+        promotion.hold(store, manifest, verdict.reason, night)
         return "held back"
     if not promotes:
         return "stored"
@@ -91,7 +93,7 @@ def decide(
             f"The current version changed during the run, so version {manifest.version} is stored but not promoted. "
             "Run again."
         )
-    promotion.promote(store, manifest.version, verdict.reason if verdict else reason)
+    promotion.promote(store, manifest.version, verdict.reason if verdict else reason, night)
     return "promoted"
 
 

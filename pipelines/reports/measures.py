@@ -1,6 +1,6 @@
 """How measures of quality are named and written."""
 
-from incdt_core.models.description import number_text
+from incdt_core.models.description import decimal_text, number_text
 
 TITLES = {
     "accuracy": "accuracy",
@@ -29,4 +29,4 @@ def capitalised(title: str) -> str:
 def measure_text(value: float | None) -> str:
     if value is None:
         return "undefined"
-    return number_text(value) if abs(value) >= 100 or 0 < abs(value) < 1e-4 else f"{value:.4f}"
+    return number_text(value) if abs(value) >= 100 or 0 < abs(value) < 1e-4 else decimal_text(value, 4)

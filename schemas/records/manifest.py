@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from incdt_schemas.limits import MOST_ROWS
 from incdt_schemas.records.held_out import HeldOutErrors
 from incdt_schemas.records.notices import Notice, with_cause
-from incdt_schemas.records.quality import Blend, CurvePoint, Drift, Fault, Level, Period, Reference, Verdict
+from incdt_schemas.records.quality import Blend, CurvePoint, Drift, Fault, Level, NightLoss, Period, Reference, Verdict
 from incdt_schemas.records.record import Record
 from incdt_schemas.records.reservoir_size import AUTO, USUAL_SIZE
 from incdt_schemas.records.settings import TrainSettings
@@ -133,6 +133,8 @@ class Event(Record):
     is_routine: bool = False
     # The run of `Train` that made the entry, so that a repeated step does not promote twice.
     run: str | None = None
+    # For a retraining's promotion or hold.
+    night: NightLoss | None = None
 
 
 class Pointer(Record):

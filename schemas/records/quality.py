@@ -111,6 +111,16 @@ class Period(Record):
     signal: float
 
 
+class NightLoss(Record):
+    """How the current version did on a retraining's new rows. If all were broken, it is on those."""
+
+    label: str
+    metric: str
+    rows: int
+    loss: float
+    baseline: float
+
+
 class Blend(Record):
     """How a version forgets, and how it is calibrated. Its model has all of this built in."""
 

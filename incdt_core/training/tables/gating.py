@@ -80,7 +80,7 @@ def judged_retraining(
         farthest = learnt.farthest(trained.model.encoding.label)
         training = training.replace(levels=levels_after(trained.model, learnt.table, judge.training.levels, farthest))
     periods = () if screening.is_change else training.periods
-    if screening.period and screening.period.rows >= LEAST_PERIOD_ROWS:
+    if screening.period and not screening.is_change and screening.period.rows >= LEAST_PERIOD_ROWS:
         periods = (*periods, screening.period)[-MOST_PERIODS:]
     gate = verdict and verdict.replace(collapse=screening.collapse)
     return dataclasses.replace(trained, training=training.replace(periods=periods, drift=screening.drift, gate=gate))

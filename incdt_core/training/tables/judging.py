@@ -101,8 +101,7 @@ class Judge:
         if drift and settings.on_drift == "hold" and (reason := drift_reason(drift, self._model)):
             faults = dict.fromkeys([*tonight, *retried], ("drift", reason)) | faults
         is_change |= bool(tonight) and {*tonight, *retried} <= faults.keys()
-        period = None if is_change else whole.period
-        return Screening(faults=faults, is_change=is_change, collapse=whole.check, period=period, drift=drift)
+        return Screening(faults=faults, is_change=is_change, collapse=whole.check, period=whole.period, drift=drift)
 
     def gate(self, judged_on: JudgedOn) -> Gate:
         settings = self._plan.settings

@@ -31,6 +31,7 @@ class Axis:
 
     def text(self, value: float, digits: int = 6) -> str:
         if self.unit == "percent":
+            digits = digits if value >= 1 or f"{value:.{digits}g}" != "1" else 12
             return f"{100 * value:.{digits}g}%"
         for size, count_prefix, byte_prefix in _PREFIXES:
             if size <= abs(value) < 1000 * size and self.unit == "bytes":

@@ -28,6 +28,7 @@ def changes_view(subject: BaseSubject) -> dict[str, Any] | None:
         "is_same": earlier.model.fingerprint == subject.model.fingerprint,
         "sizes": [(name, before[name], after[name]) for name in after],
         "measures": list(_measures(subject)),
+        "moves": subject.moves and subject.moves["by_class"].get(subject.positive_name),
         "notes": notes[:_MOST_NOTES] + [f"And {len(notes) - _MOST_NOTES:,} more."] * (len(notes) > _MOST_NOTES),
     }
 

@@ -1,12 +1,11 @@
 """The sections on the model itself: an ensemble's columns, a list's rules, and a tree's segments, nodes and changes."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from incdt_core.explain.partial_dependence import EnsembleDependence, partial_dependence
+from incdt_core.explain.partial_dependence import Dependence, EnsembleDependence, tree_dependence
 from incdt_core.explain.segments import extreme_segments, learnt_rows, learnt_stops
 from incdt_core.explain.tree_changes import NO_TWIN, TreeChanges
 from incdt_core.models.conditions import plain_words
@@ -18,17 +17,15 @@ from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree_description import NodeRules
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.quality.metrics import ScoreCounts, Tally
-from incdt_pipelines.reports.page.columns_section import columns_view
+from incdt_pipelines.reports.page.columns_section import columns_view, shown_columns
 from incdt_pipelines.reports.page.subject import BaseSubject
 from incdt_schemas.arrays import Array
 
-# The reader chooses among these, and starts at the second.
+# The reader chooses among these.
 _LEAST_SIZES = (0.001, 0.01, 0.05)
 _SEGMENTS = 5
 _LEADING_CLASSES = 4
 _MOST_LISTED = 5
-# A smaller move does not show in a percentage.
-_LEAST_MOVE = 0.001
 
 
 class EnsembleSubject(BaseSubject):
@@ -36,13 +33,14 @@ class EnsembleSubject(BaseSubject):
     def needs_sample(self) -> bool:
         return True
 
+    @cached_property
+    def dependences(self) -> dict[int, Dependence]:
+        dependence = EnsembleDependence(cast(EnsembleModel, self.model))
+        return {at: dependence.of(at, self.usual) for at in shown_columns(self)}
+
     def sections(self) -> dict[str, Any]:
-        model, usual = cast(EnsembleModel, self.model), self.usual
-        dependence = EnsembleDependence(model)
-        columns = columns_view(
-            self, usual[self.positive], lambda position, most: dependence.effects(position, self.positive, usual, most)
-        )
-        return {"columns": columns, "tree_count": model.trees.tree_count}
+        columns = columns_view(self, self.usual[self.positive], self.opening.dependences)
+        return {"columns": columns, "tree_count": cast(EnsembleModel, self.model).trees.tree_count}
 
 
 class RulesSubject(BaseSubject):
@@ -67,14 +65,17 @@ class RulesSubject(BaseSubject):
 class TreeSubject(BaseSubject):
     scripts = ("tree.js", "controls.js")
 
+    @cached_property
+    def dependences(self) -> dict[int, Dependence]:
+        return {at: tree_dependence(self.model, at) for at in shown_columns(self)}
+
     def sections(self) -> dict[str, Any]:
-        columns = columns_view(
-            self, self.scores[0], lambda at, most: partial_dependence(self.model, at, self.positive, most)
-        )
         return {
             "tree": _tree_data(self),
             "segments": _segments(self),
-            "columns": columns,
+            # A rare class lies in small segments.
+            "first_segments": int(self.is_regression or self.base_rate >= _LEAST_SIZES[1]),
+            "columns": columns_view(self, self.scores[0], self.opening.dependences),
             "shape": _shape_changes(self),
         }
 
@@ -91,23 +92,23 @@ class TreeSubject(BaseSubject):
         return self.model.tree.probabilities[:, self.positive]
 
     @cached_property
-    def _learnt_stops(self) -> Array:
+    def learnt_stops(self) -> Array:
         return learnt_stops(self.model, self.positive, self.training.settings.sampling_rates)
 
     @cached_property
     def sizes(self) -> Array:
         """Each node's share of the population that the model learnt from."""
-        rows = self.model.tree.summed_upward(self._learnt_stops)[0]
+        rows = self.model.tree.summed_upward(self.learnt_stops)[0]
         return rows / rows[0]
 
     @cached_property
     def passing(self) -> Array:
         """float64 [2, nodes]: the rows through each node and the positives among them, of the given rows if any."""
-        stops = self.measured_stops(self.findings) if self.findings else self._learnt_stops
+        stops = self.measured_stops(self.findings) if self.findings else self.learnt_stops
         return self.model.tree.summed_upward(stops)
 
     def learnt_ranking(self) -> ScoreCounts:
-        rows, positives = self._learnt_stops
+        rows, positives = self.learnt_stops
         return ScoreCounts.of(self.scores, positives, rows - positives)
 
     def learnt_measures(self) -> dict[str, Any]:
@@ -133,13 +134,20 @@ class TreeSubject(BaseSubject):
 
 
 def _segments(subject: TreeSubject) -> list[dict[str, Any]]:
-    """They are chosen by the model's own scores, so that their rates on given rows are not flattered by the choice."""
+    """They are chosen by the model's own scores. Those whose rows do not bear their score out are listed apart."""
+    tree = subject.model.tree
+    rows, positives = tree.summed_upward(subject.learnt_stops)
+    excess = positives - rows * positives[0] / rows[0]
 
-    def extremes(sign: int, least_size: float) -> list[dict[str, Any]]:
-        nodes = extreme_segments(subject.model.tree, sign * subject.scores, subject.sizes, least_size, _SEGMENTS)
-        found = (_segment(subject, node) for node in nodes)
-        return sorted(found, key=lambda segment: (segment["rate"] is None, -sign * (segment["rate"] or 0)))
+    def extremes(sign: int, least_size: float) -> dict[str, Any]:
+        # Smoothing gives a node some of its parent's rare class, even if it has learnt no row of it.
+        sizes = np.where(sign * excess > 0, subject.sizes, 0)
+        nodes = extreme_segments(tree, sign * subject.scores, sizes, least_size, _SEGMENTS)
+        found = sorted((_segment(subject, node) for node in nodes), key=lambda each: -sign * (each["rate"] or 0))
+        confirmed = [each for each in found if each["rate"] is not None and sign * (each["rate"] - usual) > 0]
+        return {"confirmed": confirmed, "unconfirmed": [each for each in found if each not in confirmed]}
 
+    usual = subject.passing[1, 0] / (subject.passing[0, 0] or 1)
     return [{"size": size, "highest": extremes(1, size), "lowest": extremes(-1, size)} for size in _LEAST_SIZES]
 
 
@@ -180,6 +188,7 @@ def _tree_data(subject: TreeSubject) -> dict[str, Any]:
         "score": _short(subject.scores, digits=12 if subject.is_regression else 5),
         "learnt": tree.counts.sum(axis=1).tolist(),
         "given": _short(subject.passing, digits=10) if subject.findings else None,
+        "isWeighted": subject.weight is not None,
         "leading": leading.tolist() if has_many_classes else None,
         "leadingScore": _short(np.take_along_axis(tree.probabilities, leading, axis=1)) if has_many_classes else None,
         "spreading": np.flatnonzero(tree.spreads).tolist(),
@@ -195,7 +204,9 @@ def _spread(subject: TreeSubject) -> float:
 
 
 def _short(numbers: Array, digits: int = 5) -> list[Any]:
-    return np.char.mod(f"%.{digits}g", numbers).astype(np.float64).tolist()
+    """Those near 1 keep all their digits, since their distance from it shows."""
+    rounded = np.char.mod(f"%.{digits}g", numbers).astype(np.float64)
+    return np.where(np.abs(numbers - 1) < 0.002, numbers, rounded).tolist()
 
 
 def _shape_changes(subject: TreeSubject) -> dict[str, Any] | None:
@@ -215,28 +226,11 @@ def _shape_changes(subject: TreeSubject) -> dict[str, Any] | None:
             }
             for node in changes.partings[:_MOST_LISTED]
         ],
-        "moves": list(_moves(subject, earlier, changes)),
     }
 
 
 def _tested(model: TreeModel, node: int) -> str | None:
     return None if model.tree.is_leaf[node] else printable(model.encoding.columns[model.tree.column[node]].name)
-
-
-def _moves(subject: TreeSubject, earlier: TreeModel, changes: TreeChanges) -> Iterator[dict[str, Any]]:
-    """The finest segments that both trees have, by how far their score moved and how many rows that touches."""
-    old, target = earlier.encoding.label, subject.model.encoding.label.regression
-    if subject.positive_name not in old.classes or bool(old.regression) != bool(target):
-        return
-    nodes = np.union1d(np.flatnonzero(subject.model.tree.is_leaf & (changes.twin != NO_TWIN)), changes.partings)
-    nodes = nodes.astype(np.int64)
-    before = earlier.tree.probabilities[changes.twin[nodes], old.classes.index(subject.positive_name)]
-    moved = np.abs(subject.scores[nodes] - before)
-    moved = np.where(moved > _LEAST_MOVE * (target.scale if target else 1), moved * subject.sizes[nodes], 0)
-    for at in np.argsort(-moved, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(moved))]:
-        node = int(nodes[at])
-        scores = {"before": before[at], "after": subject.scores[node]}
-        yield {"node": node, "clauses": subject.clauses(node), "size": subject.sizes[node], **scores}
 
 
 SUBJECTS: dict[str, type[BaseSubject]] = {"tree": TreeSubject, "ensemble": EnsembleSubject, "rules": RulesSubject}

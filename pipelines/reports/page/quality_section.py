@@ -9,7 +9,7 @@ import numpy as np
 from incdt_core.models.description import printable
 from incdt_core.models.tree import TIE
 from incdt_core.quality.errors import ErrorCounts
-from incdt_core.quality.gate import METRIC_NAMES
+from incdt_core.quality.gate import metric_of, readable_loss, readable_name
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_pipelines.reports.charts import Axis, Panel, Series, chart
 from incdt_pipelines.reports.page.subject import BaseSubject
@@ -19,7 +19,8 @@ _CALIBRATION_BINS = 12
 # Of each of the three kinds of step that the cut-off's slider takes.
 _CUT_OFFS = 150
 _Z_95 = 1.96
-_PANEL_SIZE = (540, 300)
+# A chart's size in pixels, by the room that its card has. report.css shows one of them.
+_SIZES = {"narrow": (330, 260), "wide": (540, 300)}
 
 Curve = Callable[[ScoreCounts], tuple[Array, Array]]
 _GROUPS = 20
@@ -62,8 +63,16 @@ def class_figures(subject: BaseSubject) -> list[dict[str, Any]]:
     ]
 
 
+def drawn(panel: Panel, *, fills_page: bool = False) -> str:
+    """Once for each width of its card, since a chart that shrinks takes its labels with it."""
+    sizes = _SIZES | ({"widest": (1100, 300)} if fills_page else {})
+    return "".join(
+        f'<div class="for-{name}">{chart([panel], panel_size=size, inline=True)}</div>' for name, size in sizes.items()
+    )
+
+
 def _drawn(panels: dict[str, Panel]) -> dict[str, str]:
-    return {key: chart([panel], panel_size=_PANEL_SIZE, inline=True) for key, panel in panels.items()}
+    return {key: drawn(panel) for key, panel in panels.items()}
 
 
 def _gains(ranking: ScoreCounts, shares: Array) -> Array:
@@ -182,7 +191,12 @@ def _short_threshold(below: float, score: float) -> str:
 
 
 def loss_name(subject: BaseSubject) -> str:
-    return METRIC_NAMES[subject.model.regression_loss.name if subject.is_regression else "log_loss"]
+    return readable_name(metric_of(subject.model))
+
+
+def loss_of(subject: BaseSubject, loss: float) -> float:
+    """A stored loss, in the terms of `loss_name`."""
+    return float(readable_loss(metric_of(subject.model), loss))
 
 
 def learning_charts(subject: BaseSubject) -> dict[str, str]:
@@ -192,8 +206,8 @@ def learning_charts(subject: BaseSubject) -> dict[str, str]:
     rows, axis, name = [point.rows for point in points], Axis("rows learnt", log=True), f"the {subject.model.noun}"
     prior = "one prediction for all" if subject.is_regression else "class shares alone"
     losses = [
-        Series(name, rows, [point.log_loss for point in points]),
-        Series(prior, rows, [point.prior_log_loss for point in points], style="reference"),
+        Series(name, rows, [loss_of(subject, point.log_loss) for point in points]),
+        Series(prior, rows, [loss_of(subject, point.prior_log_loss) for point in points], style="reference"),
     ]
     nodes = [Series(name, [*rows, subject.training.rows], [*(each.nodes for each in points), subject.model.size.nodes])]
     loss = Panel("", losses, axis, Axis(loss_name(subject)))

@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from incdt_core.models.description import percent, printable
+from incdt_core.models.description import decimal_text, percent, printable
 from incdt_pipelines.console import counted, size_text
 from incdt_pipelines.reports.measures import capitalised, measure_text
-from incdt_pipelines.reports.page import changes_section, drift_section, quality_section
+from incdt_pipelines.reports.page import changes_section, drift_section, history_section, quality_section
 from incdt_pipelines.reports.page.subject import BaseSubject
 from incdt_pipelines.reports.summaries import version_facts
 from incdt_schemas.errors import listing
@@ -33,6 +33,8 @@ def render(subject: BaseSubject) -> str:
         "percent": percent,
         "score": subject.score_text,
         "measure": measure_text,
+        "decimals": decimal_text,
+        "loss": lambda loss: measure_text(quality_section.loss_of(subject, loss)),
         "capitalised": capitalised,
         "printable": printable,
         "counted": counted,
@@ -59,6 +61,7 @@ def render(subject: BaseSubject) -> str:
         },
         learning=quality_section.learning_charts(subject),
         loss_name=quality_section.loss_name(subject),
+        history=history_section.history_view(subject),
         drifts=drift_section.drift_views(subject),
         settings=changes_section.setting_texts(subject.training.settings),
         data=data | {"byClass": {at: _differences(each, data) for at, each in by_class.items()}},

@@ -4,16 +4,17 @@ import abc
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import pyarrow as pa
 
 from incdt_core.models.conditions import Condition, plain_words
 from incdt_core.models.description import number_text, percent, printable
 from incdt_core.models.model import Model
 from incdt_core.quality.metrics import ScoreCounts
 from incdt_core.rows.downsampling import kept_shares
-from incdt_core.scoring.report_findings import Findings, reported_classes
+from incdt_core.scoring.report_findings import Findings, reported_classes, stored_rows
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
 from incdt_schemas.records.manifest import Training
@@ -39,8 +40,10 @@ class BaseSubject(abc.ABC):
     weight: str | None = None
     # Without given rows: on the stored sample, for a model whose own counts say too little.
     sample: Findings | None = None
-    # The class that the page opens with, where `positive` is another of the reported ones.
-    first_positive: int | None = None
+    # What `Comparison.moves` found on the given rows, or else on the stored sample.
+    moves: dict[str, Any] | None = None
+    # The subject that the page opens with, where this is for another class. It keeps what all classes share.
+    first: "BaseSubject | None" = None
 
     @property
     def model(self) -> Model:
@@ -63,14 +66,21 @@ class BaseSubject(abc.ABC):
         return self.findings or self.sample
 
     @property
+    def opening(self) -> Self:
+        return cast(Self, self.first or self)
+
+    @property
     def classes(self) -> list[int]:
-        return reported_classes(self.model, self.positive if self.first_positive is None else self.first_positive)
+        return reported_classes(self.model, self.opening.positive)
 
     @cached_property
     def views(self) -> list[Self]:
         """This subject for each class that the reader can choose, itself first."""
-        first, *others = self.classes
-        return [replace(self, positive=at, first_positive=first) for at in (first, *others)]
+        return [self, *(replace(self, positive=at, first=self) for at in self.classes[1:])]
+
+    @cached_property
+    def stored_rows(self) -> pa.Table | None:
+        return self.first.stored_rows if self.first else stored_rows(self.stored)
 
     @property
     def usual(self) -> Array:

@@ -5,12 +5,15 @@ import pytest
 from sklearn.inspection import partial_dependence as sklearn_dependence
 from sklearn.tree import DecisionTreeRegressor
 
-from incdt_core.explain.partial_dependence import partial_dependence
+from incdt_core.explain.effects import counted_shares, effects_of, estimated_shares
+from incdt_core.explain.partial_dependence import Dependence, tree_dependence
+from incdt_core.explain.score_moves import MoveSearch
 from incdt_core.explain.segments import extreme_segments, learnt_stops
 from incdt_core.explain.tree_changes import NO_TWIN, TreeChanges
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.columns.encoding import Column
 from incdt_schemas.columns.values import Kind
+from incdt_schemas.records.quality import Histogram
 from support.random_models import chain_model, model_of, random_model
 
 
@@ -58,12 +61,49 @@ def test_partial_dependence_matches_scikit_learn():
     positives = np.rint(theirs.value[order, 0, 0] * theirs.n_node_samples[order])
     columns = [Column(name=name, kind=Kind.NUMBER, source_kind=Kind.NUMBER) for name in "abc"]
     counts = np.column_stack([theirs.n_node_samples[order] - positives, positives])
-    effects = partial_dependence(
-        model_of(chain_model(1).encoding.replace(columns=columns), tests, shares, counts), 1, 1, 12
-    )
+    found = tree_dependence(model_of(chain_model(1).encoding.replace(columns=columns), tests, shares, counts), 1)
     expected = sklearn_dependence(fitted, rows, [1], method="recursion")["average"][0]
-    found = [score for value in range(6) for condition, score in effects if condition.holds(value)]
-    np.testing.assert_allclose(found, expected)
+    np.testing.assert_allclose(found.scores[np.searchsorted(found.values, range(6)), 1], expected)
+
+
+NUMBER = Column(name="x", kind=Kind.NUMBER, source_kind=Kind.NUMBER, edges=tuple(range(99)))
+LETTER = Column(name="letter", kind=Kind.CATEGORY, source_kind=Kind.CATEGORY, categories=tuple("abcdefghijkl"))
+
+
+def test_ranges_cover_every_number_and_none_stands_for_a_few_rows():
+    cells = np.concatenate([np.arange(97).repeat(20), [97, 98, 99], np.full(57, np.nan)])
+    scores = np.select([np.arange(100) <= 29, np.arange(100) <= 96], [0.1, 0.3], 0.9)
+    dependence = Dependence(np.array([*range(99), np.inf, np.nan]), np.append(scores, 0.5)[:, np.newaxis])
+    effects = effects_of(NUMBER, dependence, 0, counted_shares(NUMBER, dependence, cells), len(cells))
+    assert [" ".join(each.label.split()) for each in effects] == ["≤ 29", "> 29, ≤ 94", "> 94", "(missing)"]
+    assert [each.share * 2000 for each in effects] == pytest.approx([600, 1300, 43, 57])
+    assert [each.score for each in effects] == pytest.approx([0.1, 0.3, (40 * 0.3 + 3 * 0.9) / 43, 0.5])
+    histogram = Histogram(name="x", edges=(49,), shares=(0.9, 0.08), missing=0.02)
+    assert estimated_shares(NUMBER, dependence, histogram) == pytest.approx([0.018] * 50 + [0.0016] * 50 + [0.02])
+
+
+def test_rare_categories_are_pooled():
+    cells = np.arange(-1, 12).repeat([5, 500, 500, *[10] * 10]).astype(float)
+    dependence = Dependence(np.array([*range(12), np.nan]), np.arange(13.0)[:, np.newaxis])
+    effects = effects_of(LETTER, dependence, 0, counted_shares(LETTER, dependence, cells), len(cells))
+    assert [each[:2] for each in effects] == [("b", 1), ("a", 0), ("(10 more)", pytest.approx(6.5))]
+
+
+def test_the_groups_that_were_moved_are_found_with_their_weighted_means():
+    random = np.random.default_rng(0)
+    x, letter = random.integers(100, size=6000).astype(float), random.integers(-1, 12, size=6000).astype(float)
+    x[:300] = np.nan
+    weights, before = random.gamma(2, size=6000), random.random(6000)
+    is_raised = (x > 59) & (letter == 3)
+    after = before + 0.3 * is_raised - 0.1 * np.isnan(x)
+    search = MoveSearch([NUMBER, LETTER], np.stack([x, letter]), weights)
+    raised, lowered = search.largest(before, after, x > 80)
+    assert sorted(raised.clauses) == [("letter", "is d"), ("x", "is over 59")]
+    means = [np.average(each[is_raised], weights=weights[is_raised]) for each in (before, after, x > 80)]
+    assert raised[1:] == pytest.approx([weights[is_raised].sum() / weights.sum(), *means])
+    assert (lowered.clauses, lowered.after - lowered.before) == ([("x", "is missing")], pytest.approx(-0.1))
+    assert search.largest(before, before, before) == []
+    assert [move.clauses for move in search.largest(before, before + 0.1, before)] == [[]]
 
 
 def test_changes_name_where_trees_part():

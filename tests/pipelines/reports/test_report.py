@@ -1,7 +1,6 @@
 """`incdt report`, read in headless Chromium."""
 
 import dataclasses
-import re
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from incdt_core.quality.drift import BinCounts
 from incdt_core.store.versions import ModelStore, ModelVersion, Trained
 from support import command, tables
 from support.days import day, replaced
+from support.plain_words import meeting
 from support.random_models import chain_model, random_model, random_rows
 from support.streams import put
 
@@ -58,8 +58,8 @@ def test_figures_are_those_of_evaluate_and_segments_those_of_the_rows(opened, fo
     assert "8,000 labelled rows given" in page.inner_text("#source")
     assert f"{now['auc']:.3f}" in page.inner_text(".tile:has-text('AUC')")
     assert f"{before['log_loss']:.4f}\t{now['log_loss']:.4f}" in page.inner_text("#changes tr:has-text('Log loss')")
-    assert page.locator("#quality svg.chart").count() == 4
-    assert page.locator("#learning svg.chart").count() == 2
+    assert page.locator("#quality svg.chart:visible").count() == 4
+    assert page.locator("#learning svg.chart:visible").count() == 2
     assert "later.parquet" in page.inner_text("#source")
 
     table = pq.read_table(rows)
@@ -74,23 +74,6 @@ def test_figures_are_those_of_evaluate_and_segments_those_of_the_rows(opened, fo
     assert f"{members.num_rows:,} rows" in segment.inner_text()
     segment.click()
     assert f"{rate:.1%} of {members.num_rows:,} given rows" in page.inner_text("#node")
-
-
-def meeting(frame, clauses):
-    """Reads plain words as a person would."""
-    meets = np.ones(len(frame), bool)
-    for clause in clauses:
-        name, words, or_missing = re.fullmatch(r"(\w+) is (.+?)(, or missing)?", clause).groups()
-        cells = frame[name]
-        if bounds := re.findall(r"(over|at most) ([\d.]+)", words):
-            holds = np.all([cells > float(at) if side == "over" else cells <= float(at) for side, at in bounds], axis=0)
-        elif words in ("missing", "present"):
-            holds = cells.isna() == (words == "missing")
-        else:
-            named = cells.astype(str).str.lower().isin(re.split(", | or ", words.removeprefix("not ")))
-            holds = cells.notna() & (named != words.startswith("not "))
-        meets &= holds | (cells.isna() & bool(or_missing))
-    return np.asarray(meets)
 
 
 def test_drift_points_at_the_column_that_moved(opened, folder):
@@ -182,7 +165,7 @@ def test_names_and_values_stay_text(opened, tmp_path):
     command.run("retrain", tmp_path / "days", "--model", model)
     page = opened(model, path, "--version", 2)
     page.click("#columns td a")
-    for section in ("header", "#rows", "#node", "#segments", "#columns", "#quality", "#drift", "#details"):
+    for section in ("header", "#rows", "#node", "#segments", "#columns", ".effect", "#quality", "#drift", "#details"):
         assert MARKUP in page.inner_text(section)
     assert "<img src=x onerror=alert(4)>" in page.inner_text("#changes")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)

@@ -10,6 +10,7 @@ function zoomTo(node) {
   drawMap();
 }
 
+const takeKeys = () => byId("outline").focus({ preventScroll: true });
 const zoomIn = () => zoomTo(zoomTarget());
 const zoomOut = () => zoomTo(pathTo(view.top).at(-MAP_LEVELS) ?? 0);
 
@@ -103,10 +104,12 @@ for (const [id, zoom] of [["zoom-in", zoomIn], ["zoom-out", zoomOut]]) {
 byId("unfold").addEventListener("click", () => {
   view.open.fill(1);
   choose(view.chosen);
+  takeKeys();
 });
 byId("fold").addEventListener("click", () => {
   view.open.fill(0, 1);
   choose(0);
+  takeKeys();
 });
 byId("search").addEventListener("input", (event) => find(event.target.value));
 byId("search").addEventListener("keydown", (event) => {
@@ -114,9 +117,14 @@ byId("search").addEventListener("keydown", (event) => {
 });
 document.addEventListener("click", (event) => {
   const { node, search, size } = event.target.closest("[data-node], [data-search], [data-size]")?.dataset ?? {};
-  if (node !== undefined) choose(Number(node));
-  if (search !== undefined) find((byId("search").value = search));
   if (size !== undefined) showSegments(size);
+  if (node === undefined && search === undefined) return;
+  // An earlier search would dim the chosen node, and following the link would take the keys from the tree.
+  event.preventDefault();
+  find((byId("search").value = search ?? ""));
+  if (node !== undefined) choose(Number(node));
+  byId("tree").scrollIntoView();
+  takeKeys();
 });
 addEventListener("resize", redraw);
 addEventListener("classchange", redraw);

@@ -4,9 +4,11 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
+// As in Python: only none is 0.0%, and only all is 100.0%.
 function percent(share) {
-  if (share > 0 && share < 1e-5) return "<0.001%";
-  return `${(100 * share).toFixed(share > 0 && share < 0.001 ? 3 : 1)}%`;
+  const gap = Math.min(share, 1 - share);
+  if (gap >= 0.001 || share === 0 || share > 1 - 1e-12) return `${(100 * share).toFixed(1)}%`;
+  return gap >= 1e-5 ? `${(100 * share).toFixed(3)}%` : share < 0.5 ? "<0.001%" : ">99.999%";
 }
 
 function showCutOff() {
@@ -37,6 +39,17 @@ function showClass(position) {
   data.cutOffs = own.cutOffs;
   showCutOff();
   dispatchEvent(new Event("classchange"));
+  rememberClass();
+}
+
+// The tab's history keeps it through a reload. The address stays as it is, since it may be a signed one.
+function rememberClass() {
+  if (byId("class")) history.replaceState({ class: byId("class").selectedOptions[0].text }, "");
+}
+
+function restoreClass() {
+  const option = [...(byId("class")?.options ?? [])].find(({ text }) => text === history.state?.class);
+  if (option) showClass(option.value);
 }
 
 document.addEventListener("input", ({ target }) => {
@@ -51,4 +64,6 @@ document.addEventListener("click", ({ target }) => {
 });
 // After Back, a browser may put the slider where it was only once the script has run.
 addEventListener("pageshow", showCutOff);
+addEventListener("hashchange", rememberClass);
+addEventListener("DOMContentLoaded", restoreClass);
 showCutOff();

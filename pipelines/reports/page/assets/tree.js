@@ -44,6 +44,7 @@ function scoreText(score) {
   return size >= 1e4 ? whole(score) : score.toLocaleString("en-US", { maximumSignificantDigits: 5 });
 }
 
+const liftText = (lift) => (lift > 0 && lift < 0.005 ? "<0.01×" : `${lift.toFixed(2)}×`);
 const changeText = (change) => `${change < 0 ? "−" : "+"}${scoreText(Math.abs(change))}`;
 
 function pathTo(node) {
@@ -164,7 +165,7 @@ function drawMap() {
   layOutMap(width);
   for (const { node, left, width, level } of view.boxes) {
     const [top, colors, inner] = [level * LEVEL_HEIGHT, colorsOf(node), width - Math.min(2, width / 3)];
-    pen.globalAlpha = view.isFound && !view.isFound.has(node) ? 0.3 : 1;
+    pen.globalAlpha = view.isFound && !view.isFound.has(node) && node !== view.chosen ? 0.3 : 1;
     pen.beginPath();
     pen.roundRect(left, top, inner, LEVEL_HEIGHT - 2, Math.min(4, inner / 3));
     pen.fillStyle = colors.background;
@@ -212,12 +213,13 @@ function describe(node) {
   const facts = [
     isRegression
       ? ["Against all rows", changeText(tree.score[node] - tree.score[0])]
-      : ["Lift", `${(tree.score[node] / (tree.score[0] || 1)).toFixed(2)}×`],
+      : ["Lift", liftText(tree.score[node] / (tree.score[0] || 1))],
     ["Training rows", `${whole(tree.learnt[node])} (${percent(tree.size[node])})`],
   ];
   if (tree.given) {
     const [rows, positives] = tree.given.map((byNode) => byNode[node]);
-    facts.push([isRegression ? "Actual mean" : "Actual rate", rows ? `${scoreText(positives / rows)} of ${whole(rows)} given rows` : "no given rows"]);
+    const among = tree.isWeighted ? "of the given rows, by weight" : `of ${whole(rows)} given rows`;
+    facts.push([isRegression ? "Actual mean" : "Actual rate", rows ? `${scoreText(positives / rows)} ${among}` : "no given rows"]);
   }
   const likeliest = tree.leading?.[node].map((at, rank) => step(tree.classes[at], percent(tree.leadingScore[node][rank])));
   const notes = [
