@@ -49,8 +49,9 @@ def follow_in_copies(pages, start, tmp_path):
 
 
 def test_the_tutorial_ends_with_a_retrained_model_and_its_query(after_the_tutorial):
+    assert ">quarantined<" in (after_the_tutorial / "churn.html").read_text()
     assert succeed("describe", "--model", after_the_tutorial / "churn")["rows"] == 80_000
-    assert "version 2" in (after_the_tutorial / "churn.sql").read_text()
+    assert "version 4" in (after_the_tutorial / "churn.sql").read_text()
 
 
 @pytest.mark.parametrize("page", EVERYDAY, ids=name_of)

@@ -1,5 +1,7 @@
 """A made-up churn table: one row a customer and month, with text, dates, nulls, an id and a rare class."""
 
+import datetime
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,11 +13,13 @@ from incdt_schemas.records.settings import Settings
 
 _FIRST_MONTH = np.datetime64("2026-01")
 _CUSTOMERS_A_BLOCK = 8000
+_ROWS_A_DAY = 10_000
 
 
 class CustomersSettings(Settings):
     months: int = Field(default=6, ge=1, le=120)
     churn_rate: float = Field(default=0.03, ge=0.001, le=0.5)
+    first_day: datetime.date | None = None
 
 
 class Customers(Generator):
@@ -85,6 +89,8 @@ class Customers(Generator):
             "paid_late": paid_late,
             LABEL: pa.array(["stayed", "churned"]).take(churned.astype(np.int8)),
         }
+        if first_day := self.settings.first_day:
+            columns["day"] = np.datetime64(first_day) + (first_row + np.arange(rows)) // _ROWS_A_DAY
         return pa.record_batch(columns)
 
 
