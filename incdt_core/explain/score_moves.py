@@ -7,12 +7,15 @@ import numpy as np
 
 from incdt_core.models.conditions import Condition, plain_words
 from incdt_core.models.description import printable
+from incdt_core.models.tree_description import NodeRules
+from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import MOST_CODES, Column
 
 _MOST_GROUPS = 5
 _MOST_CONDITIONS = 3
 _MOST_CATEGORIES = 2
+_MOST_LEVELS = 16
 _LEAST_SHARE = 0.01
 _LEAST_ROWS = 30
 # As a share of the scores' standard deviation.
@@ -41,13 +44,13 @@ class Move(NamedTuple):
 class _Group(NamedTuple):
     move: float
     share: float
-    # By the column's position.
-    conditions: dict[int, Condition]
+    # By the column's name.
+    conditions: dict[str, tuple[Column, Condition]]
     rows: Array
 
 
 def _merit(group: _Group) -> float:
-    return group.move * group.share**_SIZE_POWER / _LEAST_GROWTH ** len(group.conditions)
+    return group.move * group.share**_SIZE_POWER / _LEAST_GROWTH ** min(len(group.conditions), _MOST_CONDITIONS)
 
 
 class MoveSearch:
@@ -59,6 +62,23 @@ class MoveSearch:
         self._weights = weights / weights.sum()
         self._least_rows = min(_LEAST_ROWS, len(weights))
         self._codes = [_codes(column, cells) for column, cells in zip(columns, values, strict=True)]
+        self._nodes: list[_Group] = []
+
+    def add_nodes(self, model: TreeModel, stops: Array) -> None:
+        """A tree's own groups compete too, since they may have more conditions than a search. `stops` is by row."""
+        tree, columns = model.tree, model.encoding.columns
+        rules = NodeRules(tree, model.encoding)
+        counts, shares = tree.summed_upward(
+            np.stack([np.bincount(stops, part, tree.node_count) for part in (None, self._weights)]).astype(np.float64)
+        )
+        is_large = (counts >= self._least_rows) & (shares >= _LEAST_SHARE)
+        nodes = np.arange(tree.node_count)
+        # From the deepest level up, `stops` holds each row's node on that level, or its leaf above it.
+        for depth, level in reversed(list(enumerate(tree.levels))[1:]):
+            for node in nodes[level][is_large[level]].tolist() if depth <= _MOST_LEVELS else ():
+                conditions = {columns[at].name: (columns[at], each) for at, each in rules.conditions(node).items()}
+                self._nodes.append(_Group(0.0, float(shares[node]), conditions, np.flatnonzero(stops == node)))
+            stops = np.where(np.isin(stops, nodes[level]), tree.parent[stops], stops)
 
     def largest(self, before: Array, after: Array, actual: Array) -> list[Move]:
         """The largest first. One group's rows count as unmoved in the search for the next, so they overlap little."""
@@ -67,13 +87,12 @@ class MoveSearch:
         left = after - before
         moves = []
         for _ in range(_MOST_GROUPS):
-            best = max(self._highest(left), self._highest(-left), key=_merit)
+            weighted = left * weights
+            nodes = (node._replace(move=abs(weighted[node.rows].sum()) / node.share) for node in self._nodes)
+            best = max(self._highest(left), self._highest(-left), *nodes, key=_merit)
             if best.move <= least_move:
                 break
-            clauses = [
-                (printable(self._columns[at].name), plain_words(self._columns[at], condition))
-                for at, condition in best.conditions.items()
-            ]
+            clauses = [(printable(name), plain_words(*pair)) for name, pair in best.conditions.items()]
             means = (float(np.average(each[best.rows], weights=weights[best.rows])) for each in (before, after, actual))
             moves.append(Move(clauses, best.share, *means))
             left[best.rows] = 0
@@ -95,9 +114,10 @@ class MoveSearch:
         choices = sorted(self._choices(group.rows, moves, power), key=lambda choice: -choice[0])
         for _, at, condition in choices[:count]:
             rows = group.rows[condition.passed_by(self._values[at, group.rows])]
-            whole = group.conditions[at] & condition if at in group.conditions else condition
+            column = self._columns[at]
+            whole = group.conditions[column.name][1] & condition if column.name in group.conditions else condition
             move, share = np.average(moves[rows], weights=self._weights[rows], returned=True)
-            yield _Group(float(move), float(share), group.conditions | {at: whole}, rows)
+            yield _Group(float(move), float(share), group.conditions | {column.name: (column, whole)}, rows)
 
     def _choices(self, rows: Array, moves: Array, power: float) -> Iterator[tuple[float, int, Condition]]:
         """For each column that can divide the rows: its best condition's merit, its position and that condition."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from incdt_core.explain.score_moves import MoveSearch
 from incdt_core.models.model import Model
+from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
 from incdt_schemas.columns.outcomes import targets_of
@@ -23,6 +24,8 @@ class ComparedRows(NamedTuple):
     values: Array
     # float64 [3, classes, rows]: the earlier score, the later one, and whether the row has the class, or its target.
     outcomes: Array
+    # int64 [2, rows]: the node where each model stops, if it is a tree.
+    stops: Array
 
 
 @dataclass(frozen=True)
@@ -63,14 +66,18 @@ class Comparison:
         # A row with no exposure has no score.
         is_kept = (labels != NO_LABEL) & (weights > 0) & np.isfinite(outcomes).all(axis=(0, 1))
         values = values.reshape(len(columns), batch.num_rows)
-        return ComparedRows(weights[is_kept], values[:, is_kept], outcomes[..., is_kept])
+        stops = np.stack([model.stops(model.used_values(batch)) for model in (self.earlier, self.later)])
+        return ComparedRows(*(each[..., is_kept] for each in (weights, values, outcomes, stops)))
 
     def moves(self, parts: Iterable[ComparedRows]) -> dict[str, Any] | None:
         """As JSON: the number of `rows`, and `by_class` the `mean_move` and the `groups`. None without rows."""
         if not (parts := [part for part in parts if len(part.weights)]):
             return None
-        weights, values, outcomes = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        weights, values, outcomes, stops = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         search = MoveSearch(self.columns, values, weights)
+        for model, its_stops in zip((self.earlier, self.later), stops, strict=True):
+            if isinstance(model, TreeModel):
+                search.add_nodes(model, its_stops)
         by_class = {
             name: {
                 "mean_move": float(np.average(np.abs(after - before), weights=weights)),

@@ -106,6 +106,14 @@ def test_the_groups_that_were_moved_are_found_with_their_weighted_means():
     assert [move.clauses for move in search.largest(before, before + 0.1, before)] == [[]]
 
 
+def test_a_trees_node_is_found_where_the_search_cannot_reach_it():
+    model, x = chain_model(6), np.arange(7).repeat(100)[np.newaxis] - 0.5
+    search = MoveSearch([], np.zeros((0, 700)), np.ones(700))
+    search.add_nodes(model, model.stops(x))
+    (move,) = search.largest(np.zeros(700), 1.0 * (x[0] > 3), np.zeros(700))
+    assert move == ([("x", "is over 3")], pytest.approx(3 / 7), 0, 1, 0)
+
+
 def test_changes_name_where_trees_part():
     short, long = chain_model(2), chain_model(4)
     grown = TreeChanges.between(short, long)
