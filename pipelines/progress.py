@@ -23,6 +23,8 @@ _LOCAL_POLL_SECONDS = 0.2
 class Stage:
     name: str
     total_rows: int
+    # For a stage that goes on after its last rows, or may be skipped.
+    has_ended: Callable[[], bool] | None = None
 
 
 class _Compiling(event.Listener):
@@ -60,10 +62,15 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
         for stage in stages:
             started = last_line = time.monotonic()
             task = bar.add_task(stage.name, total=stage.total_rows)
-            while (done := _poll(rows_done, stage)) < stage.total_rows:
+            while True:
+                has_ended, done = _poll(rows_done, stage)
+                if has_ended:
+                    break
                 if stopping.is_set():
                     return
                 status = _status(stage, done, resumed[stage.name], time.monotonic() - started)
+                if done >= stage.total_rows:
+                    status = f"{stage.name}: growing trees"
                 if compiling.kernels:
                     status = f"{stage.name}: compiling code, which is kept for later runs"
                 bar.update(task, completed=done, description=status)
@@ -72,8 +79,8 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
                     last_line = time.monotonic()
                 stopping.wait(poll_seconds)
             bar.remove_task(task)
-            if resumed[stage.name] < stage.total_rows:
-                say(_status(stage, done, resumed[stage.name], time.monotonic() - started))
+            if resumed[stage.name] < min(done, stage.total_rows):
+                say(_status(Stage(stage.name, min(done, stage.total_rows)), done, resumed[stage.name], time.monotonic() - started))
 
     follower = threading.Thread(target=follow, daemon=True)
     with (
@@ -94,12 +101,15 @@ def showing_rows(name: str, total_rows: int, rows_done: Callable[[], int]) -> co
     return showing_progress([Stage(name, total_rows)], lambda _: rows_done(), _LOCAL_POLL_SECONDS)
 
 
-def _poll(rows_done: Callable[[str], int], stage: Stage) -> int:
+def _poll(rows_done: Callable[[str], int], stage: Stage) -> tuple[bool, int]:
+    """Whether the stage has ended, and its rows."""
     try:
-        return rows_done(stage.name)
+        has_ended = stage.has_ended and stage.has_ended()
+        done = rows_done(stage.name)
+        return done >= stage.total_rows if has_ended is None else has_ended, done
     except (OSError, ValueError):
         # A store that cannot be reached fails the job itself, with the reason.
-        return 0
+        return False, 0
 
 
 def _status(stage: Stage, done: int, resumed: int, seconds: float) -> str:

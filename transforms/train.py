@@ -9,7 +9,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
-from incdt_core.learners.registry import resolve_settings
+from incdt_core.learners.registry import learner_type, resolve_settings
+from incdt_core.learners.rounds import RoundsLearner
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.gating import judged_training
 from incdt_core.training.tables.in_process import finished
@@ -72,11 +73,13 @@ class Train(beam.PTransform):
         temp_location = batches.pipeline.options.view_as(GoogleCloudOptions).temp_location
         parent = files.absolute(self._work_dir or temp_location or self._store.work_folder)
         job = TrainingJob(files.join(parent, f"transform-{uuid.uuid4().hex}"))
+        learner = learner_type(self._settings.learner)
+        passes = learner.most_passes(self._settings) if issubclass(learner, RoundsLearner) else 1
         return (
             batches
             | "Spill" >> SpillTable(job, self._settings, self._shards)
             # A graph is fixed before the rows are counted, so it holds every round that a table might need.
-            | LearnTable(job, self._settings, self._shards, range(self._settings.max_rounds + 1))
+            | LearnTable(job, self._settings, self._shards, range(self._settings.max_rounds + passes))
             | "Publish" >> beam.Map(_publish, job, self._store)
             | "Commit" >> beam.Reshuffle()
             | "Clean" >> beam.Map(_clean, job, self._store)

@@ -7,6 +7,8 @@
 
 Statistics travel in *blocks*, which are small enough for a shuffle. Before `advance`, each block makes its *proposal*
 apart from the others. What a block *carries* from round to round, such as its leaves' histograms, is saved with it.
+
+After a table's last rows, a learner may ask for further *passes*. Each is one more round, over all of those rows.
 """
 
 import abc
@@ -49,6 +51,12 @@ class RowRun(abc.ABC):
 
     def read_soon(self) -> None:  # noqa: B027
         """A hint to the disk."""
+
+    def cache(self, arrays: Arrays) -> None:  # noqa: B027
+        """Leaves something with these rows for the next pass. It may be lost, so it must not change the model."""
+
+    def cached(self) -> Arrays:
+        return {}
 
 
 @dataclasses.dataclass
@@ -140,6 +148,8 @@ class RoundContext(NamedTuple):
     is_small_addition: bool = False
     # In the last round of a run that started from nothing: all of its rows, to read again.
     all_rows: RowRun | None = None
+    # Where the learner was told to `expect_passes`, and this round ends one: how many more it may ask for.
+    passes_left: int | None = None
 
 
 class RoundsLearner(Learner):
@@ -161,6 +171,20 @@ class RoundsLearner(Learner):
     @classmethod
     def takes_head(cls, *, continues: bool) -> bool:
         return True
+
+    @classmethod
+    def most_passes(cls, settings: TrainSettings) -> int:
+        """Over a table that has rounds, in a run that starts from nothing."""
+        return 1
+
+    def expect_passes(self) -> None:
+        """Before the head."""
+        raise NotImplementedError
+
+    @property
+    def wants_pass(self) -> bool:
+        """Whether its next round is a further pass."""
+        return False
 
     @classmethod
     def quick_settings(cls, settings: TrainSettings, encoding: Encoding) -> TrainSettings:

@@ -10,10 +10,10 @@ from incdt_core.store.versions import ModelStore, Trained
 from incdt_core.training.tables import validation
 from incdt_core.training.tables.checkpoints import LEARNING, remove_spent_files, rounds_done
 from incdt_core.training.tables.encode import READING
-from incdt_core.training.tables.encoded_rows import remove_encoded_rows
+from incdt_core.training.tables.encoded_rows import pass_name, remove_encoded_rows
 from incdt_core.training.tables.gating import judged_training
 from incdt_core.training.tables.in_process import finished
-from incdt_core.training.tables.job import Plan, Survey, TrainingJob
+from incdt_core.training.tables.job import Plan, RoundRecord, Survey, TrainingJob
 from incdt_core.training.tables.rounds import small_rounds
 from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
 from incdt_core.training.tables.survey import SURVEYING
@@ -138,20 +138,27 @@ def learn(job: RunFolder, runner: Runner) -> None:
     def rows_done(stage: str) -> int:
         rows = job.progress.rows(stage)
         # Rows without a label are dropped as they are read, so the rounds never see them.
-        is_short = rows and stage == LEARNING and READING in names and job.has(Survey)
+        is_short = rows and stage not in (SURVEYING, READING) and READING in names and job.has(Survey)
         return rows + plan.table.rows - job.survey.rows if is_short else rows
 
     step = _LOCAL_ROUNDS_A_PIPELINE if runner.is_local else _CLUSTER_ROUNDS_A_PIPELINE
     if runner.shards == 1:
         step = plan.rounds + 1
     stages = [Stage(name, plan.table.rows) for name in names]
+    if passes := plan.passes:
+        # A pass grows its trees after its last rows, and later ones may never come.
+        ends = (partial(job.has, RoundRecord, f"-{number}") for number in range(passes.start - 1, passes.stop))
+        stages[-1].has_ended = next(ends)
+        stages += [Stage(pass_name(plan, number), plan.table.rows, next(ends)) for number in passes]
     with showing_progress(stages, rows_done, poll_seconds_for(job.folder)):
-        for first in range(rounds_done(job), plan.rounds + 1, step):
+        while (first := rounds_done(job)) <= plan.rounds:
             rounds = range(first, min(first + step, plan.rounds + 1))
             chain = LearnTable(job, plan.settings, runner.shards, rounds, small_rounds(plan) * runner.chose_shards)
             runner.run(lambda pipeline, chain=chain: start(pipeline) | chain)  # type: ignore[misc]
             job.require_own()
             remove_spent_files(job)
+            if rounds.stop > plan.rounds:
+                break
 
 
 def validated(trained: Trained, held_out: Table | None, job: TrainingJob, runner: Runner) -> Trained:

@@ -50,6 +50,6 @@ def _measure(job: TrainingJob, rounds: range) -> None:
         return
     done = range(rounds.start, min(rounds.stop, job.plan.rounds + 1))
     records = job.round_records(done)
-    metrics.ROUNDS.inc(len(done) - (0 in done))
+    metrics.ROUNDS.inc(sum(number > 0 and number not in job.plan.passes for number in done))
     metrics.ROWS_LEARNT.inc(sum(record.rows for record in records))
     metrics.SPLITS.inc(max(sum(record.splits for record in records), 0))

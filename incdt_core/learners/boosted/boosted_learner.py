@@ -5,11 +5,12 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Self, cast
 
 from incdt_core.features.revision import Revision
 from incdt_core.features.row_layout import RowLayout
-from incdt_core.learners.boosted.booster import UNSETTLED, Booster
+from incdt_core.learners.boosted.booster import HISTOGRAM_BYTES_OF_A_STREAM, UNSETTLED, Booster
+from incdt_core.learners.boosted.early_stopping import held_folds_for
 from incdt_core.learners.boosted.hyperparameters import Hyperparameters, pool_row_bytes
 from incdt_core.learners.boosted.pool import PoolRows
 from incdt_core.learners.boosted.settings import BoostedSettings
@@ -36,6 +37,9 @@ _LEAST_POOL_ROWS = 100
 # For a model of recent rows. Later rows seldom reward more trees than these for each output.
 _QUICK_LEARNING_RATE = 0.1
 _QUICK_TREES = 150
+# For `passes=auto`. A smaller pool holds out too few rows to show what a pass has gained.
+_MOST_PASSES = 20
+_LEAST_POOL_ROWS_FOR_PASSES = 100_000
 
 
 class BoostedLearner(RoundsLearner):
@@ -85,6 +89,20 @@ class BoostedLearner(RoundsLearner):
         return ("fold",)
 
     @classmethod
+    def most_passes(cls, settings: TrainSettings) -> int:
+        passes = BoostedSettings.parse(settings.learner_settings).passes
+        if passes == "auto":
+            return _MOST_PASSES if settings.head_rows >= _LEAST_POOL_ROWS_FOR_PASSES else 1
+        return passes
+
+    def expect_passes(self) -> None:
+        self._booster.held_folds = held_folds_for(self._booster.hyper.pool_rows)
+
+    @property
+    def wants_pass(self) -> bool:
+        return self._booster.wants_pass
+
+    @classmethod
     def restore(cls, setup: Setup, state: Arrays, state_format: int) -> Self:
         learner = cls(setup)
         learner._booster = restored(setup, state)
@@ -113,11 +131,17 @@ class BoostedLearner(RoundsLearner):
     def advance(
         self, snapshot: EnsembleSnapshot, proposals: Sequence[RoundStatistics], context: RoundContext
     ) -> Iterable[CurvePoint]:
-        statistics = RoundStatistics.merged(proposals, self._booster.hyper.capacity).in_order()
-        if rows := int(statistics.sums.class_rows.sum()):
-            self._preview = None
-            self._booster.advance(snapshot, statistics)
-        return self._points(rows)
+        statistics = RoundStatistics.merged(proposals, self._booster.most_pool_rows).in_order()
+        rows, is_pass = int(statistics.sums.class_rows.sum()), self.wants_pass
+        if is_pass and rows != self.rows_seen:
+            raise RuntimeError(f"The runner lost or repeated rows in pass {self._booster.passes + 1}.")
+        self._preview = None
+        if rows:
+            self._booster.advance(snapshot, statistics, context.passes_left)
+        elif context.passes_left is not None:
+            self._booster.end_pass(context.passes_left)
+        # The learning curve goes by rows, so only the last of the further passes has a point.
+        return [] if is_pass and self.wants_pass else self._points(rows)
 
     def open_snapshot(self) -> EnsembleSnapshot | None:
         """Its shards offer every row, since the round's length decides the ceiling. With many classes, the rows' scores
@@ -126,7 +150,7 @@ class BoostedLearner(RoundsLearner):
         if not booster.rows_seen or encoding.class_count > max(len(encoding.columns), 2):
             return None
         if self._open is None:
-            snapshot = booster.snapshot(self._round_rows())
+            snapshot = booster.snapshot(self._round_rows(), HISTOGRAM_BYTES_OF_A_STREAM)
             unlimited = snapshot.frozen._replace(capacity=MOST_ROWS, ceiling=math.inf)
             self._open = dataclasses.replace(snapshot, frozen=unlimited)
         return self._open
@@ -134,6 +158,11 @@ class BoostedLearner(RoundsLearner):
     def take(self, statistics: RoundStatistics, revision: Revision) -> None:
         """Rows that were counted on other trees, or under other codes, are counted again in their round."""
         is_current = statistics.identity == self._booster.rows_seen and not revision.changes_codes
+        counted = [at for at, part in enumerate(self._waiting) if isinstance(part, RoundStatistics)][:1]
+        for at in counted if is_current else ():
+            # Only one part keeps sums, since each one's histograms are large.
+            self._waiting[at] = cast(RoundStatistics, self._waiting[at]).with_sums_of(statistics)
+            statistics = statistics.without_sums()
         self._wait(statistics if is_current else revised_rows(statistics.offered.rows, revision))
         self._learn_if_due()
 
@@ -143,7 +172,7 @@ class BoostedLearner(RoundsLearner):
 
     def statistics_bytes(self, rounds: int) -> int:
         encoding = self._booster.encoding
-        return 2 * self._booster.hyper.capacity * (len(encoding.columns) + 8 * encoding.class_count + 41)
+        return 2 * self._booster.most_pool_rows * (len(encoding.columns) + 8 * encoding.class_count + 41)
 
     def learn(self, rows: Rows) -> None:
         booster = self._booster
@@ -202,14 +231,15 @@ class BoostedLearner(RoundsLearner):
 
     def facts(self) -> dict[str, int | float | str]:
         trees = self._previewed()[1].trees.tree_count
-        return {"trees": trees, "rows in the pool": self._booster.pool.count + self._waiting_rows}
+        passes: dict[str, int | float | str] = {"passes": self._booster.passes} if self._booster.passes > 1 else {}
+        return {"trees": trees, "rows in the pool": self._booster.pool.count + self._waiting_rows} | passes
 
     def _points(self, rows: int) -> list[CurvePoint]:
         return [self._booster.point] if rows and self._booster.point else []
 
     def _round_rows(self) -> int:
         """How many rows wait for a round. The first few only ever wait, since any model of them is learnt afresh."""
-        seen, capacity = self._booster.rows_seen, self._booster.hyper.capacity
+        seen, capacity = self._booster.rows_seen, self._booster.hyper.pool_rows
         wanted = max(int(seen * self._booster.setup.settings.round_growth / 2), _SMALL_ROWS - seen)
         return max(min(wanted, capacity // 4 if seen else capacity), _LEAST_ROUND_ROWS, self._waiting_rows)
 
@@ -245,7 +275,7 @@ class BoostedLearner(RoundsLearner):
         total = booster.rows_seen + self._waiting_rows
         is_due = total <= _SMALL_ROWS or total >= growth * booster.started_rows or not booster.trees.tree_count
         # The rows of a head are drawn by chance, and so may be a few more than the pool holds.
-        is_whole = booster.holds_all and total <= 1.05 * booster.hyper.capacity
+        is_whole = booster.holds_all and total <= 1.05 * booster.hyper.pool_rows
         if not booster.rows_seen or (is_whole and is_due):
             booster.start(self._joined([booster.pool, *self._waiting]), is_followed=is_followed)
         else:

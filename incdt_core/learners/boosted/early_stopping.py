@@ -1,4 +1,4 @@
-"""The first trees: boosted in memory until the loss of held-out rows stops falling."""
+"""Boosts in memory until the loss of held-out rows stops falling."""
 
 import dataclasses
 import math
@@ -6,30 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from incdt_core.learners.boosted.boosting_iteration import (
-    BoostingLoop,
-    IterationParams,
-    NewTrees,
-    constant_scores,
-    exact,
-)
+from incdt_core.learners.boosted.boosting_iteration import BoostingLoop, Holdout, IterationParams, constant_scores
+from incdt_core.learners.boosted.capacity import Capacity
 from incdt_core.learners.boosted.gradients import TWEEDIE
 from incdt_core.learners.boosted.loss import Loss
+from incdt_core.learners.boosted.new_trees import NewTrees, exact
 from incdt_core.learners.boosted.pool import PoolRows
 from incdt_core.runtime.threads import map_in_threads
 from incdt_schemas.arrays import Array
 
-_FOLD_VALUES = 256
+FOLD_VALUES = 256
 _FOLDS = 5
 # In rows times trees an iteration. A small table is cross-validated, and a middling one is refitted with its holdout.
 _MOST_WORK_TO_CROSS_VALIDATE = 15_000
 _MOST_WORK_TO_REFIT = 100_000
 _HOLDOUT_SHARE = 0.1
 _MOST_HOLDOUT_ROWS = 30_000
-# In iterations times the learning rate.
+# In iterations times the learning rate. Large trees take longer steps, so each level adds half as much.
 _PATIENCE = 2.0
-# Over a stretch of that length, the holdout's loss must fall by this share.
-_LEAST_PROGRESS = 0.0005
 # The trees must beat a constant by this many standard errors, or there are none.
 _LEAST_EVIDENCE = 3.0
 _ROWS_WORTH_THREADS = 10_000
@@ -47,26 +41,55 @@ class Stopped(NamedTuple):
     # The positions of the rows that were held out, and their scores, float64 [outputs, those rows].
     held_out: Array
     scores: Array
-    # How many standard errors the held-out rows gained over a constant.
+    # Before each iteration up to the best, and after that one.
+    capacities: list[Capacity]
+    # What the held-out rows gained, in standard errors and in all, and the loss that is left.
     evidence: float = 0.0
+    gain: float = 0.0
     loss: float = 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.evidence >= _LEAST_EVIDENCE
+
+
+class Allowance(NamedTuple):
+    """How far boosting may go."""
+
+    iterations: int
+    bytes: int
+    # In iterations times the learning rate.
+    boosting: float = math.inf
+    # Over a stretch of the patience, the holdout's loss must fall by this share.
+    least_progress: float = 0.0005
+    least_patience: float = 0.0
+
+
+def held_folds_for(rows: int, share: float | None = None) -> int:
+    """A holdout is the rows whose fold is below this."""
+    return math.ceil(FOLD_VALUES * (share or min(_HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS / rows)))
 
 
 def boost_until_stopped(
-    params: IterationParams, loss: Loss, rows: PoolRows, baseline: Array, most_iterations: int, most_bytes: int
+    params: IterationParams, loss: Loss, rows: PoolRows, baseline: Array, most: Allowance, held_folds: int
 ) -> Stopped:
+    """The first trees. They never learn the rows of `held_folds`."""
     by_column, judged = rows.by_column(), rows._replace(weights=loss.capped_weights(rows))
     has_few_ids = params.design_effect > 1 and len(np.unique(rows.folds)) < _LEAST_IDS_FOR_A_HOLDOUT
 
-    def loop_over(is_learnt: Array | bool, params: IterationParams, is_fold: bool = False) -> BoostingLoop:
+    def loop_over(is_learnt: Array, params: IterationParams, is_fold: bool, is_refit: bool = False) -> BoostingLoop:
         weighted = rows._replace(weights=rows.weights * is_learnt)
         # The baseline of all rows knows the level of a few held-out ids, and trees could only lose against it.
         start = exact(loss.baseline(weighted)) if is_fold and has_few_ids else baseline
-        return BoostingLoop(params, weighted, by_column, constant_scores(start, rows.count), start)
+        # The loops of a cross-validation would not agree, and have too few rows to show that larger trees pay.
+        held = np.flatnonzero(np.logical_not(is_learnt))
+        holdout = Holdout(held, judged.take(held)) if len(held) and not (is_fold or is_refit) else None
+        scores = constant_scores(start, rows.count)
+        return BoostingLoop(params, weighted, by_column, scores, start, Capacity.lowest(), holdout)
 
     def search(masks: list[Array], params: IterationParams) -> Stopped:
         loops = [loop_over(~mask, params, len(masks) > 1) for mask in masks]
-        return _search(params, loops, list(map(np.flatnonzero, masks)), judged, most_iterations, most_bytes)
+        return boost_while_it_pays(params, loops, list(map(np.flatnonzero, masks)), judged, most)
 
     work = rows.count * len(params.outputs)
     folds = [rows.folds % _FOLDS == fold for fold in range(_FOLDS)]
@@ -74,7 +97,7 @@ def boost_until_stopped(
     telling = np.count_nonzero(rows.labels)
     is_sparse = loss.is_logarithmic and params.eases and telling <= min(_MOST_WORK_TO_REFIT, rows.count / 2)
     held_share = 1 / _FOLDS if is_sparse else min(_HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS / rows.count)
-    holdout = [rows.folds < math.ceil(_FOLD_VALUES * held_share)]
+    holdout = [rows.folds < max(held_folds_for(rows.count, held_share), held_folds)]
     is_crossed = work <= (_MOST_WORK_TO_REFIT if has_few_ids else _MOST_WORK_TO_CROSS_VALIDATE)
     found = search(folds if is_crossed else holdout, params)
     is_doubtful = len(found.held_out) < held_share * rows.count / 2 or has_few_ids or params.objective.is_heavy_tailed
@@ -87,7 +110,8 @@ def boost_until_stopped(
         evidence = _rank_evidence(found.scores[0], rows.take(found.held_out)) / math.sqrt(params.design_effect)
         found = found._replace(evidence=max(found.evidence, evidence))
     if found.evidence < _LEAST_EVIDENCE:
-        return Stopped(NewTrees.joined([]), 0, found.held_out, constant_scores(baseline, len(found.held_out)))
+        constant = constant_scores(baseline, len(found.held_out))
+        return Stopped(NewTrees.joined([]), 0, found.held_out, constant, [Capacity.lowest()])
     for bolder in _bolder(params, loss):
         if (tried := search(folds if is_crossed else holdout, bolder)).loss >= found.loss:
             break
@@ -95,9 +119,16 @@ def boost_until_stopped(
     if not (is_crossed or is_sparse) and work > _MOST_WORK_TO_REFIT:
         return found
     # More rows bear more trees.
-    iterations = min(math.ceil(found.iterations * (1 + (1 / _FOLDS if is_crossed else held_share))), most_iterations)
-    new = NewTrees.joined(map(loop_over(True, params).iterate, range(iterations)))
-    return found._replace(new=new, iterations=iterations)
+    iterations = min(math.ceil(found.iterations * (1 + (1 / _FOLDS if is_crossed else held_share))), most.iterations)
+    loop, grown = loop_over(rows.folds >= held_folds, params, is_fold=False, is_refit=True), []
+    spare_bytes = most.bytes
+    for number in range(iterations):
+        loop.capacity = found.capacities[number * found.iterations // iterations]
+        new = loop.iterate(number)
+        if (spare_bytes := spare_bytes - new.trees.nbytes) < 0:
+            break
+        grown.append(new)
+    return found._replace(new=NewTrees.joined(grown), iterations=len(grown))
 
 
 def _bolder(params: IterationParams, loss: Loss) -> list[IterationParams]:
@@ -113,21 +144,18 @@ def _bolder(params: IterationParams, loss: Loss) -> list[IterationParams]:
     return []
 
 
-def _search(
+def boost_while_it_pays(
     params: IterationParams,
     loops: list[BoostingLoop],
     holdouts: list[Array],
     rows: PoolRows,
-    most_iterations: int,
-    most_bytes: int,
+    most: Allowance,
+    first_iteration: int = 0,
 ) -> Stopped:
     """The loops iterate together. The trees that come back are the first one's."""
     held_out = np.concatenate(holdouts)
     weights, objective = rows.weights[held_out], params.objective
     threads = 1 + (len(held_out) >= _ROWS_WORTH_THREADS)
-    trees_an_output = len(params.outputs) // len(set(params.outputs)) if params.outputs else 1
-    # The loss of a heavy tail wanders more.
-    patience = math.ceil(_PATIENCE * (1 + objective.is_heavy_tailed) / params.learning_rate / trees_an_output)
 
     def plain_losses() -> Array:
         return weights * np.concatenate(list(map(BoostingLoop.losses, loops, holdouts)))
@@ -146,8 +174,11 @@ def _search(
     best, best_losses, best_scores = 0, first_losses, scores()
     lowest = [_total(first_losses)]
     grown: list[NewTrees] = []
-    while len(grown) < most_iterations and most_bytes > 0:
-        grown.append(map_in_threads(lambda loop: loop.iterate(len(grown)), loops, threads)[0])
+    capacities, most_bytes, boosting = [loops[0].capacity], most.bytes, 0.0
+    while len(grown) < most.iterations and most_bytes > 0 and boosting < most.boosting:
+        boosting += (step := params.boosting_at(capacities[-1]))
+        grown.append(map_in_threads(lambda loop: loop.iterate(first_iteration + len(grown)), loops, threads)[0])
+        capacities.append(loops[0].capacity)
         most_bytes -= grown[-1].trees.nbytes
         if (loss := _total(now := losses())) < lowest[-1] and most_bytes >= 0:
             best, best_losses, best_scores = len(grown), now, scores()
@@ -155,11 +186,15 @@ def _search(
         # A loss near 0 can go on falling by the same share for ever. But the first deviance is that of the large means
         # alone, and a tail's loss is no measure of what the other rows can gain.
         floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
-        least_fall = 0 if objective.is_heavy_tailed else _LEAST_PROGRESS * (lowest[-1] + floor)
+        least_fall = 0 if objective.is_heavy_tailed else most.least_progress * (lowest[-1] + floor)
+        # The loss of a heavy tail wanders more.
+        stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2)
+        patience = math.ceil(max(stretch, most.least_patience) / step)
         if len(grown) >= patience and lowest[-1 - patience] - lowest[-1] <= least_fall:
             break
     evidence = _evidence(first_losses - best_losses, rows.folds[held_out], params.design_effect) if best else 0.0
-    return Stopped(NewTrees.joined(grown[:best]), best, held_out, best_scores, evidence, lowest[-1])
+    new, gain = NewTrees.joined(grown[:best]), lowest[0] - lowest[-1]
+    return Stopped(new, best, held_out, best_scores, capacities[: best + 1], evidence, gain, lowest[-1])
 
 
 def _knee(losses: Array) -> float:

@@ -1,13 +1,11 @@
 """Draws the rows that one tree grows from, each with a chance in proportion to its gradient."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.hashing import mix
-from incdt_core.runtime.intrinsics import ROWS_AHEAD, prefetch
 from incdt_schemas.arrays import Array
 
 GRADIENT, HESSIAN, ROWS, SQUARE = range(4)
@@ -49,7 +47,7 @@ def _totals(gradients: Array, hessians: Array) -> tuple[float, float]:
 def draw(
     codes: Array, gradients: Array, hessians: Array, columns: Array, wanted: float, least: np.float32, key: np.uint64
 ) -> Sample:
-    """About `wanted` rows, or fewer where a few rows hold most of the gradient.
+    """About `wanted` rows, or fewer where a few rows hold most of the gradient. `codes` is uint8 [columns, rows].
 
     Each row that has a weight gets the `least` chance or more.
     """
@@ -66,28 +64,32 @@ def draw(
             chosen[count] = start + row
             count += is_chosen[row]
     rows = chosen[: np.int64(count)]
-    weighted = np.empty((len(rows), 2))
-    gradient_total = hessian_total = square_total = 1e-300
-    for at in range(len(rows)):
-        taken = np.uint32(rows[at])
-        weight = 1 / min(
-            np.float64(max(abs(gradients[taken]) * of_gradient + hessians[taken] * of_hessian, least)), 1.0
-        )
-        weighted[at, GRADIENT], weighted[at, HESSIAN] = gradients[taken] * weight, hessians[taken] * weight
-        gradient_total += abs(weighted[at, GRADIENT])
-        hessian_total += weighted[at, HESSIAN]
-        square_total += weighted[at, GRADIENT] ** 2
-    units = np.array([gradient_total, hessian_total, _LANE_TOTAL, square_total]) / _LANE_TOTAL
-    per_gradient, per_hessian, _, per_square = 1 / np.maximum(units, 1e-200)
-    lanes, gathered = np.empty((len(rows), 4), np.int32), np.empty((len(rows), len(columns)), np.uint8)
-    for at in range(len(rows)):
-        ahead = np.int64(codes.ctypes.data) + rows[min(at + ROWS_AHEAD, len(rows) - 1)] * codes.strides[0]
-        prefetch(ahead)
-        prefetch(ahead + codes.shape[1] - 1)
-        lanes[at, GRADIENT] = math.floor(weighted[at, GRADIENT] * per_gradient + 0.5)
-        lanes[at, HESSIAN], lanes[at, ROWS] = int(weighted[at, HESSIAN] * per_hessian + 0.5), 1
-        lanes[at, SQUARE] = int(weighted[at, GRADIENT] ** 2 * per_square + 0.5)
-        taken = np.uint32(rows[at])
+    # Each loop below does one thing to a block of rows, so that the processor can do it to many at once.
+    weighted, totals = np.empty((2, len(rows)), np.float32), np.zeros((3, _BLOCK_ROWS))
+    gathered = np.empty((len(rows), len(columns)), np.uint8)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block, gradient, hessian = rows[start : start + _BLOCK_ROWS], weighted[0, start:], weighted[1, start:]
+        for at in range(len(block)):
+            gradient[at], hessian[at] = gradients[np.uint32(block[at])], hessians[np.uint32(block[at])]
+        for at in range(len(block)):
+            chance = min(max(abs(gradient[at]) * of_gradient + hessian[at] * of_hessian, least), np.float32(1))
+            gradient[at] /= chance
+            hessian[at] /= chance
+        for at in range(len(block)):
+            totals[0, at] += abs(gradient[at])
+            totals[1, at] += hessian[at]
+            totals[2, at] += np.float64(gradient[at]) * gradient[at]
         for place in range(len(columns)):
-            gathered[at, place] = codes[taken, np.uint64(columns[place])]
-    return Sample(gathered, lanes, units)
+            cells, target = codes[columns[place]], gathered[start:, place]
+            for at in range(len(block)):
+                target[at] = cells[np.uint32(block[at])]
+    units = (np.array([totals[0].sum(), totals[1].sum(), _LANE_TOTAL, totals[2].sum()]) + 1e-300) / _LANE_TOTAL
+    per_gradient, per_hessian, _, per_square = 1 / np.maximum(units, 1e-200)
+    lanes, gradient, hessian = np.empty(4 * len(rows), np.int32), weighted[0], weighted[1]
+    for at in range(len(rows)):
+        first = np.uint64(4 * at)
+        lanes[first + np.uint64(GRADIENT)] = np.int32(np.rint(gradient[at] * per_gradient))
+        lanes[first + np.uint64(HESSIAN)] = np.int32(np.rint(hessian[at] * per_hessian))
+        lanes[first + np.uint64(ROWS)] = 1
+        lanes[first + np.uint64(SQUARE)] = np.int32(np.rint(gradient[at] * per_square * gradient[at]))
+    return Sample(gathered, lanes.reshape(-1, 4), units)

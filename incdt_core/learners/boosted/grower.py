@@ -6,8 +6,8 @@ import numpy as np
 
 from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, ROWS, Sample
 from incdt_core.learners.boosted.histograms import CELL_BYTES, build_histogram
-from incdt_core.learners.boosted.splitting import Columns, Limits, find_best_split, scan_column
-from incdt_core.runtime.compilation import as_int64, hot_kernel, kernel
+from incdt_core.learners.boosted.splitting import ORDERING, Columns, Limits, find_best_split, scan_column
+from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel, kernel
 from incdt_core.statistics.sides import fill_sides
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import MOST_CODES
@@ -32,18 +32,19 @@ class GrownTree(NamedTuple):
 
 
 @hot_kernel
-def _partition(codes: Array, place: int, right_codes: Array, rows: Array, spare: Array) -> int:
-    """Puts the left rows first, in their order, and returns their count."""
-    left, right = np.uint64(0), np.uint64(0)
+def _partition(codes: Array, place: int, right_codes: Array, rows: Array, spare: Array, sides: Array) -> int:
+    """Puts the left rows first, in their order, and returns their count. `sides` is room for a number for each code."""
+    for code in range(MOST_CODES):
+        sides[code] = (right_codes[code >> 3] >> (code & 7)) & 1
+    cells, right = codes[:, place], np.uint64(0)
     for at in range(len(rows)):
         row = rows[at]
-        code = codes[np.uint32(row), np.uint64(place)]
-        side = np.uint64((right_codes[np.uint64(code >> 3)] >> (code & 7)) & 1)
-        rows[left], spare[right] = row, row
-        left, right = left + np.uint64(1) - side, right + side
-    for moved in range(right):
-        rows[left + moved] = spare[moved]
-    return int(np.int64(left))
+        rows[np.uint64(at) - right], spare[right] = row, row
+        right += np.uint64(sides[cells[np.uint32(row)]])
+    moved = rows[len(rows) - np.int64(right) :]
+    for at in range(len(moved)):
+        moved[at] = spare[at]
+    return len(rows) - len(moved)
 
 
 class _OpenLeaves(NamedTuple):
@@ -66,6 +67,14 @@ class _Scratch(NamedTuple):
     addresses: Array
 
 
+@hot_helper
+def _add_up(histogram: Array, columns: Columns, totals: Array) -> None:
+    for lane in range(4):
+        totals[lane] = 0
+        for code in range(columns.offsets[1]):
+            totals[lane] += histogram[code, lane]
+
+
 @hot_kernel
 def _evaluate_leaf(
     leaf: int,
@@ -80,10 +89,7 @@ def _evaluate_leaf(
 ) -> None:
     """Sets a new leaf's value, and finds its best split."""
     totals = leaves.totals[leaf]
-    for lane in range(4):
-        totals[lane] = 0
-        for code in range(columns.offsets[1]):
-            totals[lane] += histogram[code, lane]
+    _add_up(histogram, columns, totals)
     tree.hessian[leaf] = totals[HESSIAN] * units[HESSIAN] + limits.l2
     tree.value[leaf] = min(
         max(-totals[GRADIENT] * units[GRADIENT] / tree.hessian[leaf], tree.low[leaf]), tree.high[leaf]
@@ -92,6 +98,41 @@ def _evaluate_leaf(
     if may_split and leaves.depth[leaf] < limits.max_depth and totals[ROWS] >= 2 * limits.min_leaf_rows:
         best = find_best_split(histogram, totals, units, columns, limits, scratch.ordering, scratch.keys)
         leaves.merit[leaf], leaves.best_place[leaf] = best
+
+
+@hot_kernel
+def _fill_test(
+    histogram: Array,
+    totals: Array,
+    units: Array,
+    columns: Columns,
+    place: int,
+    limits: Limits,
+    ordering: Array,
+    keys: Array,
+    right_codes: Array,
+) -> tuple[int, float]:
+    """Fills `right_codes` for a column's best split, and returns its cut and its gain."""
+    gain, _, size, count = scan_column(histogram, totals, units, columns, place, limits, ordering, keys)
+    left_hessian = 0
+    for at in range(size):
+        left_hessian += histogram[columns.offsets[place] + ordering[at], HESSIAN]
+    heavier = int(2 * left_hessian < totals[HESSIAN])
+    return fill_sides(ordering, size, count, columns.categorical[place], heavier, right_codes), gain
+
+
+@kernel
+def best_test(
+    histogram: Array, units: Array, columns: Columns, limits: Limits, right_codes: Array
+) -> tuple[int, int, float, float]:
+    """Fills `right_codes` for one histogram's best split. Returns its place, its cut, its gain, and its merit."""
+    totals, ordering, keys = np.zeros(4, np.int64), np.empty(ORDERING, np.int64), np.empty(MOST_CODES)
+    _add_up(histogram, columns, totals)
+    merit, place = find_best_split(histogram, totals, units, columns, limits, ordering, keys)
+    if place < 0:
+        return place, 0, 0.0, merit
+    cut, gain = _fill_test(histogram, totals, units, columns, place, limits, ordering, keys, right_codes)
+    return place, cut, gain, merit
 
 
 @hot_kernel
@@ -107,21 +148,14 @@ def _split(
     scratch: _Scratch,
 ) -> None:
     """Makes leaf `left`'s best split, and gives both sides their rows and their histograms."""
-    split, place, totals, ordering = right - 1, leaves.best_place[left], leaves.totals[left], scratch.ordering
-    cells = histograms[leaves.slot[left], columns.offsets[place] : columns.offsets[place + 1]]
-    is_categorical, direction = columns.categorical[place], columns.direction[place]
-    gain, size, count = scan_column(
-        cells, totals, sample.units, is_categorical, direction, limits, ordering, scratch.keys
-    )
-    left_hessian = 0
-    for at in range(size):
-        left_hessian += cells[ordering[at], HESSIAN]
-    heavier = int(2 * left_hessian < totals[HESSIAN])
-    tree.cut[split] = fill_sides(ordering, size, count, is_categorical, heavier, tree.right_codes[split])
+    split, place, histogram = right - 1, leaves.best_place[left], histograms[leaves.slot[left]]
+    searched = histogram, leaves.totals[left], sample.units, columns, place, limits, scratch.ordering, scratch.keys
+    tree.cut[split], gain = _fill_test(*searched, tree.right_codes[split])
     tree.leaf[split], tree.place[split], tree.gain[split] = left, place, gain
     tree.low[right], tree.high[right] = tree.low[left], tree.high[left]
     start, stop = leaves.start[left], leaves.stop[left]
-    middle = start + _partition(sample.codes, place, tree.right_codes[split], scratch.order[start:stop], scratch.spare)
+    rows = scratch.order[start:stop]
+    middle = start + _partition(sample.codes, place, tree.right_codes[split], rows, scratch.spare, scratch.ordering)
     leaves.stop[left], leaves.start[right], leaves.stop[right] = middle, middle, stop
     leaves.depth[left] = leaves.depth[right] = leaves.depth[left] + 1
     # Only the smaller side is counted. The larger is what that leaves of the parent.
@@ -140,7 +174,7 @@ def _split(
 def grow(sample: Sample, columns: Columns, limits: Limits, histograms: Array) -> tuple[GrownTree, int]:
     """The tree, in arrays with room for `max_leaves`, and its leaves. `histograms` is int32 [max_leaves, cells, 4]."""
     most, rows, addresses = limits.max_leaves, len(sample.codes), columns.offsets[:-1] * CELL_BYTES
-    order, ordering = np.arange(rows, dtype=np.int32), np.empty(MOST_CODES + 1, np.int64)
+    order, ordering = np.arange(rows, dtype=np.int32), np.empty(ORDERING, np.int64)
     scratch = _Scratch(order, np.empty(rows + 1, np.int32), ordering, np.empty(MOST_CODES), addresses)
     whole, real, small = np.zeros((5, most), np.int64), np.zeros((6, most)), np.zeros((2, most), np.uint8)
     leaves = _OpenLeaves(

@@ -7,6 +7,7 @@ import numpy as np
 
 from incdt_core.learners.boosted import gradients
 from incdt_core.learners.boosted.boosting_iteration import IterationParams
+from incdt_core.learners.boosted.early_stopping import Allowance
 from incdt_core.learners.boosted.loss import Loss
 from incdt_core.learners.boosted.settings import BoostedSettings
 from incdt_core.learners.boosted.splitting import Limits
@@ -16,6 +17,8 @@ from incdt_core.rows.directions import directions_of, positive_position, require
 from incdt_core.rows.id_correlation import column_effects
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.limits import MOST_ROWS
+from incdt_schemas.records.settings import TrainSettings
 
 _LARGEST_VALUES = {gradients.CLASSES: 5.0, gradients.TWEEDIE: 2.0}
 # From this many rows on, an iteration with one output grows two trees, which share its passes over the pool.
@@ -27,8 +30,6 @@ _BOOSTING_OF_A_LARGE_HEAD = 10
 _LEAST_SHARE_OF_GAIN = 0.0005
 # The square of two standard errors.
 _TAIL_COST = 4.0
-_TREES_AN_OUTPUT = 1000
-_MOST_OUTPUTS_IN_FULL = 20
 
 
 def pool_row_bytes(encoding: Encoding) -> int:
@@ -47,10 +48,12 @@ class Hyperparameters:
         self._outputs = tuple(range(classes) if classes > 2 or self._label.regression else range(1, classes))
         # Five eighths of the budget are for the pool, a quarter for the trees, and the rest for rows that wait.
         self.most_rows = max(setup.settings.memory * 5 // 8 // pool_row_bytes(setup.encoding), 1)
-        self.capacity = min(self.most_rows, setup.settings.head_rows)
+        self.pool_rows = min(self.most_rows, setup.settings.head_rows)
+        # Every night pays for the stored pool. One that only lasts for a table's passes may fill the budget.
+        is_lowered = setup.settings.head_rows < TrainSettings.model_fields["head_rows"].default
+        self.pool_rows_in_passes = self.pool_rows if is_lowered else self.most_rows
         self.most_model_bytes = setup.settings.memory // 4
-        usual_trees = _TREES_AN_OUTPUT * min(max(len(self._outputs), 1), _MOST_OUTPUTS_IN_FULL)
-        self.most_trees = self.settings.max_trees or usual_trees
+        self.most_trees = self.settings.max_trees or MOST_ROWS
 
     def positive(self, class_rows: Array, is_followed: bool) -> int:
         """From the head's rows, where they leave no doubt which class all rows will show to be the rarer."""
@@ -103,7 +106,9 @@ class Hyperparameters:
             encoding=setup.encoding,
             objective=objective,
             limits=limits,
-            learning_rate=settings.learning_rate or _default_learning_rate(pool_rows, len(self._outputs)),
+            learning_rate=self.learning_rate(pool_rows),
+            adapts_rate=settings.learning_rate is None,
+            evidence=settings.evidence,
             outputs=self._outputs * self.trees_an_output(pool_rows),
             directions=directions_of(setup.encoding, setup.settings, positive),
             design_effect=setup.design_effect,
@@ -115,16 +120,13 @@ class Hyperparameters:
             adapts_l2=settings.l2 is None,
         )
 
-    def most_first_iterations(self, params: IterationParams, rows: int, is_followed: bool) -> int:
-        most = self.most_trees // max(len(params.outputs), 1)
-        if is_followed and rows >= _ROWS_FOR_TWO_TREES:
-            # Fresh rows teach more than further passes over these.
-            return min(most, math.ceil(_BOOSTING_OF_A_LARGE_HEAD / params.learning_rate / self.trees_an_output(rows)))
-        return most
+    def first_allowance(self, params: IterationParams, rows: int, is_followed: bool) -> Allowance:
+        # Fresh rows teach more than further passes over these.
+        boosting = _BOOSTING_OF_A_LARGE_HEAD if is_followed and rows >= _ROWS_FOR_TWO_TREES else math.inf
+        return Allowance(self.most_trees // max(len(params.outputs), 1), self.most_model_bytes, boosting)
 
-
-def _default_learning_rate(pool_rows: int, outputs: int) -> float:
-    """A lower rate is more accurate and takes more trees, of which many classes already need many."""
-    if pool_rows * outputs <= _MOST_WORK_AT_THE_LOW_RATE:
-        return _LOW_RATE
-    return 0.08 if outputs == 1 else 0.15
+    def learning_rate(self, pool_rows: int) -> float:
+        """A lower rate is more accurate and takes more trees, of which many classes already need many."""
+        if pool_rows * len(self._outputs) <= _MOST_WORK_AT_THE_LOW_RATE:
+            return self.settings.learning_rate or _LOW_RATE
+        return self.settings.learning_rate or (0.08 if len(self._outputs) == 1 else 0.15)

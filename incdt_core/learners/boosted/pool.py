@@ -36,7 +36,10 @@ class PoolRows(NamedTuple):
         return PoolRows(*(array.take(rows, axis=0) for array in self))
 
     def evenly(self, most: int) -> "PoolRows":
-        return self.take(np.arange(0, self.count, self.count // most + 1))
+        return self.take(np.arange(0, self.count, self.stride_for(most)))
+
+    def stride_for(self, most: int) -> int:
+        return self.count // most + 1
 
     def between(self, start: int, stop: int | None) -> "PoolRows":
         return PoolRows(*(array[start:stop] for array in self))

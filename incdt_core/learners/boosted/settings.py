@@ -1,6 +1,6 @@
 """The settings of `boosted`. None leaves one to the learner, which goes by the number of rows."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -19,3 +19,4 @@ class BoostedSettings(Settings):
     min_leaf_rows: int = Field(default=5, ge=1, le=10**9)
     l2: float | None = Field(default=None, gt=0, le=1e12)
     evidence: float = Field(default=1.0, ge=0, le=1e12)
+    passes: Literal["auto"] | Annotated[int, Field(ge=1, le=200)] = "auto"

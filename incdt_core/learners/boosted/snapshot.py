@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.learners.boosted.boosting_iteration import constant_scores
-from incdt_core.learners.boosted.gradient_sums import GradientSums, Units, sum_gradients
-from incdt_core.learners.boosted.gradients import Objective
+from incdt_core.learners.boosted.gradient_sums import COPIES, GradientSums, Units, sum_gradients
+from incdt_core.learners.boosted.gradients import Objective, gradients_of
+from incdt_core.learners.boosted.leaf_histograms import histograms_of
 from incdt_core.learners.boosted.loss import Loss
 from incdt_core.learners.boosted.pool import PoolRows, Priority, ceiling_for, row_priorities, sample_keys
 from incdt_core.learners.protocols import Setup
@@ -22,6 +22,7 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes, value_hashes
 from incdt_core.runtime.threads import map_in_threads, thread_count
 from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.columns.encoding import Encoding
 
 _COUNTED_BYTES_AT_ONCE = 4_000_000
 _FOLD_SALT = 2**52
@@ -42,6 +43,10 @@ class Offered(NamedTuple):
     priorities: Array
     keys: Array
     positions: Array
+
+    @classmethod
+    def none(cls, encoding: Encoding) -> Self:
+        return cls(*PoolRows.empty(len(encoding.columns)), np.zeros((0, encoding.class_count)), *np.zeros((3, 0)))
 
     @property
     def rows(self) -> PoolRows:
@@ -74,10 +79,16 @@ class RoundStatistics(NamedTuple):
     @classmethod
     def merged(cls, parts: Sequence["RoundStatistics"], most_rows: int) -> Self:
         identities, sums, offered, ceilings, _, tested = zip(*parts, strict=True)
-        total = GradientSums(*(np.sum(each, axis=0) for each in zip(*sums, strict=True)))
+        total = GradientSums.total(sums)
         rows = Offered(*map(np.concatenate, zip(*offered, strict=True))) if len(parts) > 1 else offered[0]
         ceiling = ceiling_for(rows.keys, most_rows, min(ceilings))
         return cls(identities[0], total, rows.below(ceiling), ceiling, most_rows, np.concatenate(tested))
+
+    def with_sums_of(self, other: "RoundStatistics") -> "RoundStatistics":
+        return self._replace(sums=GradientSums.total([self.sums, other.sums]))
+
+    def without_sums(self) -> "RoundStatistics":
+        return self._replace(sums=GradientSums(*(array[:0].copy() for array in self.sums)))
 
     def in_order(self) -> "RoundStatistics":
         """The rows as they stood in the round, whichever shard came first."""
@@ -96,6 +107,9 @@ class GradientTally:
         self._block_of_row: Array | None = None
 
     def add(self, part: RoundStatistics) -> None:
+        # Only the first part keeps sums, since each one's histograms are large.
+        if self._parts:
+            self._parts[0], part = self._parts[0].with_sums_of(part), part.without_sums()
         self._parts.append(part)
         if sum(len(each.offered.keys) for each in self._parts) > 2 * self._capacity:
             self._parts = [RoundStatistics.merged(self._parts, self._capacity)]
@@ -109,7 +123,7 @@ class GradientTally:
         if self._block_count == 1:
             return whole
         if block:
-            whole = whole._replace(sums=GradientSums(*map(np.zeros_like, whole.sums)), tested=whole.tested[:0])
+            whole = whole.without_sums()._replace(tested=whole.tested[:0])
         most_rows = 2 * self._capacity // self._block_count + _SPARE_ROWS
         own = whole._replace(offered=whole.offered.take(np.flatnonzero(self._block_of_row == block)))
         return RoundStatistics.merged([own], most_rows)
@@ -123,6 +137,8 @@ class Frozen(NamedTuple):
     baseline: Array
     earlier: Tests
     newest: Tests
+    opened: Tests
+    histogram_bytes: int
     # int64 [iterations + 1]: the newest tree that each iteration starts at.
     iterations: Array
     units: Units
@@ -131,12 +147,16 @@ class Frozen(NamedTuple):
     ceiling: float
     key: np.uint64
     tested_stride: int
+    # The rows of lower folds are held out. In a further pass, they are the only ones that the trees have not seen.
+    held_folds: int
+    is_pass: bool
 
 
 _NESTED: dict[str, Any] = {
     "objective": Objective,
     "earlier": Tests,
     "newest": Tests,
+    "opened": Tests,
     "units": Units,
     "priority": Priority,
 }
@@ -173,30 +193,48 @@ class EnsembleSnapshot(Snapshot):
     def count(self, rows: RowRun, tally: GradientTally) -> None:
         runs = rows.runs(_COUNTED_BYTES_AT_ONCE)
         # A few at a time, so that the rows which they offer stay within the budget.
-        for start in range(0, len(runs), step := 8 * thread_count()):
+        for start in range(0, len(runs), step := 2 * thread_count()):
             some = runs[start : start + step]
-            for part in map_in_threads(lambda run: self.statistics_of(self.loss.rows(run.read()), run.position), some):
+            for part in map_in_threads(lambda run: self.statistics_of(self.loss.rows(run.read()), run.position, run), some):
                 tally.add(part)
 
     def merge(self, parts: Sequence[RoundStatistics]) -> RoundStatistics:
         return RoundStatistics.merged(parts, parts[0].most_rows)
 
-    def statistics_of(self, rows: PoolRows, position: int) -> RoundStatistics:
+    def statistics_of(self, rows: PoolRows, position: int, run: RowRun | None = None) -> RoundStatistics:
         """`position` is the first row's place in the round."""
         frozen, by_column = self.frozen, rows.by_column()
-        before = constant_scores(frozen.baseline, rows.count)
-        add_scores_of(frozen.earlier, by_column, 0, rows.count, before)
-        scores = before.copy()
+        before = self._earlier_scores(by_column, run if frozen.is_pass else None)
+        scores, is_held = before.copy(), rows.folds < frozen.held_folds
         gradients, hessians = np.zeros((2, *before.shape), np.float32)
-        by_leaf = np.zeros((len(frozen.newest.value), 2), np.int64)
+        by_leaf = np.zeros((COPIES * len(frozen.newest.value), 3), np.int64)
         changes = np.zeros((len(frozen.iterations) - 1, 2), np.int64)
-        trees = frozen.objective, frozen.newest, frozen.iterations, frozen.units
-        sum_gradients(*trees, by_column, rows.labels, rows.weights, scores, gradients, hessians, by_leaf, changes)
-        sums = GradientSums(self.loss.class_rows(rows), by_leaf, changes)
+        trees, learnt = (frozen.objective, frozen.newest, frozen.iterations, frozen.units), rows.weights * ~is_held
+        sum_gradients(*trees, by_column, rows.labels, learnt, scores, gradients, hessians, by_leaf, changes)
+        opened = frozen.opened, self.setup.encoding, frozen.units
+        histograms = histograms_of(*opened, rows.codes, by_column, gradients, hessians)
+        sums = GradientSums(self.loss.class_rows(rows), by_leaf.reshape(-1, COPIES, 3).sum(axis=1), changes, histograms)
+        if frozen.held_folds:
+            gradients, hessians = gradients_of(frozen.objective, scores, rows.labels, rows.weights)
         priorities = row_priorities(frozen.priority, gradients, hessians, rows.weights)
         tested = np.arange(-position % frozen.tested_stride, rows.count, frozen.tested_stride)
+        tested = tested[is_held[tested]] if frozen.is_pass else tested
         outcomes = np.column_stack([position + tested, rows.labels[tested], rows.weights[tested], scores.T[tested]])
         return self._placed(sums, rows, before.T, priorities, outcomes, position)
+
+    def _earlier_scores(self, by_column: Array, run: RowRun | None) -> Array:
+        """A pass leaves them with the `run`, so that the next scores only further trees. Their sums are exact."""
+        earlier, count = self.frozen.earlier, by_column.shape[1]
+        sums, first_tree = np.zeros((len(self.frozen.baseline), count)), 0
+        # A runner may repeat a pass after a later one has left more.
+        if run and (cached := run.cached()) and cached["trees"] <= len(earlier.output):
+            sums[cached["outputs"]], first_tree = cached["sums"], int(cached["trees"])
+        add_scores_of(earlier.from_tree(first_tree), by_column, 0, count, sums)
+        if run:
+            outputs = np.unique(earlier.output)
+            run.cache({"trees": np.array(len(earlier.output)), "outputs": outputs, "sums": sums[outputs]})
+        sums += self.frozen.baseline[:, np.newaxis]
+        return sums
 
     def adopted(self, counted: RoundStatistics, position: int) -> RoundStatistics:
         """What a stream's shard counted on the open snapshot of the same trees, now that its rows have a place."""

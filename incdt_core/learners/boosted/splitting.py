@@ -13,11 +13,14 @@ from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, ROW
 from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.statistics.sides import sort_codes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
 
+# The length of `ordering`, whose last three quarters are room for sorting.
+ORDERING = 4 * (MOST_CODES + 1)
+_FEW_CATEGORIES = 24
 # A category's few rows say little, so its place in the order of categories leans on this many typical rows.
 _CATEGORY_PRIOR_ROWS = 10
-# Sorting categories by their own noise gains this much of it for each.
+# Sorting categories by their own noise, and halving them, gains this much of it for each.
 _GAIN_OF_A_SORTED_CATEGORY = 2 / math.pi
 
 
@@ -38,6 +41,8 @@ class Limits(NamedTuple):
     tail_cost: float = 0.0
     # Scales the evidence that a column's design effect adds.
     shared_cost: float = 1.0
+    # The part of what sorting categories gains by chance that is taken off a split's gain.
+    sorting_cost: float = 1.0
 
 
 class Columns(NamedTuple):
@@ -55,35 +60,66 @@ def _spread(gradient: float, square: float, rows: int, units: Array) -> float:
     return max(square * (units[SQUARE] / units[GRADIENT]) / units[GRADIENT] - gradient * gradient / rows, 0.0)
 
 
+@hot_helper
+def _deal_into_buckets(keys: Array, ordering: Array, count: int) -> None:
+    """Orders the codes roughly and stably, which leaves an insertion sort little to do."""
+    low, high = np.inf, -np.inf
+    for at in range(count):
+        low, high = min(low, keys[ordering[at]]), max(high, keys[ordering[at]])
+    scale = (MOST_CODES - 1) / max(high - low, 1e-300)
+    codes, buckets, starts = ordering[ORDERING // 4 :], ordering[ORDERING // 2 :], ordering[3 * ORDERING // 4 :]
+    for bucket in range(MOST_CODES + 1):
+        starts[bucket] = 0
+    for at in range(count):
+        codes[at] = ordering[at]
+        buckets[at] = np.uint8((keys[np.uint8(ordering[at])] - low) * scale)
+        starts[np.uint64(buckets[at] + 1)] += 1
+    total = 0
+    for bucket in range(MOST_CODES):
+        starts[bucket] = total = total + starts[bucket]
+    for at in range(count):
+        bucket = np.uint8(buckets[at])
+        ordering[np.uint8(starts[bucket])] = codes[at]
+        starts[bucket] += 1
+
+
 @hot_kernel
 def scan_column(
-    cells: Array,
+    histogram: Array,
     totals: Array,
     units: Array,
-    is_categorical: bool,
-    direction: int,
+    columns: Columns,
+    place: int,
     limits: Limits,
     ordering: Array,
     keys: Array,
-) -> tuple[float, int, int]:
-    """One column's best gain, its codes on the left, and the occupied codes, which it leaves in `ordering`."""
+) -> tuple[float, float, int, int]:
+    """One column's best gain, and what sorting gives of that by chance. Then its codes on the left, and the occupied
+    codes, which it leaves in `ordering`."""
+    cells = histogram[columns.offsets[place] : columns.offsets[place + 1]]
+    is_categorical, direction = columns.categorical[place], columns.direction[place]
     count = np.uint64(0)
     for code in range(len(cells)):
         ordering[count] = code
         count += np.uint64(cells[code, ROWS] > 0)
     occupied = as_int64(count)
     if occupied < 2:
-        return 0.0, 0, occupied
+        return 0.0, 0.0, 0, occupied
     gradient, hessian, rows = np.float64(totals[GRADIENT]), np.float64(totals[HESSIAN]), totals[ROWS]
     l2 = limits.l2 / units[HESSIAN]
+    by_halving = 0.0
     if is_categorical:
         prior = _CATEGORY_PRIOR_ROWS / rows
         for at in range(occupied):
             code = ordering[at]
             keys[code] = (cells[code, GRADIENT] + prior * gradient) / (cells[code, HESSIAN] + prior * hessian + l2)
+        if occupied > _FEW_CATEGORIES:
+            _deal_into_buckets(keys, ordering, occupied)
         sort_codes(keys, ordering, occupied)
+        noise = _spread(gradient, totals[SQUARE], rows, units) / (hessian + l2) * columns.design_effect[place]
+        by_halving = limits.sorting_cost * _GAIN_OF_A_SORTED_CATEGORY * (occupied - 2) * noise
     unsplit = gradient * gradient / (hessian + l2)
-    best, best_size, best_skip = unsplit, 0, 0
+    best, best_size, best_skip, best_by_sorting = unsplit - by_halving, 0, 0, 0.0
     # Missing is the first code. A second attempt leaves it on the right.
     for skip in range(1 + (not is_categorical and ordering[0] == MISSING_CODE)):
         left_gradient, left_hessian, left_rows, left_square = 0, 0, 0, 0
@@ -113,11 +149,18 @@ def scan_column(
                         )
                         noise -= _spread(gradient, totals[SQUARE], rows, units)
                         purity -= limits.tail_cost * max(noise, 0.0) / (on_left + on_right)
-                    if purity >= best or not limits.tail_cost:
-                        best, best_size, best_skip = purity, at + 1 - skip, skip
+                    by_sorting = 0.0
+                    if by_halving:
+                        # Chance gains less from a few categories against the rest, so such a split often wins.
+                        evenness = 2 * math.sqrt((at + 1) * (occupied - at - 1)) / occupied
+                        by_sorting = by_halving * evenness * math.sqrt(evenness)
+                    if purity > unsplit and (purity - by_sorting >= best or not (limits.tail_cost or by_halving)):
+                        best, best_size, best_skip = purity - by_sorting, at + 1 - skip, skip
+                        best_by_sorting = by_sorting
     for at in range(occupied if best_skip else 0):
         ordering[at] = ordering[at + 1] if at + 1 < occupied else MISSING_CODE
-    return (best - unsplit) * units[GRADIENT] ** 2 / units[HESSIAN], best_size, occupied
+    unit = units[GRADIENT] ** 2 / units[HESSIAN]
+    return max(best + best_by_sorting - unsplit, 0.0) * unit, best_by_sorting * unit, best_size, occupied
 
 
 @hot_kernel
@@ -129,18 +172,14 @@ def find_best_split(
     noise = max(totals[SQUARE] * units[SQUARE] - gradient * gradient / totals[ROWS], 0.0) / hessian
     best_merit, best = -np.inf, -1
     for place in range(len(columns.categorical)):
-        cells = histogram[columns.offsets[place] : columns.offsets[place + 1]]
         is_categorical = columns.categorical[place]
-        gain, size, count = scan_column(
-            cells, totals, units, is_categorical, columns.direction[place], limits, ordering, keys
-        )
+        gain, by_sorting, size, count = scan_column(histogram, totals, units, columns, place, limits, ordering, keys)
         if size:
             # Roots, unlike logarithms, round alike everywhere. They follow what chance gains from that many choices.
             choice = math.sqrt(count - 2) if is_categorical else 2 * (math.sqrt(math.sqrt(count - 1)) - 1)
             effect = columns.design_effect[place]
-            by_sorting = _GAIN_OF_A_SORTED_CATEGORY * (count - 2) * effect if is_categorical else 0.0
             needed = (limits.evidence + limits.choice_cost * choice) * (1 + (effect - 1) * limits.shared_cost)
-            merit = gain - noise * (needed + by_sorting)
+            merit = gain - by_sorting - noise * needed
             if merit > best_merit:
                 best_merit, best = merit, place
     return best_merit, best

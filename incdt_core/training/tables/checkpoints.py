@@ -70,7 +70,7 @@ class Checkpoint(NamedTuple):
 
     def mark_done(self, learner: RoundsLearner) -> None:
         job, following = self.job, self.number + 1
-        snapshot = learner.snapshot(StoredRows.of(job, [following]).count) if following <= job.plan.rounds else None
+        snapshot = learner.snapshot(StoredRows.of_round(job, following).count) if following <= job.plan.rounds else None
         self.write_snapshot(self.number, snapshot)
 
     def write_snapshot(self, number: int, snapshot: Snapshot | None) -> None:

@@ -6,7 +6,7 @@ class stand the fields that the run needs: a regression target, a weight, and th
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,8 +14,8 @@ import numpy as np
 from incdt_core.features.row_layout import WORD_BYTES
 from incdt_core.learners.rounds import CodedRows, RowRun
 from incdt_core.runtime.hashing import value_hashes
-from incdt_core.training.tables.job import TrainingJob
-from incdt_schemas.arrays import Array
+from incdt_core.training.tables.job import Plan, TrainingJob
+from incdt_schemas.arrays import Array, Arrays, pack, unpack
 from incdt_schemas.errors import InputError
 from incdt_schemas.storage import disk_hints, files
 
@@ -27,6 +27,10 @@ class Piece(NamedTuple):
 
     chunk: str
     rows: range
+
+
+def pass_name(plan: Plan, number: int) -> str:
+    return f"pass {number - plan.passes.start + 2}"
 
 
 def tail_of(job: TrainingJob) -> np.dtype:
@@ -56,6 +60,8 @@ class StoredRows(RowRun):
     job: TrainingJob
     pieces: list[Piece]
     position: int = 0
+    # Names the further pass that reads them, if one does.
+    stage: str = ""
 
     def __post_init__(self) -> None:
         self.count = sum(len(piece.rows) for piece in self.pieces)
@@ -70,6 +76,13 @@ class StoredRows(RowRun):
             pieces.append(Piece(chunk.name, range(start, start + chunk.rows_by_round[number])))
         return cls(job, [piece for piece in pieces if piece.rows])
 
+    @classmethod
+    def of_round(cls, job: TrainingJob, number: int) -> Self:
+        plan = job.plan
+        if number not in plan.passes:
+            return cls.of(job, [min(number, plan.judged_round)])
+        return replace(cls.of(job, range(plan.passes.start)), stage=pass_name(plan, number))
+
     def cut(self, parts: int) -> list[Self]:
         remaining = self.pieces[::-1]
 
@@ -82,7 +95,7 @@ class StoredRows(RowRun):
                 rows -= min(len(available), rows)
 
         bounds = itertools.pairwise(self.count * run // parts for run in range(parts + 1))
-        return [type(self)(self.job, list(take(stop - start)), self.position + start) for start, stop in bounds]
+        return [replace(self, pieces=list(take(stop - start)), position=self.position + start) for start, stop in bounds]
 
     def read(self, room: Array | None = None) -> CodedRows:
         job, width = self.job, self.row_bytes
@@ -104,6 +117,18 @@ class StoredRows(RowRun):
         width = self.row_bytes
         for chunk, wanted in self.pieces:
             disk_hints.read_soon(self.job.path("rows", chunk), wanted.start * width, len(wanted) * width)
+
+    def cache(self, arrays: Arrays) -> None:
+        files.write(self._cache_path, pack(arrays))
+        self.job.progress.mark(self.stage, self.position, self.count)
+
+    def cached(self) -> Arrays:
+        return unpack(files.read(self._cache_path)) if files.exists(self._cache_path) else {}
+
+    @property
+    def _cache_path(self) -> str:
+        """Every pass has the rows in one order, and cuts them alike while it has as many shards."""
+        return self.job.path("rows", "cached", f"{self.position}-{self.count}")
 
     def _targets(self, tail: Array) -> Array:
         label = self.job.encoding.label

@@ -26,6 +26,8 @@ def learn_head(job: TrainingJob, shards: int) -> None:
         copy_start(job, job, 0)
         return
     learner = _starting_learner(job)
+    if plan.passes:
+        learner.expect_passes()
     splits_before, rounds = learner.split_count, [0] if plan.rounds else [0, plan.judged_round]
     if plan.judged_share and not plan.rounds:
         learner.learn_head(StoredRows.of(job, [0]).read(), is_followed=False)

@@ -181,11 +181,21 @@ class Plan(Record):
         """The round of the rows that the gate judges on. Where the head takes all other rows, it takes these too."""
         return len(self.shares)
 
+    @cached_property
+    def passes(self) -> range:
+        """The rounds that go over the table again, for as long as the learner asks. The judged rows come after them."""
+        first, learner = len(self.shares), self.rounds_learner
+        count = learner.most_passes(self.settings) if learner and first > 1 and not self.builds_on_version else 1
+        return range(first, first + count - 1)
+
     @property
     def rounds(self) -> int:
-        if len(self.shares) == 1:
-            return 0
-        return self.judged_round if self.judged_share else len(self.shares) - 1
+        """With every pass that may come."""
+        return 0 if len(self.shares) == 1 else self.passes.stop - (not self.judged_share)
+
+    @property
+    def fresh_rounds(self) -> int:
+        return self.rounds - len(self.passes)
 
     def file_number(self, position: int) -> int:
         return position + (self.retraining.first_file_number if self.retraining else 0)

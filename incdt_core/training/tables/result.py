@@ -51,7 +51,7 @@ def collect(job: TrainingJob) -> Trained:
         ledger=ledger,
         snapshots=snapshots_of(file.part for file in plan.table.files),
         watermarks=watermarks_after((file.part for file in plan.table.files if file.rows), _watermarks_before(job)),
-        rounds=plan.rounds,
+        rounds=plan.fresh_rounds,
         errors=errors_after(job, trained),
         notices=tuple(dict.fromkeys((*plan.notices, *survey.notices, *own, *_idle_notices(job, trained)))),
         # A model that is learnt afresh starts a curve of its own.

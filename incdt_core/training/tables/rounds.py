@@ -4,14 +4,14 @@ import itertools
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from incdt_core.learners.rounds import RoundContext, RoundsLearner, Snapshot, Statistics, Tally
 from incdt_core.runtime.steps import release_freed_memory
 from incdt_core.store.publishing import scoring_model
-from incdt_core.training.tables.checkpoints import LEARNING, Checkpoint, is_round_done, rounds_done
+from incdt_core.training.tables.checkpoints import LEARNING, Checkpoint, rounds_done
 from incdt_core.training.tables.encoded_rows import Piece, StoredRows
 from incdt_core.training.tables.job import Plan, RoundRecord, TrainingJob
 from incdt_schemas.records.quality import CurvePoint
@@ -55,7 +55,8 @@ def worthwhile_shards(encoded_bytes: int, piece_count: int) -> int:
 def small_rounds(plan: Plan) -> int:
     """How many of the first rounds one worker learns sooner than a cluster would."""
     cells = plan.table.rows * len(plan.features)
-    shares = (later - earlier for earlier, later in itertools.pairwise(plan.shares))
+    shares: Iterator[float] = (later - earlier for earlier, later in itertools.pairwise(plan.shares))
+    shares = itertools.chain(shares, (1.0 for _ in plan.passes))
     return len(list(itertools.takewhile(lambda share: is_small_round(share * cells, cells), shares)))
 
 
@@ -65,7 +66,7 @@ def is_small_round(cells: float, table_cells: int) -> bool:
 
 @dataclass
 class Round:
-    """A round past the table's last, or one that is done already, passes through every stage with nothing to do."""
+    """A round past the table's last, or one that is done or skipped already, passes through every stage with nothing to do."""
 
     job: TrainingJob
     number: int
@@ -77,11 +78,11 @@ class Round:
 
     @cached_property
     def rows(self) -> StoredRows:
-        return StoredRows.of(self.job, [self.number])
+        return StoredRows.of_round(self.job, self.number)
 
     def deal(self, most_shards: int) -> list[list[Portion]]:
         """Equal shares of the round's rows, one for each shard. Empty where there is nothing to do."""
-        if self.number > self.job.plan.rounds or is_round_done(self.job, self.number):
+        if self.number > self.job.plan.rounds or rounds_done(self.job) > self.number:
             return []
         rows = self.rows
         worthwhile = worthwhile_shards(rows.count * rows.row_bytes, len(rows.pieces))
@@ -91,7 +92,7 @@ class Round:
     def count(self, portion: Portion, state: ShardState | None) -> ShardState:
         checkpoint, snapshot = self._start
         state = state or ShardState(snapshot.tally(portion.shard_rows, checkpoint.block_count), portion.shard_rows)
-        rows = StoredRows(self.job, portion.pieces, portion.position)
+        rows = replace(self.rows, pieces=portion.pieces, position=portion.position)
         snapshot.count(rows, state.tally)
         return state._replace(rows_left=state.rows_left - rows.count)
 
@@ -113,9 +114,10 @@ class Round:
         learner = before.learner(with_blocks=False)
         size = learner.rows_seen, learner.split_count
         self.note(learner, learner.advance(snapshot, proposals, self.context), *size)
-        checkpoint = before.following()
-        checkpoint.save(learner, with_blocks=False)
-        if self.ends_candidate:
+        checkpoint = before._replace(number=self.last_done(learner))
+        # Only a learner whose blocks carry nothing skips passes.
+        checkpoint.save(learner, with_blocks=checkpoint.number > self.number)
+        if _ends_candidate(self.job.plan, checkpoint.number):
             self.job.save_candidate(scoring_model(checkpoint.learner(), self.job.setup))
         checkpoint.mark_done(learner)
         self.release()
@@ -131,25 +133,38 @@ class Round:
         return RoundContext(
             is_small_addition=2 * plan.table.rows < plan.settings.round_growth * plan.rows_before,
             all_rows=StoredRows.of(self.job, range(self.number + 1)) if is_last else None,
+            passes_left=plan.passes.stop - 1 - self.number if self._ends_pass else None,
         )
 
     @property
-    def ends_candidate(self) -> bool:
-        """Whether only the rows that the gate judges on are left."""
-        return bool(self.job.plan.judged_share) and self.number + 1 == self.job.plan.judged_round
+    def _ends_pass(self) -> bool:
+        passes = self.job.plan.passes
+        return bool(passes) and passes.start - 1 <= self.number < passes.stop
+
+    def last_done(self, learner: RoundsLearner) -> int:
+        """This round's number, or the last pass's once the learner wants no more."""
+        return self.job.plan.passes.stop - 1 if self._ends_pass and not learner.wants_pass else self.number
 
     def note(self, learner: RoundsLearner, points: Iterable[CurvePoint], rows_before: int, splits_before: int) -> None:
-        if learner.rows_seen - rows_before != self.rows.count:
+        fresh_rows = 0 if self.number in self.job.plan.passes else self.rows.count
+        if learner.rows_seen - rows_before != fresh_rows:
             raise RuntimeError(f"The runner lost or repeated rows in round {self.number}.")
-        record = RoundRecord(points=tuple(points), rows=self.rows.count, splits=learner.split_count - splits_before)
+        record = RoundRecord(points=tuple(points), rows=fresh_rows, splits=learner.split_count - splits_before)
+        self.job.progress.mark(LEARNING, self.number, fresh_rows)
+        for skipped in range(self.number + 1, self.last_done(learner) + 1):
+            self.job.save(RoundRecord(), f"-{skipped}")
         self.job.save(record.replace(errors=learner.held_out_errors()), f"-{self.number}")
-        self.job.progress.mark(LEARNING, self.number, self.rows.count)
 
     @cached_property
     def _start(self) -> tuple[Checkpoint, Snapshot]:
         checkpoint, snapshot = Checkpoint.load(self.job, self.number - 1)
         assert snapshot
         return checkpoint, snapshot
+
+
+def _ends_candidate(plan: Plan, number: int) -> bool:
+    """Whether only the rows that the gate judges on are left after that round."""
+    return bool(plan.judged_share) and number + 1 == plan.rounds
 
 
 def _round_in_worker(job: TrainingJob, number: int, pipeline: str) -> Round:
@@ -164,14 +179,16 @@ def learn_rounds_alone(job: TrainingJob, last: int) -> None:
     saved, _ = Checkpoint.load(job, rounds_done(job) - 1)
     saved_at = time.monotonic()
     learner = saved.learner()
-    for number in range(saved.number + 1, last + 1):
-        round_ = Round(job, number)
+    number = saved.number
+    while number < last:
+        round_ = Round(job, number + 1)
         size = learner.rows_seen, learner.split_count
         round_.note(learner, learner.learn_round(round_.rows, round_.context), *size)
         release_freed_memory()
-        if round_.ends_candidate:
+        number = round_.last_done(learner)
+        if _ends_candidate(job.plan, number):
             job.save_candidate(scoring_model(learner, job.setup))
-        if number == last or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+        if number >= last or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
             spent, saved = saved.number, saved._replace(number=number)
             saved.save(learner)
             saved.mark_done(learner)
