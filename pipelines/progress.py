@@ -80,7 +80,14 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
                 stopping.wait(poll_seconds)
             bar.remove_task(task)
             if resumed[stage.name] < min(done, stage.total_rows):
-                say(_status(Stage(stage.name, min(done, stage.total_rows)), done, resumed[stage.name], time.monotonic() - started))
+                say(
+                    _status(
+                        Stage(stage.name, min(done, stage.total_rows)),
+                        done,
+                        resumed[stage.name],
+                        time.monotonic() - started,
+                    )
+                )
 
     follower = threading.Thread(target=follow, daemon=True)
     with (

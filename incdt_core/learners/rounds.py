@@ -49,6 +49,10 @@ class RowRun(abc.ABC):
     def runs(self, most_bytes: int) -> list[Self]:
         return self.cut(1 + self.count * self.row_bytes // most_bytes)
 
+    def aligned_runs(self, most_rows: int) -> list[Self]:
+        """Most of which every pass cuts alike, and so finds their `cache`."""
+        return self.cut(max(-(-self.count // most_rows), 1))
+
     def read_soon(self) -> None:  # noqa: B027
         """A hint to the disk."""
 
@@ -57,6 +61,9 @@ class RowRun(abc.ABC):
 
     def cached(self) -> Arrays:
         return {}
+
+    def mark_counted(self) -> None:  # noqa: B027
+        """For the progress of a further pass."""
 
 
 @dataclasses.dataclass

@@ -1,7 +1,7 @@
 """Finds rows' leaves in a large tree with one look-up for each column, as QuickScorer does (Lucchese and others, 2015).
 
-A *mask* has a bit for each of a tree's leaves. For each column and code, a table holds the mask of the leaves that a row
-with that code can reach. The masks of a row's codes have one bit in common, which is its leaf.
+A *mask* has a bit for each of a tree's leaves. For each column and code, a table holds the mask of the leaves that a
+row with that code can reach. The masks of a row's codes have one bit in common, which is its leaf.
 """
 
 from typing import Any

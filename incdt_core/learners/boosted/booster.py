@@ -1,5 +1,6 @@
 """An ensemble and its pool, which go from round to round."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -35,7 +36,7 @@ _MOST_PACE = 8.0
 _BOOSTING_A_PASS = 30.0
 _PATIENCE_IN_PASSES = 6.0
 _LEAST_PROGRESS_IN_PASSES = 0.0002
-# Every pass makes the model slower. So the n-th needs trees that gain n times this share of the lead over a constant.
+# Every pass makes the model slower, so the n-th needs trees that gain n times this share of the lead over a constant.
 _GAIN_WORTH_A_PASS = 0.003
 _LEAST_ROWS_OF_A_GROWING_CLASS = 100
 # Fresh rows validate the newest trees, so their splits need only a part of the evidence that the first trees' did.
@@ -102,6 +103,11 @@ class Booster:
     def most_pool_rows(self) -> int:
         return self.hyper.pool_rows_in_passes if self.held_folds else self.hyper.pool_rows
 
+    @property
+    def _is_filling(self) -> bool:
+        """Whether the pool of a table's passes still has room. Trees of fewer rows would leave more noise behind."""
+        return bool(self.held_folds) and self.holds_all and self.most_pool_rows > self.hyper.pool_rows
+
     def start(self, rows: PoolRows, *, is_followed: bool = False) -> None:
         """Forgets all, and learns these rows. It `is_followed` by rounds, which will add trees of their own."""
         hyper = self.hyper
@@ -122,6 +128,9 @@ class Booster:
             self.positive = hyper.positive(self.class_rows, is_followed)
         params = hyper.first_params(rows.count, self.positive, self._objective(), is_followed)
         most = hyper.first_allowance(params, rows.count, is_followed)
+        if self._is_filling:
+            params = dataclasses.replace(params, highest_rate=params.learning_rate)
+            most = most._replace(boosting=most.boosting / 2)
         found = boost_until_stopped(params, self.loss, rows, self.baseline, most, self.held_folds)
         self.capacity = found.capacities[-1]
         self.trees = self._with_shares(found.new.trees)
@@ -199,7 +208,7 @@ class Booster:
         if not self.trees.tree_count:
             self._set_baseline(exact(self.loss.baseline(self.pool, self.class_rows)))
         if passes_left is None:
-            self._grow_newest(by_column, self._boosting_after(sums.class_rows))
+            self._grow_newest(by_column, 0.0 if self._is_filling else self._boosting_after(sums.class_rows))
         else:
             self.end_pass(passes_left)
         self._make_room()
@@ -227,7 +236,9 @@ class Booster:
 
     def _open_trees(self, histogram_bytes: int) -> Ensemble:
         """None while the pool holds all rows, and so shows as much as they do."""
-        most_bytes = 0 if self.holds_all and not self.wants_pass else min(histogram_bytes, self.setup.settings.memory // 64)
+        most_bytes = (
+            0 if self.holds_all and not self.wants_pass else min(histogram_bytes, self.setup.settings.memory // 64)
+        )
         latest = self.newest.trees if self.newest.trees.tree_count else self.trees
         return open_trees(latest, self._params(), most_bytes)
 

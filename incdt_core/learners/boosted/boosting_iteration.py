@@ -24,7 +24,7 @@ from incdt_core.runtime.threads import even_ranges, map_in_threads
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Encoding
 
-# For a tree at the lowest level of `Capacity`. Each further level adds as many.
+# For a tree at the lowest level of `Capacity`. At the others, twice as many times the level.
 _MOST_SAMPLED_ROWS = 200_000
 # Large trees overfit less with fewer columns.
 _COLUMN_SHARE_OF_LARGE_TREES = 0.75
@@ -57,9 +57,9 @@ class IterationParams:
     encoding: Encoding
     objective: Objective
     limits: Limits
-    # The least, if it `adapts_rate`.
+    # That of the lowest level, and the most for any.
     learning_rate: float
-    adapts_rate: bool
+    highest_rate: float
     # The setting, which scales the bound for a split by all rows.
     evidence: float
     # The output of each tree in an iteration.
@@ -80,7 +80,7 @@ class IterationParams:
     eases: bool = False
 
     def rate_at(self, capacity: Capacity) -> float:
-        return capacity.learning_rate(self.learning_rate) if self.adapts_rate else self.learning_rate
+        return capacity.learning_rate(self.learning_rate, self.highest_rate)
 
     def boosting_at(self, capacity: Capacity) -> float:
         """How far an iteration goes: the sum of its learning rates for one output."""
@@ -197,7 +197,7 @@ class BoostingLoop:
         chosen = np.sort(useful[np.argsort(hashes)[: math.ceil(share * len(useful))]])
         derivatives = self._gradients[output], self._hessians[output]
         # Always a float, or a large pool would compile `draw` a second time.
-        wanted = float(min(params.row_share * self._row_count, _MOST_SAMPLED_ROWS * (1 + level)))
+        wanted = float(min(params.row_share * self._row_count, _MOST_SAMPLED_ROWS * max(2 * level, 1)))
         least = _LEAST_PART_OF_EVEN_CHANCE * min(wanted / self._row_count, 1) * (params.objective.kind == TWEEDIE)
         sample = draw(self._by_column, *derivatives, chosen, wanted, np.float32(least), key)
         offsets = np.concatenate([[0], np.cumsum(self._code_counts[chosen])])

@@ -17,7 +17,7 @@ from incdt_schemas.arrays import Array
 TOP_LEVEL = 4
 # By level, the part of its usual evidence that a split needs. A weak split can open the way to strong ones.
 _EVIDENCE = (1.0, 0.5, 0.25, 0.1, 0.0)
-# The last splits' share, over the first ones', that moves the level, and the standard errors by which it must be passed.
+# The last splits' share, over the first ones', that moves the level, and the standard errors by which it must do so.
 _RATIO_TO_RISE = 0.6
 _RATIO_TO_FALL = 0.4
 _ERRORS_TO_RISE = 3.0
@@ -28,7 +28,6 @@ _FADING = 0.85
 _L2_OF_LARGE_TREES = 10.0
 # The best single step is the realised share of Newton's. Large trees are dear, so they take this much of it.
 _PART_OF_THE_BEST_RATE = 0.7
-_HIGHEST_RATE = 0.4
 _FIRST, _LAST, _ALL = range(3)
 _PROMISED, _REALISED, _VARIANCE = range(3)
 
@@ -66,9 +65,9 @@ class Capacity(NamedTuple):
             gains[:_ALL] = 0
         return Capacity(level, gains)
 
-    def learning_rate(self, least: float) -> float:
+    def learning_rate(self, least: float, most: float) -> float:
         promised, realised, _ = self.gains[_ALL].tolist()
-        rate = min(_PART_OF_THE_BEST_RATE * realised / (promised or 1), _HIGHEST_RATE) * self.level / TOP_LEVEL
+        rate = min(_PART_OF_THE_BEST_RATE * realised / (promised or 1), most) * self.level / TOP_LEVEL
         return max(round(rate, 2), least)
 
     def limits(self, limits: Limits, leaves: int, l2: float) -> Limits:
@@ -80,7 +79,6 @@ class Capacity(NamedTuple):
             evidence=limits.evidence * part,
             choice_cost=limits.choice_cost * part,
             least_share=limits.least_share * part,
-            sorting_cost=limits.sorting_cost * (1 + part) / 2,
         )
 
 

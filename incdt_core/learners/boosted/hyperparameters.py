@@ -25,6 +25,9 @@ _LARGEST_VALUES = {gradients.CLASSES: 5.0, gradients.TWEEDIE: 2.0}
 _ROWS_FOR_TWO_TREES = 200_000
 _LOW_RATE = 0.05
 _MOST_WORK_AT_THE_LOW_RATE = 100_000
+# For large trees. A step's noise falls with the root of the rows.
+_HIGHEST_RATE = 0.4
+_ROWS_FOR_THE_HIGHEST_RATE = 1_000_000
 # In iterations times the learning rate.
 _BOOSTING_OF_A_LARGE_HEAD = 10
 _LEAST_SHARE_OF_GAIN = 0.0005
@@ -107,7 +110,8 @@ class Hyperparameters:
             objective=objective,
             limits=limits,
             learning_rate=self.learning_rate(pool_rows),
-            adapts_rate=settings.learning_rate is None,
+            highest_rate=settings.learning_rate
+            or _HIGHEST_RATE * math.sqrt(min(pool_rows / _ROWS_FOR_THE_HIGHEST_RATE, 1)),
             evidence=settings.evidence,
             outputs=self._outputs * self.trees_an_output(pool_rows),
             directions=directions_of(setup.encoding, setup.settings, positive),

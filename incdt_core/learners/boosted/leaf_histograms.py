@@ -76,7 +76,9 @@ def split_leaves(opened: Ensemble, histograms: Array, units: Units, params: Iter
     # A gain by chance is the noise times a chi-square, and no test of any leaf should pass this one.
     bound = 2 * math.log(max(histograms[..., 0].size, 1) / _FALSE_SPLITS) * params.evidence
     limits = params.limits._replace(evidence=round(bound, 3), choice_cost=params.evidence)
-    columns = Columns(np.array(encoding.code_offsets), encoding.categorical.copy(), params.directions, params.column_effects)
+    columns = Columns(
+        np.array(encoding.code_offsets), encoding.categorical.copy(), params.directions, params.column_effects
+    )
     sizes = np.array([units.gradient, units.hessian, 1.0, units.square])
     for tree, first in zip(opened.each(), opened.first_leaves.tolist(), strict=False):
         own, splits = histograms[first : first + len(tree.value)], []
@@ -115,7 +117,10 @@ def _largest_step(params: IterationParams) -> float:
 
 def _with_splits(tree: Ensemble, splits: list[tuple[Any, ...]], values: Array) -> Ensemble:
     earlier = tree.leaf, tree.column, tree.cut, tree.gain, tree.right_codes
-    by_split = (np.concatenate([old, np.array(new, old.dtype)]) for old, new in zip(earlier, zip(*splits, strict=True), strict=True))
+    by_split = (
+        np.concatenate([old, np.array(new, old.dtype)])
+        for old, new in zip(earlier, zip(*splits, strict=True), strict=True)
+    )
     leaf_count = np.array([len(values)], np.int32)
     return Ensemble(tree.output, leaf_count, *by_split, exact(values), np.ones(len(values), np.float32))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import xxhash
 
 from incdt_core.learners.boosted.gradient_sums import COPIES, GradientSums, Units, sum_gradients
 from incdt_core.learners.boosted.gradients import Objective, gradients_of
@@ -24,7 +25,11 @@ from incdt_core.runtime.threads import map_in_threads, thread_count
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import Encoding
 
-_COUNTED_BYTES_AT_ONCE = 4_000_000
+_COUNTED_BYTES_AT_ONCE = 24_000_000
+# With its copies, its gradient and its hessian.
+_BYTES_A_SCORE = 40
+# The scores of more classes would take far more of the disk than the rows do.
+_MOST_CACHED_OUTPUTS = 16
 _FOLD_SALT = 2**52
 # Spreads positions over the blocks, in step with no pattern in the rows.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
@@ -191,11 +196,17 @@ class EnsembleSnapshot(Snapshot):
         return GradientTally(self.frozen.capacity, block_count)
 
     def count(self, rows: RowRun, tally: GradientTally) -> None:
-        runs = rows.runs(_COUNTED_BYTES_AT_ONCE)
+        def counted(run: RowRun) -> RoundStatistics:
+            statistics = self.statistics_of(self.loss.rows(run.read()), run.position, run)
+            run.mark_counted()
+            return statistics
+
+        row_bytes = rows.row_bytes + _BYTES_A_SCORE * len(self.frozen.baseline)
+        runs = rows.aligned_runs(max(_COUNTED_BYTES_AT_ONCE // row_bytes, 1))
         # A few at a time, so that the rows which they offer stay within the budget.
         for start in range(0, len(runs), step := 2 * thread_count()):
             some = runs[start : start + step]
-            for part in map_in_threads(lambda run: self.statistics_of(self.loss.rows(run.read()), run.position, run), some):
+            for part in map_in_threads(counted, some):
                 tally.add(part)
 
     def merge(self, parts: Sequence[RoundStatistics]) -> RoundStatistics:
@@ -204,7 +215,8 @@ class EnsembleSnapshot(Snapshot):
     def statistics_of(self, rows: PoolRows, position: int, run: RowRun | None = None) -> RoundStatistics:
         """`position` is the first row's place in the round."""
         frozen, by_column = self.frozen, rows.by_column()
-        before = self._earlier_scores(by_column, run if frozen.is_pass else None)
+        is_cached = frozen.held_folds and len(frozen.baseline) <= _MOST_CACHED_OUTPUTS
+        before = self._earlier_scores(by_column, run if is_cached else None)
         scores, is_held = before.copy(), rows.folds < frozen.held_folds
         gradients, hessians = np.zeros((2, *before.shape), np.float32)
         by_leaf = np.zeros((COPIES * len(frozen.newest.value), 3), np.int64)
@@ -226,15 +238,24 @@ class EnsembleSnapshot(Snapshot):
         """A pass leaves them with the `run`, so that the next scores only further trees. Their sums are exact."""
         earlier, count = self.frozen.earlier, by_column.shape[1]
         sums, first_tree = np.zeros((len(self.frozen.baseline), count)), 0
-        # A runner may repeat a pass after a later one has left more.
-        if run and (cached := run.cached()) and cached["trees"] <= len(earlier.output):
+        cached = run.cached() if run else {}
+        # Some trees may have made room for others since, or a runner may be repeating an earlier pass.
+        if cached and cached["digest"] == self._digest(int(cached["trees"])):
             sums[cached["outputs"]], first_tree = cached["sums"], int(cached["trees"])
         add_scores_of(earlier.from_tree(first_tree), by_column, 0, count, sums)
         if run:
-            outputs = np.unique(earlier.output)
-            run.cache({"trees": np.array(len(earlier.output)), "outputs": outputs, "sums": sums[outputs]})
+            outputs, trees = np.unique(earlier.output), len(earlier.output)
+            run.cache(
+                {"trees": np.array(trees), "digest": self._digest(trees), "outputs": outputs, "sums": sums[outputs]}
+            )
         sums += self.frozen.baseline[:, np.newaxis]
         return sums
+
+    def _digest(self, trees: int) -> Array:
+        """Of that many of the earlier trees, or of all if they are fewer."""
+        earlier = self.frozen.earlier
+        values = earlier.value[: earlier.first_leaves[min(trees, len(earlier.output))]]
+        return np.array(xxhash.xxh3_64_intdigest(values.tobytes()), np.uint64)
 
     def adopted(self, counted: RoundStatistics, position: int) -> RoundStatistics:
         """What a stream's shard counted on the open snapshot of the same trees, now that its rows have a place."""

@@ -41,8 +41,6 @@ class Limits(NamedTuple):
     tail_cost: float = 0.0
     # Scales the evidence that a column's design effect adds.
     shared_cost: float = 1.0
-    # The part of what sorting categories gains by chance that is taken off a split's gain.
-    sorting_cost: float = 1.0
 
 
 class Columns(NamedTuple):
@@ -117,7 +115,7 @@ def scan_column(
             _deal_into_buckets(keys, ordering, occupied)
         sort_codes(keys, ordering, occupied)
         noise = _spread(gradient, totals[SQUARE], rows, units) / (hessian + l2) * columns.design_effect[place]
-        by_halving = limits.sorting_cost * _GAIN_OF_A_SORTED_CATEGORY * (occupied - 2) * noise
+        by_halving = _GAIN_OF_A_SORTED_CATEGORY * (occupied - 2) * noise
     unsplit = gradient * gradient / (hessian + l2)
     best, best_size, best_skip, best_by_sorting = unsplit - by_halving, 0, 0, 0.0
     # Missing is the first code. A second attempt leaves it on the right.

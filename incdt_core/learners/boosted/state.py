@@ -90,7 +90,9 @@ def restored(setup: Setup, state: Arrays) -> Booster:
         booster.passes, booster.held_folds, wants_pass = stored_array(state, "passes", np.int64, (3,)).tolist()
         booster.wants_pass, booster.ceiling = bool(wants_pass), float(stored_array(state, "ceiling", np.float64, ()))
         gains = booster.capacity.gains
-        require(0 <= booster.capacity.level <= TOP_LEVEL and np.isfinite(gains) & (gains[:, 2:] >= 0), "it has no level")
+        require(
+            0 <= booster.capacity.level <= TOP_LEVEL and np.isfinite(gains) & (gains[:, 2:] >= 0), "it has no level"
+        )
         require(1 <= booster.passes < MOST_ROWS and 0 <= booster.held_folds < FOLD_VALUES, "a count is out of range")
     if "pool_scores" in state and booster.trees.tree_count:
         booster.scores = constant_scores(booster.baseline, booster.pool.count)

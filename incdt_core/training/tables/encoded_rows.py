@@ -60,6 +60,8 @@ class StoredRows(RowRun):
     job: TrainingJob
     pieces: list[Piece]
     position: int = 0
+    # The rows of the earlier rounds, which come before these in a pass.
+    offset: int = 0
     # Names the further pass that reads them, if one does.
     stage: str = ""
 
@@ -80,10 +82,18 @@ class StoredRows(RowRun):
     def of_round(cls, job: TrainingJob, number: int) -> Self:
         plan = job.plan
         if number not in plan.passes:
-            return cls.of(job, [min(number, plan.judged_round)])
+            offset = sum(sum(chunk.rows_by_round[:number]) for chunk in job.chunks)
+            return replace(cls.of(job, [min(number, plan.judged_round)]), offset=offset)
         return replace(cls.of(job, range(plan.passes.start)), stage=pass_name(plan, number))
 
     def cut(self, parts: int) -> list[Self]:
+        return self._between([self.count * run // parts for run in range(parts + 1)])
+
+    def aligned_runs(self, most_rows: int) -> list[Self]:
+        first = most_rows - (self.offset + self.position) % most_rows
+        return self._between([0, *range(first, self.count, most_rows), self.count])
+
+    def _between(self, bounds: list[int]) -> list[Self]:
         remaining = self.pieces[::-1]
 
         def take(rows: int) -> Iterator[Piece]:
@@ -94,8 +104,8 @@ class StoredRows(RowRun):
                     remaining.append(Piece(chunk, available[rows:]))
                 rows -= min(len(available), rows)
 
-        bounds = itertools.pairwise(self.count * run // parts for run in range(parts + 1))
-        return [replace(self, pieces=list(take(stop - start)), position=self.position + start) for start, stop in bounds]
+        runs = itertools.pairwise(bounds)
+        return [replace(self, pieces=list(take(stop - start)), position=self.position + start) for start, stop in runs]
 
     def read(self, room: Array | None = None) -> CodedRows:
         job, width = self.job, self.row_bytes
@@ -120,15 +130,17 @@ class StoredRows(RowRun):
 
     def cache(self, arrays: Arrays) -> None:
         files.write(self._cache_path, pack(arrays))
-        self.job.progress.mark(self.stage, self.position, self.count)
+
+    def mark_counted(self) -> None:
+        if self.stage:
+            self.job.progress.mark(self.stage, self.position, self.count)
 
     def cached(self) -> Arrays:
-        return unpack(files.read(self._cache_path)) if files.exists(self._cache_path) else {}
+        return unpack(files.read(self._cache_path)) if self.stage and files.exists(self._cache_path) else {}
 
     @property
     def _cache_path(self) -> str:
-        """Every pass has the rows in one order, and cuts them alike while it has as many shards."""
-        return self.job.path("rows", "cached", f"{self.position}-{self.count}")
+        return self.job.path("rows", "cached", f"{self.offset + self.position}-{self.count}")
 
     def _targets(self, tail: Array) -> Array:
         label = self.job.encoding.label

@@ -66,7 +66,7 @@ def is_small_round(cells: float, table_cells: int) -> bool:
 
 @dataclass
 class Round:
-    """A round past the table's last, or one that is done or skipped already, passes through every stage with nothing to do."""
+    """A round that is past the table's last, done or skipped goes through every stage with nothing to do."""
 
     job: TrainingJob
     number: int

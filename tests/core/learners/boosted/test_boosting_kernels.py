@@ -42,7 +42,7 @@ def test_a_sample_of_a_fiftieth_stands_for_all_rows():
     random = np.random.default_rng(0)
     gradients = (random.standard_t(3, 200_000) + 0.5).astype(np.float32)
     sample = draw(
-        np.zeros((200_000, 1), np.uint8),
+        np.zeros((1, 200_000), np.uint8),
         gradients,
         np.ones_like(gradients),
         np.arange(1),
@@ -62,7 +62,13 @@ def test_each_split_is_the_best_of_any_leaf_column_and_test(seed):
     codes = np.column_stack([random.integers(0, 7, 400), random.integers(1, 5, 400), random.integers(0, 6, 400)])
     gradients = (random.normal(size=400) + np.sin(codes @ random.normal(size=3))).astype(np.float32)
     sample = draw(
-        codes.astype(np.uint8), gradients, np.ones_like(gradients), np.arange(3), 1e9, np.float32(0), np.uint64(0)
+        codes.T.astype(np.uint8, order="C"),
+        gradients,
+        np.ones_like(gradients),
+        np.arange(3),
+        1e9,
+        np.float32(0),
+        np.uint64(0),
     )
     columns = Columns(np.array([0, 7, 12, 18]), np.zeros(3, np.bool_), np.zeros(3, np.int8), np.ones(3))
     tree, _ = grow(sample, columns, Limits(8, 8, 99, 5, 1.0, math.inf, 0.0, 0.0, 0.0), np.empty((8, 18, 4), np.int32))
