@@ -42,7 +42,7 @@ def check_round(round_, monkeypatch):
     grouped = GroupedRows.of(rows.cells, rows.targets, leaves, slot_of_node, len(active))
     tree.target.add_to_histograms(grouped, job.layout, expected)
 
-    monkeypatch.setattr(rounds, "is_round_done", lambda *_: False)
+    monkeypatch.setattr(rounds, "rounds_done", lambda _: 0)
     monkeypatch.setattr(rounds, "_PORTION_BYTES", 4000)
     counter, merger, coder, cell = CountRows(round_, Placement(3)), MergeCounts(round_), CountedCoder(), StoredCell()
     by_block = [[] for _ in range(block_count)]
@@ -97,7 +97,7 @@ def test_boosting_passes_through_stored_state_and_the_shuffle_in_any_order(custo
         checkpoint, snapshot = Checkpoint.load(job, 1)
         by_block = [[] for _ in range(checkpoint.block_count)]
         with monkeypatch.context() as patch:
-            patch.setattr(rounds, "is_round_done", lambda *_: False)
+            patch.setattr(rounds, "rounds_done", lambda _: 0)
             patch.setattr(rounds, "_PORTION_BYTES", 20_000)
             for portion in (portion for portions in reversed(round_.deal(5)) for portion in reversed(portions)):
                 for key, counted in CountRows(round_, Placement(1)).process((0, portion), cell):
@@ -106,6 +106,7 @@ def test_boosting_passes_through_stored_state_and_the_shuffle_in_any_order(custo
         whole = snapshot.counted(round_.rows)
         found = type(whole).merged(totals[::-1], whole.most_rows).in_order()
         assert cell.writes and len(totals) == 3 and whole.sums.by_leaf.any() and whole.ceiling < np.inf
+        assert whole.sums.histograms.any()
         np.testing.assert_equal(found, whole)
         checked.append(job)
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from incdt_core.learners.boosted.boosting_iteration import BoostingLoop, Holdout, IterationParams, constant_scores
 from incdt_core.learners.boosted.capacity import Capacity
-from incdt_core.learners.boosted.early_stopping import FOLD_VALUES, Allowance, boost_until_stopped, boost_while_it_pays
+from incdt_core.learners.boosted.early_stopping import (
+    FOLD_VALUES,
+    Allowance,
+    Stopped,
+    boost_until_stopped,
+    boost_while_it_pays,
+)
 from incdt_core.learners.boosted.gradient_sums import GradientSums, Units
 from incdt_core.learners.boosted.gradients import Objective, gradients_of, row_losses
 from incdt_core.learners.boosted.hyperparameters import Hyperparameters
@@ -340,11 +346,7 @@ class Booster:
         self.iteration_count += found.iterations + 1
         self.capacity = found.capacities[-1]
         new = found.new._replace(trees=self._with_shares(found.new.trees))
-        rows = self.pool.take(held)
-        usual = constant_scores(self.loss.usual(self.pool, self.class_rows), rows.count)
-        lead = math.fsum(rows.weights * row_losses(params.objective, usual, rows.labels, np.arange(rows.count)))
-        needed = _GAIN_WORTH_A_PASS * (self.passes + 1) * (lead - found.loss) * (hyper.settings.passes == "auto")
-        self.wants_pass = bool(passes_left and found.is_clear and found.gain > needed)
+        self.wants_pass = bool(passes_left) and self._is_worth_a_pass(found)
         # A pool of most of the rows leaves little to correct.
         is_corrected = self.wants_pass and 2 * self.pool.count < self.rows_seen
         if self.wants_pass:
@@ -359,6 +361,15 @@ class Booster:
         elif self.trees.tree_count or found.is_clear:
             add_scores(Tests.of(new.trees, self.encoding), self.pool.by_column(), self.pool_scores())
             self.trees = Ensemble.joined([self.trees, new.trees])
+
+    def _is_worth_a_pass(self, found: Stopped) -> bool:
+        if self.hyper.settings.passes != "auto" and self.trees.tree_count:
+            return found.gain > 0
+        rows = self.pool.take(found.held_out)
+        usual = constant_scores(self.loss.usual(self.pool, self.class_rows), rows.count)
+        losses = rows.weights * row_losses(self._objective(), usual, rows.labels, np.arange(rows.count))
+        lead = math.fsum(losses) - found.loss
+        return found.is_clear and found.gain > _GAIN_WORTH_A_PASS * (self.passes + 1) * lead
 
     def _thin_pool(self) -> None:
         """A pass draws a new one, so only as much is saved as balances its priorities and corrects its trees."""

@@ -26,7 +26,7 @@ from incdt_schemas.columns.encoding import Encoding
 
 # For a tree at the lowest level of `Capacity`. At the others, twice as many times the level.
 _MOST_SAMPLED_ROWS = 200_000
-# Large trees overfit less with fewer columns.
+# With more they overfit, and with fewer they miss columns that matter only together.
 _COLUMN_SHARE_OF_LARGE_TREES = 0.75
 # Where the trees leave nearly all of the label unexplained, effects are small and wide. Then a tree of the lowest level
 # has about this many leaves, and their L2 penalty is this share of the sum of all hessians.
@@ -135,6 +135,10 @@ class BoostingLoop:
         gradients, _ = gradients_of(params.objective, constant_scores(baseline, len(labels)), labels, weights)
         self._first_errors = np.abs(gradients).sum(axis=1, dtype=np.float64)
 
+    @property
+    def has_holdout(self) -> bool:
+        return self._holdout is not None
+
     def iterate(self, number: int) -> NewTrees:
         """`number` decides the rows and columns that are drawn."""
         outputs = list(enumerate(self._params.outputs)) if len(self._useful) and self._row_count else []
@@ -193,7 +197,7 @@ class BoostingLoop:
         """A tree, and each row's leaf in it."""
         params, useful, level = self._params, self._useful, self.capacity.level
         key, *hashes = row_hashes(params.seed, number * len(params.outputs) + place, range(len(useful) + 1))
-        share = min(params.column_share, _COLUMN_SHARE_OF_LARGE_TREES) if level else params.column_share
+        share = _COLUMN_SHARE_OF_LARGE_TREES if level else params.column_share
         chosen = np.sort(useful[np.argsort(hashes)[: math.ceil(share * len(useful))]])
         derivatives = self._gradients[output], self._hessians[output]
         # Always a float, or a large pool would compile `draw` a second time.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.learners.boosted.boosting_iteration import BoostingLoop, Holdout, IterationParams, constant_scores
-from incdt_core.learners.boosted.capacity import Capacity
+from incdt_core.learners.boosted.capacity import TOP_LEVEL, Capacity
 from incdt_core.learners.boosted.gradients import TWEEDIE
 from incdt_core.learners.boosted.loss import Loss
 from incdt_core.learners.boosted.new_trees import NewTrees, exact
@@ -24,6 +24,8 @@ _HOLDOUT_SHARE = 0.1
 _MOST_HOLDOUT_ROWS = 30_000
 # In iterations times the learning rate. Large trees take longer steps, so each level adds half as much.
 _PATIENCE = 2.0
+# Small trees cannot see columns that matter only together. So before it stops, boosting tries this many of the largest.
+_PROBING_ITERATIONS = 3
 # The trees must beat a constant by this many standard errors, or there are none.
 _LEAST_EVIDENCE = 3.0
 _ROWS_WORTH_THREADS = 10_000
@@ -175,14 +177,16 @@ def boost_while_it_pays(
     lowest = [_total(first_losses)]
     grown: list[NewTrees] = []
     capacities, most_bytes, boosting = [loops[0].capacity], most.bytes, 0.0
+    # The iteration from which the patience runs, and the losses from which large trees are being tried.
+    patient_from, may_probe, before_probe = 0, loops[0].has_holdout, None
     while len(grown) < most.iterations and most_bytes > 0 and boosting < most.boosting:
-        boosting += (step := params.boosting_at(capacities[-1]))
+        boosting += (step := params.boosting_at(loops[0].capacity))
         grown.append(map_in_threads(lambda loop: loop.iterate(first_iteration + len(grown)), loops, threads)[0])
         capacities.append(loops[0].capacity)
         most_bytes -= grown[-1].trees.nbytes
-        if (loss := _total(now := losses())) < lowest[-1] and most_bytes >= 0:
+        if (loss := _total(now := losses())) < lowest[-1] and most_bytes >= 0 and before_probe is None:
             best, best_losses, best_scores = len(grown), now, scores()
-        lowest.append(min(loss, lowest[-1]))
+        lowest.append(loss if best == len(grown) else lowest[-1])
         # A loss near 0 can go on falling by the same share for ever. But the first deviance is that of the large means
         # alone, and a tail's loss is no measure of what the other rows can gain.
         floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
@@ -190,8 +194,15 @@ def boost_while_it_pays(
         # The loss of a heavy tail wanders more.
         stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2)
         patience = math.ceil(max(stretch, most.least_patience) / step)
-        if len(grown) >= patience and lowest[-1 - patience] - lowest[-1] <= least_fall:
-            break
+        if before_probe is not None and len(grown) == patient_from + _PROBING_ITERATIONS:
+            if _evidence(before_probe - now, rows.folds[held_out], params.design_effect) < _LEAST_EVIDENCE:
+                break
+            before_probe = None
+        if len(grown) >= patient_from + patience and lowest[-1 - patience] - lowest[-1] <= least_fall:
+            if not may_probe or capacities[-1].level == TOP_LEVEL:
+                break
+            patient_from, may_probe, before_probe = len(grown), False, now
+            loops[0].capacity = Capacity.lowest()._replace(level=TOP_LEVEL)
     evidence = _evidence(first_losses - best_losses, rows.folds[held_out], params.design_effect) if best else 0.0
     new, gain = NewTrees.joined(grown[:best]), lowest[0] - lowest[-1]
     return Stopped(new, best, held_out, best_scores, capacities[: best + 1], evidence, gain, lowest[-1])

@@ -137,7 +137,10 @@ def revised(booster: Booster, revision: Revision) -> Booster:
     if not is_new.any():
         after.started_rows = booster.started_rows
         after.positive = booster.positive
-        after.scores = booster.scores if _keeps_scores(booster) else None
+        # A kept score is that of the row's own values, and so is nearer the truth than one from its moved codes.
+        columns = revision.old.columns, revision.new.columns
+        has_same_kinds = all(columns[0][at].kind is columns[1][at].kind for at in np.unique(booster.trees.column))
+        after.scores = booster.scores if has_same_kinds and _keeps_scores(booster) else None
     return after
 
 
