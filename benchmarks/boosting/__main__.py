@@ -1,14 +1,21 @@
 """Boosted trees beside LightGBM and XGBoost, which need `pip install lightgbm xgboost-cpu`.
 
 python -m boosting quality                  the public tables
-python -m boosting large ROWS [PEER...]     whole process against whole process, on generated rows
+python -m boosting large ROWS [LEARNER...]  whole process against whole process, on generated rows
 python -m boosting scoring                  rows a second, with as many trees and leaves
 python -m boosting nights COUNT             nightly retraining against one training
+python -m boosting real TABLE [LEARNER...]  whole process against whole process, on flights_3m or grocery_promos
+python -m boosting draw FILE.svg TABLE...   loss against time, from the runs of `real`
+python -m boosting serial TABLE             the share of a run that one worker must do
+python -m boosting cluster TABLE            one of Flink's task managers against two
+
+After a TABLE, +hour adds the hour and the weekday, +quarter and +twentieth take that share of the rows, and +later
+holds out the latest tenth. A LEARNER is lightgbm_large, lightgbm_default, or boosted, as in boosted+passes=1.
 """
 
 import contextlib
+import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,16 +24,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, root_mean_squared_error
-from speed.timing import incdt
 
 from incdt_core import TreeClassifier, TreeRegressor, load_model
 from incdt_pipelines.cli import app
 from incdt_pipelines.jobs.compiling import compile_learners
 
 from . import peers, tables
+from .real import BOOSTED, PUBLIC_TABLES, WORK, cluster, draw, measured, real, serial, trained
 
-PUBLIC_TABLES = Path(__file__).resolve().parents[3] / "shared/data/tables"
-WORK = Path(os.environ.get("BENCHMARK_DIR", tempfile.gettempdir()), "incdt-boosting")
 # A generous count: on this many of these rows, LightGBM's process is already past 2 GB.
 ROWS_IN_2_GB = 7_000_000
 PEERS = {"lightgbm_default": [], "lightgbm_stopped": [str(ROWS_IN_2_GB)], "xgboost_external": []}
@@ -59,26 +64,21 @@ def quality() -> None:
 
 def large(rows: str, *names: str) -> None:
     table, test = tables.written(WORK / rows, int(rows)), tables.written(WORK / "test", 1_000_000, first_seed=0)
-    values, labels, _ = peers.matrix(sorted(test.iterdir()))
+    labels = pq.read_table(test, columns=["label"])["label"]
     compile_learners(["boosted"])
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
-        print("| Learner | Log loss | Seconds | Time, to incdt's | Peak GB |\n|---|---|---|---|---|")
-        facts, ours, peak = incdt(
-            "train", table, "--label", "label", "--learner", "boosted", "--model", f"{folder}/model"
-        )
-        loss = log_loss(labels, load_model(f"{folder}/model").predict_proba(pq.read_table(test))[:, 1])
-        size = f"{facts['learner_facts']['trees']} trees, {facts['leaves']:,} leaves"
-        print(f"| boosted, {size} | {loss:.5f} | {ours:.0f} | 1 | {peak / 1e9:.2f} |", flush=True)
-        for name in [name for name in names or PEERS if name in PEERS]:
-            started, model = time.perf_counter(), f"{folder}/{name}.json"
-            process = subprocess.Popen([sys.executable, peers.__file__, name, table, model, *PEERS[name]])
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - started
-            loss = float("nan") if status else log_loss(labels, peers.scores(name, model, values))
-            print(
-                f"| {name} | {loss:.5f} | {seconds:.0f} | {seconds / ours:.1f} | {usage.ru_maxrss * 1024 / 1e9:.2f} |",
-                flush=True,
-            )
+        print("| Learner | Log loss | CPU seconds | Seconds | Peak GB |\n|---|---|---|---|---|")
+        for name in names or ["boosted", *PEERS]:
+            model = f"{folder}/{name}"
+            if name == "boosted":
+                facts = json.loads((run := trained(table, model)).output)
+                scores = load_model(model).predict_proba(pq.read_table(test))[:, 1]
+                name += f", {facts['learner_facts']}, {facts['leaves']:,} leaves"
+            else:
+                run = measured(peers.__file__, name, table, f"{model}.json", *PEERS[name])
+                scores = peers.scores(name, f"{model}.json", peers.matrix(sorted(test.iterdir()))[0])
+            costs = f"{run.cpu_seconds:.0f} | {run.seconds:.0f} | {run.peak_bytes / 1e9:.2f}"
+            print(f"| {name} | {log_loss(labels, scores):.5f} | {costs} |", flush=True)
 
 
 def scoring() -> None:
@@ -113,7 +113,7 @@ def nights(count: str, night_rows: str = "10000", pool_rows: str = "100000") -> 
     with tempfile.TemporaryDirectory() as folder:
         days, options = (
             Path(folder, "days"),
-            ["--label", "label", "--learner", "boosted", "--set", f"head_rows={pool_rows}"],
+            [*BOOSTED, "--set", f"head_rows={pool_rows}"],
         )
         days.mkdir()
 
@@ -141,7 +141,9 @@ def nights(count: str, night_rows: str = "10000", pool_rows: str = "100000") -> 
 
 
 if __name__ == "__main__":
-    commands = {function.__name__: function for function in (quality, large, scoring, nights)}
+    commands = {
+        function.__name__: function for function in (quality, large, scoring, nights, real, draw, serial, cluster)
+    }
     if sys.argv[1:2] and sys.argv[1] in commands:
         commands[sys.argv[1]](*sys.argv[2:])
     else:

@@ -1,15 +1,18 @@
 """Each peer from Parquet files to a stored model, in a process of its own: python peers.py NAME TABLE MODEL [ROWS]"""
 
+import json
 import os
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-CORES = len(os.sched_getaffinity(0))
+CORES = int(os.environ.get("INCDT_THREADS") or len(os.sched_getaffinity(0)))
 
 
 def matrix(paths: list[Path], most_rows: int = sys.maxsize) -> tuple[np.ndarray, np.ndarray, list[int]]:
@@ -56,6 +59,34 @@ def lightgbm_stopped(paths: list[Path], model: str, rows: str) -> None:
     ).save_model(model)
 
 
+def frame_of(table: pa.Table) -> tuple[Any, np.ndarray]:
+    """Text as categories and dates as numbers, and the labels."""
+    frame = table.to_pandas(strings_to_categorical=True)
+    labels = frame.pop("label").to_numpy()
+    return frame.astype(dict.fromkeys(frame.select_dtypes("datetime"), "int64")), labels
+
+
+def lightgbm_on_frame(paths: list[Path], model: str, name: str, later: str) -> None:
+    """The large one stops on every thirtieth row, or on the latest. Prints the CPU seconds after each tree."""
+    import lightgbm
+
+    frame, labels = frame_of(pq.read_table(paths[0]))
+    settings, seconds = {"objective": "binary", "num_threads": CORES, "verbose": -1}, []
+    callbacks: list[Any] = [lambda _: seconds.append(time.process_time())]
+    if name == "lightgbm_large":
+        rows = np.arange(len(labels))
+        is_held = rows >= len(rows) * 29 / 30 if later else rows % 30 == 29
+        learnt = lightgbm.Dataset(frame[~is_held], labels[~is_held])
+        held_out = lightgbm.Dataset(frame[is_held], labels[is_held], reference=learnt)
+        settings |= {"num_leaves": 255, "lambda_l2": 10}
+        callbacks.append(lightgbm.early_stopping(30, verbose=False))
+        booster = lightgbm.train(settings, learnt, 1000, [held_out], callbacks=callbacks)
+    else:
+        booster = lightgbm.train(settings, lightgbm.Dataset(frame, labels), callbacks=callbacks)
+    booster.save_model(model)
+    print(json.dumps(seconds))
+
+
 def xgboost_external(paths: list[Path], model: str) -> None:
     """Its defaults and 100 trees, with the binned rows on disk."""
     import xgboost
@@ -89,4 +120,5 @@ def scores(name: str, model: str, values: np.ndarray) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](sorted(Path(sys.argv[2]).iterdir()), *sys.argv[3:])
+    source = Path(sys.argv[2])
+    globals()[sys.argv[1]](sorted(source.iterdir()) if source.is_dir() else [source], *sys.argv[3:])

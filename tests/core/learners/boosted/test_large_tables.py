@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from incdt_core import TreeClassifier, TreeRegressor
-from incdt_core.learners.boosted import snapshot, state
+from incdt_core.learners.boosted import booster, snapshot, state
 from incdt_core.learners.boosted.gradient_sums import GradientSums, Units
 from incdt_core.learners.boosted.leaf_histograms import histograms_of
 from incdt_core.learners.boosted.new_trees import NewTrees
@@ -20,6 +20,7 @@ from support import command
 from support.mixed import mixed
 from support.tables import write
 
+PAIRS = (20, 20)
 IN_PASSES = {"learner": "boosted", "head_rows": 6000, "passes": 3, "round_growth": 2, "learning_rate": 0.3}
 
 
@@ -31,14 +32,22 @@ def cells(rows, seed=0, sizes=(12, 12, 12)):
     return pa.table([*columns, random.random(rows) < chances], [*"abc"[: len(sizes)], "label"]), chances
 
 
-def excess_loss(estimator):
-    table, chances = cells(20_000, seed=1)
+def excess_loss(estimator, **sizes):
+    table, chances = cells(20_000, seed=1, **sizes)
     return log_loss(table["label"], estimator.predict_proba(table)) - log_loss(table["label"], chances)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_passes():
+    """A small pool would be used up in one of the usual length."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(booster, "_BOOSTING_A_PASS", 2.0)
+        yield
 
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("cells") / "rows.parquet", cells(40_000)[0])
+    return write(tmp_path_factory.mktemp("cells") / "rows.parquet", cells(40_000, sizes=PAIRS)[0])
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +55,7 @@ def unbroken(table, tmp_path_factory):
     return command.train(table, tmp_path_factory.mktemp("model"), **IN_PASSES)
 
 
+@pytest.mark.slow
 def test_held_out_rows_give_deep_structure_large_trees_and_noise_small_ones():
     deep = TreeClassifier("boosted").fit(cells(110_000)[0], "label")
     assert np.median(deep.model_.trees.leaf_count) > 100
@@ -58,9 +68,9 @@ def test_held_out_rows_give_deep_structure_large_trees_and_noise_small_ones():
 
 
 def test_further_passes_lower_the_loss_and_count_each_row_once():
-    learnt = cells(40_000)[0]
+    learnt = cells(40_000, sizes=PAIRS)[0]
     once, thrice = (TreeClassifier(**IN_PASSES | {"passes": passes}).fit(learnt, "label") for passes in (1, 3))
-    assert excess_loss(thrice) < 0.85 * excess_loss(once)
+    assert excess_loss(thrice, sizes=PAIRS) < 0.85 * excess_loss(once, sizes=PAIRS)
     assert thrice.facts_["passes"] == 3
     assert thrice.model_.class_rows.tolist() == np.bincount(learnt["label"].to_numpy()).tolist()
     assert thrice._fitted.trained().state["pool_weights"].sum() == pytest.approx(40_000, rel=0.05)
