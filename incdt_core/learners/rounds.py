@@ -194,8 +194,8 @@ class RoundsLearner(Learner):
         return False
 
     @classmethod
-    def quick_settings(cls, settings: TrainSettings, encoding: Encoding) -> TrainSettings:
-        """For a model of recent rows, which is fitted again every period."""
+    def quick_settings(cls, settings: TrainSettings, encoding: Encoding, rows: int) -> TrainSettings:
+        """For a model of that many recent rows, which is fitted again every period."""
         return settings
 
     @property

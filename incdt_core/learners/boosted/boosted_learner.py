@@ -37,6 +37,9 @@ _LEAST_POOL_ROWS = 100
 # For a model of recent rows. Later rows seldom reward more trees than these for each output.
 _QUICK_LEARNING_RATE = 0.1
 _QUICK_TREES = 150
+# Many rows bear steps that are this many times as long, and so take as many times fewer.
+_HASTE = 3
+_ROWS_FOR_HASTE = 100_000
 # For `passes=auto`. A smaller pool holds out too few rows to show what a pass has gained.
 _MOST_PASSES = 20
 _LEAST_POOL_ROWS_FOR_PASSES = 100_000
@@ -76,10 +79,12 @@ class BoostedLearner(RoundsLearner):
             )
 
     @classmethod
-    def quick_settings(cls, settings: TrainSettings, encoding: Encoding) -> TrainSettings:
-        own, trees = settings.learner_settings, _QUICK_TREES * (encoding.class_count if encoding.class_count > 2 else 1)
+    def quick_settings(cls, settings: TrainSettings, encoding: Encoding, rows: int) -> TrainSettings:
+        haste = _HASTE if rows >= _ROWS_FOR_HASTE else 1
+        own, trees = settings.learner_settings, _QUICK_TREES // haste
+        trees *= encoding.class_count if encoding.class_count > 2 else 1
         quick = {
-            "learning_rate": own["learning_rate"] or _QUICK_LEARNING_RATE,
+            "learning_rate": own["learning_rate"] or _QUICK_LEARNING_RATE * haste,
             "max_trees": min(own["max_trees"] or trees, trees),
         }
         return settings.model_copy(update={"learner_settings": own | quick})

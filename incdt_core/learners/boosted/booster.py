@@ -134,9 +134,8 @@ class Booster:
             self.positive = hyper.positive(self.class_rows, is_followed)
         params = hyper.first_params(rows.count, self.positive, self._objective(), is_followed)
         most = hyper.first_allowance(params, rows.count, is_followed)
-        if self._is_filling:
-            params = dataclasses.replace(params, highest_rate=params.learning_rate)
-            most = most._replace(boosting=most.boosting / 2)
+        if self.held_folds and math.isfinite(most.boosting):
+            params = dataclasses.replace(params, stays_lowest=True)
         found = boost_until_stopped(params, self.loss, rows, self.baseline, most, self.held_folds)
         self.capacity = found.capacities[-1]
         self.trees = self._with_shares(found.new.trees)
@@ -369,7 +368,9 @@ class Booster:
         usual = constant_scores(self.loss.usual(self.pool, self.class_rows), rows.count)
         losses = rows.weights * row_losses(self._objective(), usual, rows.labels, np.arange(rows.count))
         lead = math.fsum(losses) - found.loss
-        return found.is_clear and found.gain > _GAIN_WORTH_A_PASS * (self.passes + 1) * lead
+        # The trees grow on the pool, and a pass scores all rows with them.
+        cost = (self.passes + 1) * math.sqrt(self.rows_seen / max(self.pool.count, 1))
+        return found.is_clear and found.gain > _GAIN_WORTH_A_PASS * cost * lead
 
     def _thin_pool(self) -> None:
         """A pass draws a new one, so only as much is saved as balances its priorities and corrects its trees."""

@@ -78,6 +78,8 @@ class IterationParams:
     adapts_l2: bool
     # Whether splits need less evidence as the trees explain more.
     eases: bool = False
+    # For a head that many rows follow. At first any split pays, and large trees would only leave them noise to undo.
+    stays_lowest: bool = False
 
     def rate_at(self, capacity: Capacity) -> float:
         return capacity.learning_rate(self.learning_rate, self.highest_rate)
@@ -145,7 +147,7 @@ class BoostingLoop:
         grown = map_in_threads(lambda placed: self._grow(number, *placed), outputs, self._threads)
         grown = [(tree, leaves) for tree, leaves in grown if len(tree.trees.leaf)]
         new = NewTrees.joined(tree for tree, _ in grown)
-        if self._holdout and grown:
+        if self._holdout and grown and (self.capacity.level or not self._params.stays_lowest):
             self._judge(new, [leaves for _, leaves in grown], self._holdout)
         self._add(grown)
         return new

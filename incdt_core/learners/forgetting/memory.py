@@ -189,8 +189,6 @@ class Memory:
         encoding = self.encoding
         learner_class = cast(type[RoundsLearner], learner_type(setup.settings.learner))
         settings = setup.settings
-        if settings.half_life == "auto":
-            settings = learner_class.quick_settings(settings, encoding)
         fitted: dict[float, Model] = {}
         # A column that only rises lets trees fit days that never return.
         is_unused = self._is_rising | np.array([settings.drops(column.name) for column in encoding.columns], np.bool_)
@@ -202,7 +200,10 @@ class Memory:
             rows.codes[:, is_unused] = MISSING_CODE
             targets = rows.outcomes[:, 0].astype(np.int32) if encoding.label.is_plain else rows.outcomes
             if half_life not in fitted:
-                learner = learner_class(Setup(encoding, settings, setup.design_effect))
+                quick = learner_class.quick_settings(settings, encoding, len(targets))
+                learner = learner_class(
+                    Setup(encoding, quick if settings.half_life == "auto" else settings, setup.design_effect)
+                )
                 learner.learn_head(CodedRows(rows.codes, targets, folds=rows.folds, is_plain=True), is_followed=False)
                 fitted[half_life] = learner.model(encoding)
         self.models = [self.models[0], *(fitted[each] for each in half_lives)]

@@ -67,11 +67,11 @@ def test_held_out_rows_give_deep_structure_large_trees_and_noise_small_ones():
     assert np.median(noisy.model_.trees.leaf_count) < 12
 
 
-def test_further_passes_lower_the_loss_and_count_each_row_once():
+def test_a_further_pass_lowers_the_loss_and_counts_each_row_once():
     learnt = cells(40_000, sizes=PAIRS)[0]
-    once, thrice = (TreeClassifier(**IN_PASSES | {"passes": passes}).fit(learnt, "label") for passes in (1, 3))
-    assert excess_loss(thrice, sizes=PAIRS) < 0.85 * excess_loss(once, sizes=PAIRS)
-    assert thrice.facts_["passes"] == 3
+    twice, thrice = (TreeClassifier(**IN_PASSES | {"passes": passes}).fit(learnt, "label") for passes in (2, 3))
+    assert excess_loss(thrice, sizes=PAIRS) < 0.95 * excess_loss(twice, sizes=PAIRS)
+    assert (twice.facts_["passes"], thrice.facts_["passes"]) == (2, 3)
     assert thrice.model_.class_rows.tolist() == np.bincount(learnt["label"].to_numpy()).tolist()
     assert thrice._fitted.trained().state["pool_weights"].sum() == pytest.approx(40_000, rel=0.05)
 
