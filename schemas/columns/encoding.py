@@ -2,12 +2,15 @@
 
 A cell has two forms. Its *value* is a float64 that trees test: the number itself, or a category's position, and NaN
 where missing. Its *code* is one byte that only indexes histograms.
+
+An encoding's columns are the *features*, which are all that a learner sees. Each is an *input*, which a table holds, or
+is derived from inputs.
 """
 
 import operator
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Annotated, Self, TypeAlias
 
 import numpy as np
@@ -15,10 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ConfigDict, Field, model_validator
 
-from incdt_schemas.arrays import Array
+from incdt_schemas.arrays import Array, require
 from incdt_schemas.columns.conforming import Fitted, conform, fit_type, wrong_kind
+from incdt_schemas.columns.derived.derivation import CATEGORIES, OF_DATES, Derivation
+from incdt_schemas.columns.derived.keys import keys_of
+from incdt_schemas.columns.derived.label_statistics import LabelStatistics, Lookup
+from incdt_schemas.columns.derived.sources import LookUp, Sources
 from incdt_schemas.columns.extensions import is_period
-from incdt_schemas.columns.names import Categories, Classes, holds_values
+from incdt_schemas.columns.names import Categories, Classes, composed, folded, holds_values
 from incdt_schemas.columns.outcomes import (
     MOST_TARGET,
     MOST_WEIGHT,
@@ -35,7 +42,9 @@ from incdt_schemas.columns.values import (
     by_name,
     has_names,
     is_bytes,
+    is_present,
     kind_of,
+    plain,
     plain_type,
     positions_among,
     to_numbers,
@@ -58,6 +67,9 @@ UNKNOWN_CLASS = -2
 MOST_CLASSES = 1000
 # A regression label has this one class, so that a model gives one number for each row.
 REGRESSION_CLASS = "amount"
+
+# In a sample of learnt rows, this and a derived feature's name head the values that the rows were learnt with.
+LEARNT = "_incdt_feature "
 
 Batch: TypeAlias = pa.RecordBatch | pa.Table
 
@@ -89,6 +101,11 @@ class Column(Record):
     uncoded_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     # How alike the rows of one id are in this column. It is 1 until it has been measured.
     id_correlation: Annotated[float, Field(ge=0, le=1)] = 1.0
+    derivation: Derivation | None = None
+    # It has more values than codes. Its categories are those that many rows share, and others are kept only as hashes.
+    is_hashed: bool = False
+    # It is read only for its words, and has no categories.
+    is_text: bool = False
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -98,7 +115,19 @@ class Column(Record):
             raise ValueError("a group must be a category")
         if len(self.position_of_name) != len(self.categories) + sum(len(group.members) for group in self.groups):
             raise ValueError("categories must differ")
+        if self.derivation and self.categories != CATEGORIES.get(self.derivation.transform, ()):
+            raise ValueError("a derived feature has other categories than its transform")
         return self
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The inputs that it reads."""
+        return self.derivation.sources if self.derivation else (self.name,)
+
+    @property
+    def sample_name(self) -> str:
+        """Its name in a sample of learnt rows."""
+        return LEARNT + self.name if self.derivation else self.name
 
     @property
     def is_categorical(self) -> bool:
@@ -142,6 +171,8 @@ class Column(Record):
 
     def conformed(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         """Any container's cells as `values` takes them: numbers read from text, and categories spelt as learnt."""
+        if self.is_text:
+            return conform(cells, self.kind, self.name)
         if self.is_categorical:
             return self.known.respelled(cells if has_names(cells.type) else conform(cells, self.kind, self.name))
         if self.kind is Kind.NUMBER and is_period(cells.type):
@@ -164,8 +195,10 @@ class Column(Record):
         if self.kind is Kind.EMPTY or cells.null_count == len(cells):
             return np.full(len(cells), np.nan)
         self.check_type(cells.type)
-        if not self.is_categorical:
+        if self.derivation or not self.is_categorical:
             return to_numbers(cells)
+        if self.is_text:
+            return np.where(is_present(cells), UNSEEN_CATEGORY, np.nan)
         names, values = self._lookup
         return values.take(positions_among(cells, names, unknown=len(names), missing=len(names) + 1))
 
@@ -351,6 +384,45 @@ def _parse_type(name: str) -> pa.DataType:
 class Encoding(Record):
     label: Label
     columns: tuple[Column, ...]
+    statistics: LabelStatistics | None = None
+
+    @cached_property
+    def inputs(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns if not column.derivation}
+
+    @cached_property
+    def derived(self) -> list[Column]:
+        return [column for column in self.columns if column.derivation]
+
+    def inputs_of(self, positions: Iterable[int]) -> list[Column]:
+        """Those that these features read, in the encoding's order."""
+        names = {name for position in positions for name in self.columns[position].sources}
+        return [column for name, column in self.inputs.items() if name in names]
+
+    def by_input(self, by_feature: Array, positions: Sequence[int]) -> Array:
+        """Adds up what these features have, for each of their `inputs_of`. A feature's inputs get equal parts."""
+        if not self.derived:
+            return by_feature
+        place = {column.name: at for at, column in enumerate(self.inputs_of(positions))}
+        summed = np.zeros((len(place), *by_feature.shape[1:]))
+        for position, own in zip(positions, by_feature, strict=True):
+            for name in (sources := self.columns[position].sources):
+                summed[place[name]] += own / len(sources)
+        return summed
+
+    def check_derivations(self) -> None:
+        """Raises ValueError for any that cannot be worked out."""
+        for derivation in filter(None, (column.derivation for column in self.derived)):
+            require(set(derivation.sources) <= self.inputs.keys(), "a feature is derived from no input")
+            families = {self.inputs[name].kind.family for name in derivation.sources}
+            if derivation.is_arithmetic:
+                wanted = Kind.TIMESTAMP if derivation.transform in OF_DATES else Kind.NUMBER
+                require(families == {wanted}, "a feature is derived from the wrong kind")
+            else:
+                require(self.statistics is not None, "a feature has no label statistics")
+                assert self.statistics
+                self.statistics.output_of(derivation)
+                self.statistics.lookup(self.statistics.counts_of(derivation))
 
     @property
     def class_count(self) -> int:
@@ -393,10 +465,10 @@ class Encoding(Record):
         return table
 
     def conformed(self, batch: Batch, wanted: Sequence[int]) -> Batch:
-        """With the wanted columns as `Column.conformed` gives them."""
-        for column in (self.columns[position] for position in wanted):
+        """With the inputs of the wanted features as `Column.conformed` gives them."""
+        for column in self.inputs_of(wanted):
             cells = cells_of(batch, column.name)
-            if (conformed := column.conformed(cells)) is not cells:
+            if (conformed := self.conformed_cells(column, cells)) is not cells:
                 batch = batch.set_column(batch.schema.get_field_index(column.name), column.name, conformed)
         return batch
 
@@ -404,9 +476,44 @@ class Encoding(Record):
         """float64 [columns, rows], of every column or of the wanted ones."""
         columns = self.columns if wanted is None else [self.columns[position] for position in wanted]
         values = np.empty((len(columns), batch.num_rows))
-        for row, column in zip(values, columns, strict=True):
-            row[:] = column.values(cells_of(batch, column.name))
+        for row, column, cells in zip(values, columns, self.cells(batch, columns), strict=True):
+            row[:] = column.values(cells)
         return values
+
+    def cells(self, batch: Batch, columns: Iterable[Column]) -> Iterator[pa.Array | pa.ChunkedArray]:
+        """What each feature's `values` takes. A derived one is worked out, unless the batch is of learnt rows."""
+        sources = self.sources(batch)
+        for column in columns:
+            if column.derivation and batch.schema.get_field_index(column.sample_name) < 0:
+                yield pa.array(sources.feature(column.derivation))
+            else:
+                yield cells_of(batch, column.sample_name)
+
+    def sources(self, batch: Batch, look_up: LookUp | None = None) -> Sources:
+        return Sources(self.inputs, partial(cells_of, batch), self.statistics, look_up)
+
+    def hashed_values(self, column: Column) -> Lookup | None:
+        """All that the model knows of an input whose categories are only its common values."""
+        if not (column.is_hashed and self.statistics):
+            return None
+        own = (counts for counts in self.statistics.counts if counts.subject == ((column.name,), False))
+        return next(map(self.statistics.lookup, own), None)
+
+    def conformed_cells(self, column: Column, cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """As `Column.conformed`. A value that is known by its hash stays as it is, and other spellings become it."""
+        if (known := self.hashed_values(column)) is None or not has_names(cells.type):
+            return column.conformed(cells)
+        coded = by_name(cells)
+        is_new = known.positions(keys_of(coded.dictionary)) < 0
+        if not is_new.any():
+            return coded
+        new, as_values = coded.dictionary.filter(is_new), holds_values(cells.type)
+        named = column.known.respelled(new, as_values=as_values)
+        tidy = composed(folded(new, as_values=column.source_kind is not Kind.CATEGORY))
+        meant = pc.if_else(known.positions(keys_of(tidy)) >= 0, tidy, plain(named))
+        return pa.DictionaryArray.from_arrays(
+            coded.indices, pc.replace_with_mask(coded.dictionary, is_new, meant), safe=False
+        )
 
 
 def cells_of(batch: Batch, name: str) -> pa.Array | pa.ChunkedArray:

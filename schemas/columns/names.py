@@ -54,6 +54,11 @@ def folded(names: pa.Array, *, as_values: bool = False) -> pa.Array:
     return names
 
 
+def composed(names: pa.Array) -> pa.Array:
+    """In the form that most files have. Arrow's own NFC does not compose."""
+    return pa.array([name and unicodedata.normalize("NFC", name) for name in names.to_pylist()], pa.string())
+
+
 def holds_values(arrow_type: pa.DataType) -> bool:
     """Whether its cells have no spelling of their own: the number 1234 may have been written `01234`."""
     return kind_of(arrow_type) is not Kind.CATEGORY and not is_bytes(arrow_type)
@@ -67,13 +72,16 @@ class Categories:
         self._by_key: dict[bool, tuple[pa.Array, pa.Array]] = {}
         self._key_sets: dict[bool, frozenset[str]] = {}
 
-    def respelled(self, cells: pa.Array | pa.ChunkedArray, missing: Iterable[str] = _NO_CATEGORY) -> pa.DictionaryArray:
+    def respelled(
+        self, cells: pa.Array | pa.ChunkedArray, missing: Iterable[str] = _NO_CATEGORY, *, as_values: bool = False
+    ) -> pa.DictionaryArray:
         """Each value as the category that it means. Any other keeps its spelling, unless that is `missing`."""
         coded = by_name(cells)
         is_new = pc.and_not(coded.dictionary.is_valid(), pc.is_in(coded.dictionary, self._names))
         if not is_new.true_count:
             return coded
-        new, as_values = coded.dictionary.filter(is_new), self._are_values or holds_values(cells.type)
+        new = coded.dictionary.filter(is_new)
+        as_values = as_values or self._are_values or holds_values(cells.type)
         is_missing = pc.is_in(pc.utf8_trim(new, spellings.PADDING), pa.array(list(missing), pa.string()))
         keys, names = self._keyed(as_values)
         meant = pc.coalesce(

@@ -26,6 +26,7 @@ def named_columns(settings: TrainSettings) -> dict[str, Collection[str]]:
         "named in --columns": settings.columns,
         "named in --ignore": settings.ignore,
         "named in --categorical": settings.categorical,
+        "named in --text": settings.text,
     }
 
 
@@ -39,7 +40,7 @@ def choose_features(
             if name not in fields:
                 raise InputError(f"The input has no column {quoted(name)} {role}. {suggestion(name, fields)}")
     features, notices = [], []
-    named = {*settings.columns, *settings.categorical, settings.exposure}
+    named = {*settings.columns, *settings.categorical, *settings.text, settings.exposure}
     for name, field in fields.items():
         if name in (settings.label, settings.weight) or settings.drops(name):
             continue

@@ -26,9 +26,12 @@ class Unseen:
     @classmethod
     def of(cls, encoding: Encoding, used: Iterable[int], batch: Batch) -> Self:
         unseen = cls(batch.num_rows)
-        for column in (encoding.columns[position] for position in used):
-            if column.is_categorical:
-                rows, examples = column.known.unseen(cells_of(batch, column.name), _EXAMPLES)
+        for column in encoding.inputs_of(used):
+            if column.is_categorical and not column.is_text:
+                cells = cells_of(batch, column.name)
+                if (known := encoding.hashed_values(column)) is not None:
+                    cells = cells.filter(known.positions(encoding.sources(batch).keys([column.name])) < 0)
+                rows, examples = column.known.unseen(cells, _EXAMPLES)
                 if rows:
                     unseen.rows_by_column[column.name], unseen.examples[column.name] = rows, examples
         return unseen
@@ -50,7 +53,7 @@ class Unseen:
 
     def _notable_share(self, column: Column) -> float:
         usual = column.uncoded_share
-        if not (usual or column.groups or len(column.categories) >= MOST_OWN_CODES):
+        if not (usual or column.groups or column.is_hashed or len(column.categories) >= MOST_OWN_CODES):
             return _NOTABLE_SHARE
         chance = _DEVIATIONS * math.sqrt(usual * (1 - usual) / self.rows)
         return usual + max(_NOTABLE_SHARE_AMONG_MANY * (1 - usual), chance, _NOTABLE_SHARE)

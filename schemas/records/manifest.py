@@ -104,11 +104,13 @@ class Manifest(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_default_reservoir(cls, stored: Any) -> Any:
-        """Earlier formats spelt out the default size, which must not pass for a request to store raw rows."""
+    def _with_earlier_defaults(cls, stored: Any) -> Any:
         match stored:
-            case {"format": 1 | 2, "training": {"settings": {"reservoir": size} as settings}} if size == USUAL_SIZE:
-                settings["reservoir"] = AUTO
+            case {"format": 1 | 2, "training": {"settings": dict() as settings}}:
+                settings["derive"] = "off"
+                # They spelt out the default size, which must not pass for a request to store raw rows.
+                if settings.get("reservoir") == USUAL_SIZE:
+                    settings["reservoir"] = AUTO
         return stored
 
 

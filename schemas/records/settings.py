@@ -21,6 +21,7 @@ from incdt_schemas.records.reservoir_size import AUTO, ReservoirSetting
 
 MOST_BINS = 255
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_DERIVING_LEARNERS = ("hoeffding", "boosted")
 _NOT_ENCODINGS = ("unicode-escape", "raw-unicode-escape", "idna", "utf-7")
 
 
@@ -130,6 +131,8 @@ class TrainSettings(ReadSettings):
     columns: Names = ()
     ignore: Names = ()
     categorical: Names = ()
+    text: Names = ()
+    derive: Literal["auto", "off"] = "auto"
     # Columns that later rows to learn from may lack. A column that joins a model late is one.
     optional: Names = ()
     id: str | None = None
@@ -169,6 +172,10 @@ class TrainSettings(ReadSettings):
     @property
     def is_weighted(self) -> bool:
         return self.weight is not None or bool(self.class_weight)
+
+    @property
+    def derives(self) -> bool:
+        return self.derive == "auto" and self.learner in _DERIVING_LEARNERS
 
     @property
     def loss(self) -> str:
@@ -212,7 +219,7 @@ class TrainSettings(ReadSettings):
 
     def among(self, columns: Collection[str]) -> Self:
         """With whole names for those of a table's columns that have a comma."""
-        lists = ("columns", "ignore", "categorical")
+        lists = ("columns", "ignore", "categorical", "text")
         return self.model_copy(update={key: rejoined(getattr(self, key), columns) for key in lists})
 
     def flat(self) -> dict[str, Any]:
@@ -223,6 +230,11 @@ class TrainSettings(ReadSettings):
     @classmethod
     def _take_none(cls, value: Any) -> Any:
         return None if isinstance(value, str) and value == "none" else value
+
+    @field_validator("derive", mode="before")
+    @classmethod
+    def _take_boolean(cls, value: Any) -> Any:
+        return {True: "auto", False: "off"}[value] if isinstance(value, bool) else value
 
     @field_validator("half_life")
     @classmethod
@@ -263,6 +275,10 @@ class TrainSettings(ReadSettings):
             raise ValueError(f"The time {quoted(self.time)} can be neither the label nor the weight. Pass another.")
         if self.time is None and self.half_life[-1] in "smhdw":
             raise ValueError(f"A half_life of {self.half_life} needs --time. Without it, give a number of nights.")
+        if self.text and not self.derives:
+            raise ValueError("--text needs derived features: the learner hoeffding or boosted, and derive=auto.")
+        for name in {self.label, *self.side_columns, *self.categorical, *self.monotone} & set(self.text):
+            raise ValueError(f"{quoted(name)} is named in --text, and can have no other role. Take it out of one.")
         if self.threshold and self.cost:
             raise ValueError("--threshold and --cost were both given, and costs set a threshold. Pass one of them.")
         if self.id in self.columns:

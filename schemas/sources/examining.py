@@ -50,11 +50,11 @@ def examine(table: Table, settings: TrainSettings, known_as_text: Collection[str
         table.require_testable(settings.time, "as the time")
         times_of(_first_rows(table, [settings.time]).column(0), settings.time)
     table.require(features, "to learn from", may_lack=True)
-    named = {*settings.categorical, *known_as_text, *table.partition_keys}
+    named = {*settings.categorical, *settings.text, *known_as_text, *table.partition_keys}
     text = [name for name in features if name not in named and table.fields[name].type == pa.string()]
     text = [name for name in text if not declared_in(table.fields[name])]
     first = _first_rows(table, text)
-    notices += free_text({name: first[name] for name in text})
+    notices += free_text({name: first[name] for name in text}, settings)
     gone = {notice.column for notice in notices}
     features, text = ([name for name in names if name not in gone] for names in (features, text))
     # Text files have had every cell judged already.
@@ -71,10 +71,10 @@ def examine(table: Table, settings: TrainSettings, known_as_text: Collection[str
 
 def as_learnt(table: Table, encoding: Encoding, settings: TrainSettings) -> Table:
     """Each column in the kind that the model learnt, where its cells may be other spellings of that."""
-    table, label = _with_bytes_as_text(table, settings, [each.name for each in encoding.columns]), encoding.label
+    table, label = _with_bytes_as_text(table, settings, list(encoding.inputs)), encoding.label
     types: dict[str, pa.DataType] = {}
     readings: dict[str, Column | Label | None] = {}
-    for column in (each for each in encoding.columns if each.name in table.fields):
+    for column in (each for each in encoding.inputs.values() if each.name in table.fields):
         found = kind_of(table.fields[column.name].type)
         if settings.drops(column.name):
             types[column.name], readings[column.name] = pa.null(), None
@@ -105,11 +105,12 @@ def _is_respelled(table: Table, column: Column, found: Kind, settings: TrainSett
             return False
         return True
     # Numbers in place of names such as `gold` are a new coding, which would leave every row unseen.
-    return column.is_categorical and (column.name in settings.categorical or any(map(is_value, column.categories)))
+    may_be_values = any(map(is_value, column.categories)) or (column.is_hashed and not column.categories)
+    return column.is_categorical and (column.name in settings.categorical or may_be_values)
 
 
 def _with_bytes_as_text(table: Table, settings: TrainSettings, learnt: Collection[str] = ()) -> Table:
-    named = {settings.label, settings.id, *settings.categorical, *learnt}
+    named = {settings.label, settings.id, *settings.categorical, *settings.text, *learnt}
     held = [name for name, field in table.fields.items() if is_bytes(field.type) and name not in table.conflicts]
     judged = [name for name in held if name not in named and not settings.drops(name)]
     first = _first_rows(table, judged)

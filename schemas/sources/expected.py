@@ -40,7 +40,8 @@ class Expected:
         overrides: Mapping[str, str] | None = None,
     ) -> Self:
         """For a first training, or with `encoding` for any later use of its model."""
-        named = frozenset([settings.label, *filter(None, [settings.id]), *settings.categorical, *settings.ignore])
+        named = frozenset([settings.label, *filter(None, [settings.id]), *settings.categorical, *settings.text])
+        named |= set(settings.ignore)
         named -= {settings.label} if settings.task == "regression" else set()
         stored = ReadSettings(**{name: getattr(settings, name) for name in ReadSettings.model_fields})
         exact = frozenset([*filter(None, [settings.id]), *settings.categorical])
@@ -48,15 +49,16 @@ class Expected:
         if encoding is None:
             return first
         label = encoding.label
-        kinds = {column.name: column.source_kind for column in encoding.columns}
+        inputs = encoding.inputs.values()
+        kinds = {column.name: column.source_kind for column in inputs}
         kinds[label.name] = kind_of(label.arrow_type) or Kind.CATEGORY
-        categories = {column.name: column.names_at(range(len(column.categories))) for column in encoding.columns} | {
+        categories = {column.name: column.names_at(range(len(column.categories))) for column in inputs} | {
             label.name: () if label.regression else label.classes
         }
         given = ReadSettings.parse(overrides or {})
         remembered = stored.model_copy(update=dict.fromkeys(given.model_fields_set))
-        blank = frozenset(each.name for each in encoding.columns if "" in each.categories and not each.has_missing)
-        dropped = frozenset(each.name for each in encoding.columns if settings.drops(each.name))
+        blank = frozenset(each.name for each in inputs if "" in each.categories and not each.has_missing)
+        dropped = frozenset(each.name for each in inputs if settings.drops(each.name))
         return cls(given, remembered, kinds, categories, named, exact, blank, settings.rename, dropped)
 
     @classmethod

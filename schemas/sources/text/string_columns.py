@@ -11,13 +11,14 @@ from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.record import Record
-from incdt_schemas.records.settings import ReadSettings
+from incdt_schemas.records.settings import ReadSettings, TrainSettings
 from incdt_schemas.sources.expected import Expected
 from incdt_schemas.sources.text.evidence import TextColumn
 from incdt_schemas.sources.text.inference import FileEvidence, infer_types
 
 LEAST_CELLS = 30
 _BYTES_OF_FREE_TEXT = 500
+_MOST_BYTES_READ_AS_WORDS = 8000
 _DISTINCT_SHARE_OF_FREE_TEXT = 0.9
 _KEPT_AS_TEXT = (Spelling.EMPTY, Spelling.BOOLEAN, Spelling.YES_OR_NO, Spelling.TEXT)
 
@@ -55,12 +56,13 @@ class TextReading(Record):
         )
 
 
-def free_text(first_cells: Mapping[str, pa.Array]) -> list[Notice]:
+def free_text(first_cells: Mapping[str, pa.Array], settings: TrainSettings) -> list[Notice]:
     """Found in a few rows, since a sample of the usual size would not fit in memory."""
     found = []
+    most_bytes = _MOST_BYTES_READ_AS_WORDS if settings.derives else _BYTES_OF_FREE_TEXT
     for name, cells in first_cells.items():
         cells = plain(cells).drop_null()
-        is_long = len(cells) >= LEAST_CELLS and pc.mean(pc.binary_length(cells)).as_py() > _BYTES_OF_FREE_TEXT
+        is_long = len(cells) >= LEAST_CELLS and pc.mean(pc.binary_length(cells)).as_py() > most_bytes
         if is_long and len(cells.unique()) > _DISTINCT_SHARE_OF_FREE_TEXT * len(cells):
             found.append(left_out(name, "it is free text, and nearly every row has its own"))
     return found

@@ -1,0 +1,101 @@
+"""Works out derived features from a batch's input columns, each of which it reads once."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from incdt_schemas.arrays import Array
+from incdt_schemas.columns.derived.derivation import OF_DATES, Derivation
+from incdt_schemas.columns.derived.keys import LARGEST_NUMBER, MISSING_NAME, joined_key, keys_of, md5_keys
+from incdt_schemas.columns.derived.label_statistics import Counts, LabelStatistics, word_score
+from incdt_schemas.columns.derived.words import ROWS_AT_ONCE, Terms
+from incdt_schemas.columns.values import by_name, to_text
+
+Cells = pa.Array | pa.ChunkedArray
+# Takes some keys and the row of each, and gives `LabelStatistics.values` for them.
+LookUp = Callable[[Counts, Array, Array], Array]
+
+
+class Input(Protocol):
+    @property
+    def is_categorical(self) -> bool: ...
+
+    def values(self, cells: Cells) -> Array: ...
+
+
+class Sources:
+    """It looks keys up as scoring does, unless it is given another way."""
+
+    def __init__(
+        self,
+        columns: Mapping[str, Input],
+        cells_of: Callable[[str], Cells],
+        statistics: LabelStatistics | None,
+        look_up: LookUp | None = None,
+    ) -> None:
+        self._columns = columns
+        self._cells_of = cells_of
+        self._statistics = statistics
+        self._look_up = look_up or self._as_scored
+        self._keys: dict[tuple[str, object], Array] = {}
+        self._looked_up: dict[object, Array] = {}
+
+    def feature(self, derivation: Derivation) -> Array:
+        """float64 [rows]."""
+        if derivation.is_arithmetic:
+            operands = [self.numbers(name) for name in derivation.sources]
+            if derivation.transform in OF_DATES:
+                operands = [np.floor(microseconds / 1e6) for microseconds in operands]
+            with np.errstate(all="ignore"):
+                return derivation.calculated(operands, np.floor, lambda one, other: one / np.where(other, other, np.nan))
+        assert self._statistics
+        counts = self._statistics.counts_of(derivation)
+        if counts.subject not in self._looked_up:
+            self._looked_up[counts.subject] = self.looked_up(counts)
+        return self._looked_up[counts.subject][:, self._statistics.output_of(derivation)]
+
+    def looked_up(self, counts: Counts) -> Array:
+        """float64 [rows, 1 + outcomes]: the frequency and the means, or the word count and the word scores."""
+        if not counts.of_words:
+            keys = self.keys(counts.sources)
+            return self._look_up(counts, keys, np.arange(len(keys)))
+        parts = []
+        for first, terms in self.terms(counts.sources[0]):
+            weights = self._look_up(counts, terms.keys, first + terms.rows)[:, 1:]
+            sums = (np.bincount(terms.rows, each, len(terms.word_counts)) for each in weights.T)
+            parts.append(np.column_stack([terms.word_counts, *(word_score(each, terms.word_counts) for each in sums)]))
+        return np.vstack(parts)
+
+    def numbers(self, name: str) -> Array:
+        return self._columns[name].values(self._cells_of(name))
+
+    def keys(self, names: Sequence[str], hashed: Callable[[pa.Array], Array] = md5_keys) -> Array:
+        """int64 [rows]: of the rows' values in these columns together."""
+        for name in names:
+            if (name, hashed) not in self._keys:
+                self._keys[name, hashed] = self._column_keys(name, hashed)
+        return joined_key([self._keys[name, hashed] for name in names])
+
+    def terms(self, name: str) -> Iterator[tuple[int, Terms]]:
+        """For a stretch of rows at a time, with the first of them."""
+        cells = self._cells_of(name)
+        for first in range(0, len(cells) or 1, ROWS_AT_ONCE):
+            yield first, Terms.of(to_text(cells[first : first + ROWS_AT_ONCE]))
+
+    def _column_keys(self, name: str, hashed: Callable[[pa.Array], Array]) -> Array:
+        cells = self._cells_of(name)
+        if not self._columns[name].is_categorical:
+            numbers = self.numbers(name)
+            is_named = (np.abs(numbers) < LARGEST_NUMBER) & (numbers == np.floor(numbers))
+            cells = pa.array(np.where(is_named, numbers, 0).astype(np.int64), mask=~is_named)
+        coded = by_name(cells)
+        keys = keys_of(pa.concat_arrays([coded.dictionary, pa.array([MISSING_NAME])]), hashed)
+        return keys[pc.fill_null(coded.indices, len(keys) - 1).to_numpy()]
+
+    def _as_scored(self, counts: Counts, keys: Array, rows: Array) -> Array:
+        assert self._statistics
+        lookup = self._statistics.lookup(counts)
+        return lookup.values[lookup.positions(keys)]
