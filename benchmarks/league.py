@@ -8,12 +8,9 @@ seconds, and CatBoost gets free text as `text_features`. `--peers` keeps their r
 
 import argparse
 import json
-import os
 import statistics
 import time
 from pathlib import Path
-
-
 
 import numpy as np
 import pandas as pd

@@ -18,7 +18,7 @@ from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources import column_names
 from incdt_schemas.sources.frames import cells_to_arrow, frame_to_arrow, positional_names
 
-_COLUMN_SETTINGS = ("columns", "ignore", "categorical")
+_COLUMN_SETTINGS = ("columns", "ignore", "categorical", "text")
 
 
 def is_named(columns: Sequence[str]) -> bool:

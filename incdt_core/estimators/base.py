@@ -121,7 +121,7 @@ class TreeEstimator(BaseEstimator):
 
     def _readable(self, rows: pa.Table) -> Batch:
         model = self.model_
-        needed = [column.name for column in model.encoding.columns]
+        needed = list(model.encoding.inputs)
         conformed = model.conformed(aligned(rows, self._fitted.columns, needed, self._fitted.settings))
         for warning in model.unseen(conformed).warnings(model.encoding):
             warnings.warn(warning, stacklevel=4)

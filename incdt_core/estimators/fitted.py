@@ -13,6 +13,7 @@ from incdt_core.estimators.arguments import aligned, labels_of, with_labels
 from incdt_core.estimators.record_buffer import WaitingRecords
 from incdt_core.estimators.record_scoring import LiveScorer, ModelScorer
 from incdt_core.estimators.records import with_text_keys
+from incdt_core.features.derived.learnt_values import without_learnt_values
 from incdt_core.features.profiling import check_classes
 from incdt_core.learners.protocols import GROWTH_BETWEEN_EXPORTS
 from incdt_core.models.model import Model
@@ -45,7 +46,7 @@ class Fitted:
         # What earlier rows held, by column, and the names of their classes.
         self._types: dict[str, pa.DataType] = {}
         self._classes: set[str] = set()
-        learnt = trained.model.encoding.columns if trained else ()
+        learnt = trained.model.encoding.inputs.values() if trained else ()
         self._stored_columns = {column.name: column for column in learnt}
         self._categorical = {*settings.categorical, *(column.name for column in learnt if column.is_categorical)}
         self._late_keys = set() if settings.weight is None else {settings.weight}
@@ -57,7 +58,7 @@ class Fitted:
 
     @classmethod
     def of(cls, trained: Trained) -> "Fitted":
-        columns = trained.training.frame_columns or [column.name for column in trained.model.encoding.columns]
+        columns = trained.training.frame_columns or list(trained.model.encoding.inputs)
         return cls(trained.training.settings, columns, trained)
 
     @classmethod
@@ -140,7 +141,8 @@ class Fitted:
         if self._online is None:
             # A model that only scores need not wake its learner.
             return ModelScorer(self.model(), 0, self._check_keys)
-        if self._online.is_blended or self._online.live()[0].rebuilds_tree:
+        learner, encoding, _ = self._online.live()
+        if self._online.is_blended or learner.rebuilds_tree or encoding.derived:
             return ModelScorer(self.model(), int(self._online.rows * GROWTH_BETWEEN_EXPORTS), self._check_keys)
         return LiveScorer(self._online, self._waiting.layout, self._check_keys)
 
@@ -243,7 +245,7 @@ class Fitted:
         if name == self.settings.label and kind_of(cells.type):
             return Label.of(name, known, self._classes).conformed(cells)
         if kind_of(known) is Kind.CATEGORY or name in self._categorical:
-            column = next((each for each in self.model().encoding.columns if each.name == name), None)
+            column = self.model().encoding.inputs.get(name)
             named = column.conformed(cells) if column and column.is_categorical else cells
             return plain(conform(named, Kind.CATEGORY, name))
         if pa.types.is_duration(known) or pa.types.is_time(known):
@@ -291,4 +293,4 @@ def _joined_type(known: pa.DataType, new: pa.DataType) -> pa.DataType | None:
 
 def _recent_rows(trained: Trained) -> pa.Table | None:
     stored = trained.raw_rows.get(RECENT_ROWS_FILE)
-    return None if stored is None else read_rows(stored)
+    return None if stored is None else without_learnt_values(read_rows(stored))

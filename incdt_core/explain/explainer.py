@@ -56,7 +56,7 @@ class BaseExplainer(abc.ABC):
             column = self.model.encoding.columns[position]
             if not column.has_missing:
                 is_novel |= np.isnan(cells)
-            if column.is_categorical:
+            if column.is_categorical and not column.is_hashed:
                 is_novel |= cells == UNSEEN_CATEGORY
         return is_novel
 
@@ -84,7 +84,7 @@ class BaseExplainer(abc.ABC):
             rule,
             *([] if label.regression else [label.typed_classes.take(classes)]),
             baseline,
-            *contributions,
+            *self.model.encoding.by_input(contributions, self.model.used_columns.tolist()),
         ]
         return pa.table([*predicted.columns, *added], names=[*predicted.column_names, *self.output_names])
 

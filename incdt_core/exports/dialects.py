@@ -1,9 +1,11 @@
 """How each family of SQL engines writes names, text and numbers."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import ClassVar
 
+from incdt_schemas.columns.derived.keys import KEY_BITS, KEY_DIGITS
 from incdt_schemas.errors import InputError, quoted
 
 
@@ -12,10 +14,13 @@ def refusal(reason: str) -> InputError:
 
 
 class Ansi:
-    """Standard SQL, within what DuckDB, SQLite and PostgreSQL all run."""
+    """Standard SQL, within what DuckDB and PostgreSQL both run. Without derived features, SQLite does too."""
 
     name: ClassVar[str] = "ansi"
     double: ClassVar[str] = "DOUBLE PRECISION"
+    string: ClassVar[str] = "VARCHAR"
+    has_md5: ClassVar[bool] = True
+    has_words: ClassVar[bool] = True
     most_characters: ClassVar[int] = 100_000_000
     most_view_characters: ClassVar[float] = math.inf
     # Ends a subquery that must be worked out once, and not copied into each expression that reads it.
@@ -64,6 +69,35 @@ class Ansi:
         """The column as a timestamp that compares with text."""
         return column
 
+    def seconds(self, column: str) -> str:
+        """A date or a timestamp as a float64 of whole seconds since 1970 in UTC, in any session's time zone."""
+        return f"CAST(FLOOR(EXTRACT(EPOCH FROM {column})) AS {self.double})"
+
+    def md5(self, text: str) -> str:
+        return f"MD5({text})"
+
+    def key(self, digest: str) -> str:
+        """The first hexadecimal digits of a hash as a BIGINT, for which engines share no function."""
+        digits = (f"STRPOS('123456789abcdef', SUBSTR({digest}, {1 + at}, 1))" for at in range(KEY_DIGITS))
+        return functools.reduce(lambda total, digit: f"({total} * 16 + {digit})", digits, "CAST(0 AS BIGINT)")
+
+    def items(self, listed: str, name: str) -> str:
+        """What to select from, for a row with each of the items between commas."""
+        return f"(SELECT UNNEST(STRING_TO_ARRAY('{listed}', ',')) AS {name}) AS items"
+
+    def field(self, item: str, place: int) -> str:
+        """Of those between colons."""
+        return f"SPLIT_PART({item}, ':', {1 + place})"
+
+
+class SqLite(Ansi):
+    name = "sqlite"
+    has_md5 = has_words = False
+
+    def seconds(self, column: str) -> str:
+        # Without the fraction, which it would round.
+        return f"CAST(STRFTIME('%s', SUBSTR({column}, 1, 19)) AS {self.double})"
+
 
 class _WithoutNan(Ansi):
     """For a dialect whose `number` is never greater than a bound where the column is NaN."""
@@ -90,11 +124,16 @@ class PostgreSql(_WithoutNan):
     def number(self, column: str) -> str:
         return f"NULLIF({column}::float8, 'NaN')"
 
+    def key(self, digest: str) -> str:
+        return f"('x' || SUBSTR({digest}, 1, {KEY_DIGITS}))::bit({KEY_BITS})::bigint"
+
 
 class Spark(_WithoutNan):
     name = "spark"
     fence = ""
     double = "DOUBLE"
+    string = "STRING"
+    has_words = False
 
     def interpreted(self, expression: str) -> str:
         return expression
@@ -111,11 +150,24 @@ class Spark(_WithoutNan):
     def number(self, column: str) -> str:
         return f"nanvl(double({column}), NULL)"
 
+    def seconds(self, column: str) -> str:
+        # A cast of a date, or of a timestamp with no zone, would take the session's.
+        in_utc = f"timestamp(concat(string(CAST({column} AS TIMESTAMP_NTZ)), 'Z'))"
+        return f"double(unix_seconds(IF(typeof({column}) = 'timestamp', timestamp({column}), {in_utc})))"
+
+    def key(self, digest: str) -> str:
+        return f"bigint(conv(substr({digest}, 1, {KEY_DIGITS}), 16, 10))"
+
+    def items(self, listed: str, name: str) -> str:
+        return f"(SELECT explode(split('{listed}', ',')) AS {name}) AS items"
+
 
 class BigQuery(_WithoutNan):
     name = "bigquery"
     fence = ""
     double = "FLOAT64"
+    string = "STRING"
+    has_words = False
     most_characters = 1_024_000
     most_view_characters = 256_000
 
@@ -134,8 +186,23 @@ class BigQuery(_WithoutNan):
         # A DATETIME does not compare with text that has a time zone.
         return f"TIMESTAMP({column})"
 
+    def seconds(self, column: str) -> str:
+        return f"CAST(UNIX_SECONDS({self.moment(column)}) AS {self.double})"
 
-DIALECTS: dict[str, Ansi] = {dialect.name: dialect for dialect in (Ansi(), BigQuery(), PostgreSql(), Spark())}
+    def md5(self, text: str) -> str:
+        return f"TO_HEX(MD5({text}))"
+
+    def key(self, digest: str) -> str:
+        return f"CAST(CONCAT('0x', SUBSTR({digest}, 1, {KEY_DIGITS})) AS INT64)"
+
+    def items(self, listed: str, name: str) -> str:
+        return f"UNNEST(SPLIT('{listed}', ',')) AS {name}"
+
+    def field(self, item: str, place: int) -> str:
+        return f"SPLIT({item}, ':')[OFFSET({place})]"
+
+
+DIALECTS: dict[str, Ansi] = {dialect.name: dialect for dialect in (Ansi(), BigQuery(), PostgreSql(), Spark(), SqLite())}
 
 
 def _without_nul(text: str) -> str:

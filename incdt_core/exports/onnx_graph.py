@@ -9,6 +9,7 @@ import onnx
 import pyarrow as pa
 from onnx import TensorProto, helper
 
+from incdt_core.exports.onnx_features import RUNTIME_DOMAIN, FeatureGraph
 from incdt_core.exports.onnx_operators import SCORE_OPERATORS, Graph, refusal
 from incdt_core.models.cut_off import CutOff
 from incdt_core.models.kinds import for_kind
@@ -30,16 +31,19 @@ def to_onnx(model: Model, software: str, version: int, positive: int | None = No
     _check_columns(columns)
     taken = {column.name for column in columns}
     graph = Graph(name for number in itertools.count() if (name := f"v{number}") not in taken)
-    values = [_read(graph, column) for column in columns]
+    features, used = FeatureGraph(graph, model.encoding), [model.encoding.columns[at] for at in model.used_columns]
+    values = [features.value(column) if column.derivation else _read(graph, column) for column in used or columns]
     probabilities = for_kind(model, SCORE_OPERATORS, "onnx")(graph, model, values)
     if model.encoding.label.exposure:
         probabilities = graph.add("Mul", probabilities, graph.as_column(values[model.exposure_place]))
     outputs = (
         _amount(graph, probabilities) if model.encoding.label.regression else _classified(graph, model, probabilities)
     )
+    versions = {"": _OPSET, "ai.onnx.ml": graph.ml_version}
+    versions |= {node.domain: 1 for node in graph.nodes if node.domain == RUNTIME_DOMAIN}
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "incdt", [_input(column) for column in columns], outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid("ai.onnx.ml", graph.ml_version)],
+        opset_imports=list(itertools.starmap(helper.make_opsetid, versions.items())),
         ir_version=_IR_VERSIONS[graph.ml_version],
         producer_name="incdt",
         producer_version=software,

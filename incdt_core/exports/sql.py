@@ -1,12 +1,13 @@
 """A model as one SELECT.
 
-Only an ensemble's margins become helper columns. The query needs a join only for a column with groups.
+Derived features and an ensemble's margins become helper columns. Only label statistics and groups need joins.
 """
 
 import csv
 
 from incdt_core.exports.dialects import Ansi, refusal
 from incdt_core.exports.sql_conditions import ROWS, ColumnSql, case, chained, class_literal
+from incdt_core.exports.sql_features import FeatureSql
 from incdt_core.exports.sql_writers import SQL_WRITERS
 from incdt_core.models.cut_off import CutOff
 from incdt_core.models.kinds import for_kind
@@ -18,15 +19,20 @@ from incdt_schemas.errors import InputError, quoted
 def to_sql(model: Model, dialect: Ansi, table: str, title: str = "") -> str:
     """`title` is for a comment, and must be the program's own text."""
     writer = for_kind(model, SQL_WRITERS, "sql")(model, dialect)
-    _check_names([*model.columns, *model.output_names, *(helpers := writer.helpers())], dialect)
+    features = FeatureSql(model, dialect, table := _table_name(table, dialect))
+    _check_names([*model.columns, *model.output_names, *features.names, *(helpers := writer.helpers())], dialect)
     prediction, *names = map(dialect.identifier, model.output_names)
     literals = [class_literal(value, dialect) for value in model.classes]
     comment = " ".join(filter(None, [title, dialect.note]))
     start = f"SELECT{f' -- {comment}' if comment else ''}\n  {ROWS}.*,\n"
-    table = _table_name(table, dialect)
     grouped = (at for at in model.used_columns if model.encoding.columns[at].groups)
     joins = (ColumnSql(model.encoding, at, dialect).lookup_join(table) for at in grouped)
-    source = "\n".join([f"FROM {table} AS {ROWS}", *joins])
+    source = "\n".join([f"FROM {features.source()} AS {ROWS}", *joins])
+    if features.names and len(source) > dialect.most_characters:
+        reason = (
+            f"its label statistics would pass the limit of {dialect.most_characters:,} characters for {dialect.name}"
+        )
+        raise refusal(f"{reason}, as they would not with a lower --memory or with --set derive=off")
     if helpers:
         added = ",\n".join(f"  {writer.whole(value)} AS {dialect.identifier(name)}" for name, value in helpers.items())
         source = f"FROM (SELECT\n  {ROWS}.*,\n{added}\n{source}{dialect.fence}) AS {ROWS}"

@@ -52,6 +52,11 @@ def case(choices: Iterable[tuple[str, str]], otherwise: str, indent: str | None 
     return f"CASE{tests}{inner}ELSE {otherwise}{outer}END"
 
 
+def feature_name(position: int) -> str:
+    """Of the helper column that holds a derived feature."""
+    return f"feature_{position}"
+
+
 class ColumnSql:
     """Apart from `meets`, only a present value can meet these, so that `unless` one of them takes missing values."""
 
@@ -59,7 +64,7 @@ class ColumnSql:
         column = self._column = encoding.columns[position]
         self._dialect = dialect
         self._lookup = f"g{position}"
-        self._cell = f"{ROWS}.{dialect.identifier(column.name)}"
+        self._cell = f"{ROWS}.{dialect.identifier(feature_name(position) if column.derivation else column.name)}"
         self.number = dialect.number(self._cell)
 
     def meets(self, condition: Condition) -> str:
@@ -95,6 +100,8 @@ class ColumnSql:
         return self.present() if is_above == (threshold < 0) else NEVER
 
     def among(self, positions: Collection[int]) -> str:
+        if self._column.derivation and positions:
+            return f"{self._cell} IN ({', '.join(map(str, sorted(positions)))})"
         if self._column.groups and positions:
             return f"{self._lookup}.category IN ({', '.join(map(str, sorted(positions)))})"
         return self._named(positions)

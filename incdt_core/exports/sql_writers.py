@@ -103,7 +103,7 @@ class TreeWriter(SqlWriter):
 
     def whole(self, expression: str) -> str:
         is_deep = self._tree.spreads.any() and self._tree.depth > _MOST_DEPTH_IN_VALUES
-        return expression if is_deep and self._dialect.name == "ansi" else super().whole(expression)
+        return expression if is_deep and self._dialect.name in ("ansi", "sqlite") else super().whole(expression)
 
     def prediction(self, literals: list[str]) -> str:
         predicted = self._model.choose(self._tree.probabilities)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.features.category_counts import FOLDS, MOST_COUNTED_VALUES, CategoryCounts
-from incdt_core.features.profiling import category_room, merged_notice
+from incdt_core.features.profiling import LEAST_SHARE_OF_AN_OWN_CODE, category_room, merged_notice
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import MOST_OWN_CODES, Column, Group, Label
 from incdt_schemas.columns.values import positions_among
@@ -24,8 +24,6 @@ _MOST_CLASSES = 8
 _HIGHEST_LOG_ODDS_RATIO = 3.6
 # In standard errors. Below it, the values are taken not to differ in their classes.
 _LEAST_EVIDENCE = 5.0
-# Among too many values, one needs this share of the rows for a code of its own. Each code is a chance of a false split.
-_LEAST_SHARE_OF_AN_OWN_CODE = 0.002
 _NO_GROUP = -1
 # Stands for any value that has no code.
 _UNKNOWN = "\0"
@@ -80,7 +78,7 @@ def coded_by_counts(column: Column, counts: CategoryCounts, label: Label, bins: 
     if not column.groups and len(known) + len(unknown) <= room:
         return Coding(measured(with_own(unknown)), None, None)
     own_room = max(min(room, MOST_OWN_CODES) - len(known), 0)
-    is_common = totals[unknown] >= _LEAST_SHARE_OF_AN_OWN_CODE * totals.sum()
+    is_common = totals[unknown] >= LEAST_SHARE_OF_AN_OWN_CODE * totals.sum()
     # A grouped value stays grouped however common it becomes: the model's tests know its group, and no code of its own.
     is_grouped = pc.is_in(values, value_set=pa.array(list(column.position_of_name) * (not is_new), pa.string()))
     own = unknown[is_common & ~np.asarray(is_grouped)[unknown]][

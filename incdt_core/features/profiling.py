@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from incdt_core.features.bin_edges import cuts, distinct_values, finite_edges, readable_edges
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
+from incdt_schemas.columns.derived.keys import are_pseudonyms
+from incdt_schemas.columns.derived.words import has_phrases
 from incdt_schemas.columns.encoding import MOST_CLASSES, MOST_OWN_CODES, UNSEEN_CATEGORY, Column, Label
 from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
@@ -29,6 +31,9 @@ _CROWDED_BIN_SHARE = 0.05
 # More than marks or ratings have.
 _MOST_FRACTIONS = 50
 _MOST_NUMBERED_CLASSES = 20
+# Among too many values, one needs this share of the rows for a code of its own. Each code is a chance of a false split.
+LEAST_SHARE_OF_AN_OWN_CODE = 0.002
+_LEAST_ROWS_OF_A_NAME = 10
 
 
 class Sample(NamedTuple):
@@ -41,6 +46,11 @@ class Sample(NamedTuple):
     bins: int
     # An exposure gets no edges, so that no model can test it.
     is_exposure: bool = False
+    is_text: bool = False
+    # Whether rare values and text are left to derived features.
+    derives: bool = False
+    # The rows' positions among the classes of `Label.strata`.
+    strata: Array = np.zeros(0, np.int32)
 
 
 class Profile(NamedTuple):
@@ -91,7 +101,9 @@ def category_room(bins: int) -> int:
 def has_spare_codes(column: Column, bins: int) -> bool:
     """Whether a value that the column has not met can still get a code of its own."""
     if column.is_categorical:
-        return not column.groups and len(column.categories) < min(category_room(bins), MOST_OWN_CODES)
+        return not (column.groups or column.is_hashed) and len(column.categories) < min(
+            category_room(bins), MOST_OWN_CODES
+        )
     return len(column.edges) < bins // 4
 
 
@@ -177,11 +189,15 @@ def revise_column(column: Column, sample: Sample) -> Column:
     if column.is_categorical:
         if kind_of(sample.cells.type) is Kind.CATEGORY and sample.cells.null_count < len(sample.cells):
             column = column if column.source_kind is Kind.CATEGORY else column.replace(source_kind=Kind.CATEGORY)
+        if column.is_hashed:
+            return column if column.is_text else _with_common_names(column, sample)
         known = set(column.categories)
         if column.groups or known.issuperset(to_text(pc.unique(plain(sample.cells))).drop_null().to_pylist()):
             return column
         names, _ = _ranked_categories(sample)
         new, room = [name for name in names.to_pylist() if name not in known], category_room(sample.bins)
+        if sample.derives and len(known) + len(new) > room:
+            return _with_common_names(column, sample)
         added = new[: max(min(room, MOST_OWN_CODES) - len(known), 0)] if len(known) + len(new) > room else new
         column = column.replace(categories=(*column.categories, *added)) if added else column
         return column if len(added) == len(new) else _with_uncoded_share(column, sample)
@@ -288,6 +304,20 @@ def _with_uncoded_share(column: Column, sample: Sample) -> Column:
     return column if share == column.uncoded_share else column.replace(uncoded_share=share)
 
 
+def _with_common_names(column: Column, sample: Sample) -> Column:
+    """For a column with more values than codes, whose rare ones the model must not name."""
+    names, rows = pc.value_counts(to_text(sample.cells).drop_null()).flatten()
+    least = max(LEAST_SHARE_OF_AN_OWN_CODE * len(sample.cells), _LEAST_ROWS_OF_A_NAME)
+    common = pa.table({"name": names, "rows": rows}).filter(rows.to_numpy() >= least)
+    ranked = plain(common.sort_by([("rows", "descending"), ("name", "ascending")])["name"])
+    new = [name for name in ranked.filter(~are_pseudonyms(ranked)).to_pylist() if name not in column.categories]
+    added = new[: max(min(category_room(sample.bins), MOST_OWN_CODES) - len(column.categories), 0)]
+    if column.is_hashed and not added:
+        return column
+    categories = (*column.categories, *sorted(added))
+    return _with_uncoded_share(column.replace(categories=categories, is_hashed=True, match_chance=None), sample)
+
+
 def merged_notice(name: str, value_count: int, coded: int) -> Notice:
     merged = f"all but the {coded} most common are" if coded else "none is common or predicts the label, so all are"
     text = f"has {value_count:,} values or more; {merged} treated as one"
@@ -298,19 +328,22 @@ def _profile_categories(sample: Sample, source_kind: Kind, starts_stream: bool) 
     names, present = _ranked_categories(sample)
     may_repeat_later = starts_stream and names.nbytes <= _MOST_BYTES_OF_A_NAME * len(names)
     distinct_share = _EARLY_IDENTIFIER_DISTINCT_SHARE if may_repeat_later else _IDENTIFIER_DISTINCT_SHARE
-    if present >= _ROWS_TO_SPOT_AN_IDENTIFIER and len(names) > distinct_share * present and not sample.as_category:
+    is_unique = present >= _ROWS_TO_SPOT_AN_IDENTIFIER and len(names) > distinct_share * present
+    is_unique &= not sample.as_category
+    has_missing = present < len(sample.cells)
+    bare = Column(name=sample.name, kind=Kind.CATEGORY, source_kind=source_kind, has_missing=has_missing)
+    if sample.derives and source_kind is Kind.CATEGORY and (sample.is_text or (is_unique and has_phrases(names))):
+        return Profile(bare.replace(is_text=True, is_hashed=True, uncoded_share=1.0))
+    if is_unique:
         return Profile(None, left_out(sample.name, "nearly every row has its own text, as an identifier does"))
     room = category_room(sample.bins)
+    if sample.derives and (len(names) > room or are_pseudonyms(names).any()):
+        column = _with_common_names(bare, sample)
+        return Profile(column, merged_notice(sample.name, len(names), len(column.categories)))
     coded = len(names) if len(names) <= room else min(room, MOST_OWN_CODES)
     categories = tuple(sorted(names[:coded].to_pylist()))
-    has_missing = present < len(sample.cells)
-    column = Column(
-        name=sample.name,
-        kind=Kind.CATEGORY,
-        source_kind=source_kind,
-        categories=categories,
-        has_missing=has_missing,
-        match_chance=_match_chance(sample.cells) if coded == len(names) else None,
+    column = bare.replace(
+        categories=categories, match_chance=_match_chance(sample.cells) if coded == len(names) else None
     )
     if not present:
         return Profile(column, left_out(sample.name, "it is empty"))

@@ -71,7 +71,8 @@ def shorter_side(column: Column, condition: Condition) -> Condition:
     """The same known values, by the shorter list. Not for a column whose values may have outnumbered its codes."""
     others = len(column.categories) - len(condition.categories)
     named = len(condition.categories)
-    if column.groups or len(column.categories) >= MOST_OWN_CODES or not 0 < others < named + condition.is_complement:
+    is_open = column.groups or column.is_hashed or len(column.categories) >= MOST_OWN_CODES
+    if is_open or not 0 < others < named + condition.is_complement:
         return condition
     categories = frozenset(range(len(column.categories))) - condition.categories
     return dataclasses.replace(condition, categories=categories, is_complement=not condition.is_complement)
@@ -91,6 +92,8 @@ def comparison(column: Column, condition: Condition, most_listed: int | None = N
     if column.is_categorical:
         names = [column.categories[position] for position in sorted(condition.categories)]
         values = quoted(names[0]) if len(names) == 1 else f"in {{{listing(names, most_listed or len(names))}}}"
+        # A weekday or a month is no text of the table's.
+        values = _alternatives(names) if column.derivation else values
         return f"{name} is {'not ' if condition.is_complement else ''}{values}"
     if condition.at_most == math.inf and condition.above is not None:
         return f"{name} > {threshold_text(column, condition.above)}"

@@ -4,6 +4,7 @@ import math
 from datetime import datetime, timedelta
 
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.derived.derivation import Transform
 from incdt_schemas.columns.encoding import Column, Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
@@ -22,6 +23,8 @@ def escaped_controls(text: str) -> str:
 
 
 def threshold_text(column: Column, threshold: float) -> str:
+    if column.derivation and column.derivation.transform is Transform.TIME_OF_DAY and 0 <= threshold < 1440:
+        return "{:02d}:{:02d}".format(*divmod(math.floor(threshold), 60))
     if column.kind.family is Kind.TIMESTAMP:
         try:
             moment = datetime(1970, 1, 1) + timedelta(microseconds=math.floor(threshold))

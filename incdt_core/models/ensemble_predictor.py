@@ -16,7 +16,7 @@ from incdt_core.models.vector_tests import CATEGORY_ROWS, NUMBER_ROWS, split_cat
 from incdt_core.runtime.compilation import hot_kernel, kernel
 from incdt_core.runtime.threads import even_ranges, map_in_threads, thread_count
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, Batch, Encoding, cells_of
+from incdt_schemas.columns.encoding import MOST_CODES, Batch, Encoding
 
 # The leaves of this many rows, and a column's codes, stay in the processor's first cache.
 _SPLIT_ROWS = 2048
@@ -77,7 +77,7 @@ def codes_by_column(encoding: Encoding, used_columns: Array, batch: Batch) -> Ar
     )
     if batch.num_rows:
         sources = CellSources(columns)
-        cells = sources.locate([cells_of(batch, column.name) for column in columns])
+        cells = sources.locate(list(encoding.cells(batch, columns)))
         _code_columns(cells, codebook_of(encoding), used_columns, codes)
     return codes
 

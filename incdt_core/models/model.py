@@ -17,6 +17,7 @@ from incdt_core.models.cut_off import CutOff, predicted_classes
 from incdt_core.models.intervals import INTERVAL_NAMES, Intervals
 from incdt_core.models.one_row import RowReader
 from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.columns.derived.keys import MISSING_NAME
 from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import plain
@@ -27,7 +28,7 @@ from incdt_schemas.records.settings import column_names
 from incdt_schemas.sources.frames import frame_to_arrow
 
 # An ONNX string cannot be null.
-ONNX_MISSING_TEXT = "<missing>"
+ONNX_MISSING_TEXT = MISSING_NAME
 _NODES_IN_A_NOTEBOOK = 100
 _CONVERTING = "Convert the rows with pyarrow.table(), or pass one dictionary to predict_one."
 _NO_PROBABILITIES = "This is a regression model, which has no probabilities."
@@ -125,7 +126,11 @@ class Model(abc.ABC):
     @property
     def columns(self) -> list[str]:
         """The columns that scoring reads."""
-        return [self.encoding.columns[position].name for position in self.used_columns]
+        return [column.name for column in self.used_inputs]
+
+    @cached_property
+    def used_inputs(self) -> list[Column]:
+        return self.encoding.inputs_of(self.used_columns)
 
     def predict_proba(self, rows: Batch) -> Array:
         """float64 [rows, classes] for an Arrow table or record batch."""
@@ -170,7 +175,7 @@ class Model(abc.ABC):
 
     @cached_property
     def _reader(self) -> RowReader:
-        return RowReader([self.encoding.columns[position] for position in self.used_columns])
+        return RowReader(self.encoding, self.used_columns.tolist())
 
     def scores(self, rows: Batch) -> Array:
         """The probabilities, or float64 [rows, 1] of targets."""
@@ -195,7 +200,7 @@ class Model(abc.ABC):
 
     def _checked(self, exposures: Any) -> Any:
         if np.any((exposures < 0) | np.isinf(exposures)):
-            name = quoted(self.columns[self.exposure_place])
+            name = quoted(self.encoding.columns[self.used_columns[self.exposure_place]].name)
             raise InputError(f"The exposure {name} is negative or infinite in some rows. Correct them.")
         return exposures
 
@@ -253,7 +258,7 @@ class Model(abc.ABC):
         table = frame_to_arrow(rows)
         inputs = {}
         for column in self.graph_columns:
-            cells = column.conformed(cells_of(table, column.name))
+            cells = self.encoding.conformed_cells(column, cells_of(table, column.name))
             if column.is_categorical:
                 inputs[column.name] = plain(cells).fill_null(ONNX_MISSING_TEXT).to_numpy(zero_copy_only=False)
             else:
@@ -263,7 +268,7 @@ class Model(abc.ABC):
     @property
     def graph_columns(self) -> Sequence[Column]:
         """A model may read no column, but a graph needs one to count the rows."""
-        return [self.encoding.columns[position] for position in self.used_columns] or self.encoding.columns[:1]
+        return self.used_inputs or self.encoding.columns[:1]
 
     @property
     def output_names(self) -> list[str]:
@@ -278,9 +283,14 @@ class Model(abc.ABC):
     def fingerprint(self) -> str:
         """A hash of all that decides a score, and of nothing else."""
         named, numbers = self._deciding()
-        used = (self.encoding.columns[position] for position in self.used_columns)
+        used = [self.encoding.columns[position] for position in self.used_columns]
         named += sorted((column.name, group.name, group.members) for column in used for group in column.groups)
         named += [["exposure", exposure.column]] if (exposure := self.encoding.label.exposure) else []
+        if statistics := self.encoding.statistics:
+            looked_up = (each.derivation for each in used if each.derivation and not each.derivation.is_arithmetic)
+            for derivation in sorted(looked_up, key=lambda each: each.name):
+                lookup = statistics.lookup(statistics.counts_of(derivation))
+                numbers += [lookup.keys, lookup.values[:, statistics.output_of(derivation)]]
         digest = hashlib.sha256(json.dumps(named).encode())
         for array in numbers:
             # Adding 0.0 turns -0.0 into 0.0.
@@ -289,14 +299,18 @@ class Model(abc.ABC):
 
     @property
     def importances(self) -> dict[str, float]:
-        """Each column's share of the information that the model gains, largest first."""
-        by_column = self.information_gained
-        shares = by_column / (by_column.sum() or 1)
-        return {self.encoding.columns[at].name: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
+        """Each input column's share of the information that the model gains, largest first."""
+        by_input, names = self.information_by_input, list(self.encoding.inputs)
+        shares = by_input / (by_input.sum() or 1)
+        return {names[at]: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
+
+    @property
+    def information_by_input(self) -> Array:
+        return self.encoding.by_input(self.information_gained, range(len(self.encoding.columns)))
 
     @cached_property
     def used_columns(self) -> Array:
-        """int64: the rising positions of the columns that scoring reads."""
+        """int64: the rising positions of the features that scoring reads."""
         is_exposure = np.arange(len(self.encoding.columns)) == self.encoding.exposure_position
         return np.flatnonzero(self.tests_by_column | is_exposure)
 

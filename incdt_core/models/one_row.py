@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from incdt_core.models.row_sources import RowSources
 from incdt_schemas.columns.conforming import wrong_kind
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column
+from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column, Encoding
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.sources.frames import cells_to_arrow
@@ -34,13 +35,17 @@ _MICROSECOND = timedelta(microseconds=1)
 class RowReader:
     """Threads may share one."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
-        self._names = [column.name for column in columns]
-        self._converters = [converter(column, is_scored=True) for column in columns]
+    def __init__(self, encoding: Encoding, used: Sequence[int]) -> None:
+        self._encoding, self._used = encoding, used
+        features = [encoding.columns[position] for position in used]
+        self._names = [column.name for column in features if not column.derivation]
+        self._converters = [converter(encoding.inputs[name], is_scored=True) for name in self._names]
+        self._needed = [column.name for column in encoding.inputs_of(used)]
+        self._derived = [(place, each.derivation) for place, each in enumerate(features) if each.derivation]
+        self._row_sources = RowSources(encoding, functools.partial(converter, is_scored=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowReader, (self._columns,)
+        return RowReader, (self._encoding, self._used)
 
     def values(self, row: Mapping[str, Any]) -> list[float]:
         if type(row) is not dict:
@@ -49,9 +54,14 @@ class RowReader:
             # A subclass may make up a value for a key that it lacks.
             row = dict(row)
         try:
-            return list(map(operator.call, self._converters, map(row.__getitem__, self._names)))
+            values = list(map(operator.call, self._converters, map(row.__getitem__, self._names)))
+            if self._derived:
+                feature = self._row_sources.features_of(row)
+                for place, derivation in self._derived:
+                    values.insert(place, feature(derivation))
+            return values
         except KeyError:
-            require_keys(row, self._names, "the model tests")
+            require_keys(row, self._needed, "the model tests")
             raise
         except OverflowError:
             raise InputError("A row holds a number that is too large for a float. Correct it.") from None
@@ -103,5 +113,10 @@ def converter(column: Column, *, is_scored: bool) -> Callable[[Any], float]:
             return other(cell)
         return float(((cell if cell.tzinfo else cell.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND)
 
+    def text(cell: Any) -> float:
+        return UNSEEN_CATEGORY if type(cell) is str else other(cell)
+
+    if column.is_text:
+        return text
     positions = column.position_of_name
     return {Kind.NUMBER: number, Kind.CATEGORY: category, Kind.TIMESTAMP: moment}.get(column.kind.family, other)

@@ -11,7 +11,7 @@ from incdt_core.models.tree import EVERY_BRANCH, LEAF, NO_TABLE, TIE, Tree
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Encoding, cells_of
+from incdt_schemas.columns.encoding import Batch, Encoding
 
 _BLOCK_ROWS = 1024
 
@@ -51,7 +51,7 @@ def leaves_of(tree: Tree, encoding: Encoding, used_columns: Array, batch: Batch)
     """uint32 [rows], for a tree that spreads no row. It reads Arrow's cells in place, which `walk` cannot."""
     columns = [encoding.columns[position] for position in used_columns]
     sources, leaves = CellSources(columns), np.zeros(batch.num_rows, np.uint32)
-    cells = sources.locate([cells_of(batch, column.name) for column in columns])
+    cells = sources.locate(list(encoding.cells(batch, columns)))
     _descend(cells, _tests(tree, encoding, used_columns), leaves)
     return leaves
 

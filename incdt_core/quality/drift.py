@@ -38,7 +38,7 @@ def reference_of(model: Model, positive: str, sample: pa.Table) -> Reference:
     """From the first rows of a labelled sample."""
     label, sample = model.encoding.label, sample.slice(0, reference_rows(len(model.encoding.columns)))
     columns = []
-    for column in model.encoding.columns:
+    for column in model.encoding.inputs.values():
         values = column.values(sample[column.name])
         bins = _category_bins(column, values) if column.is_categorical else _number_bins(column.name, values)
         columns.append(_filled(bins, _count_column(bins, column, sample[column.name], values)))
@@ -71,12 +71,12 @@ class BinCounts:
         label, present = model.encoding.label, set(rows.schema.names)
         bins_by_name = {bins.name: bins for bins in reference.columns if bins.name in present}
         columns, unseen_values = {}, {}
-        for column in model.encoding.columns:
+        for column in model.encoding.inputs.values():
             if bins := bins_by_name.get(column.name):
                 cells = rows[column.name]
                 values = column.values(cells)
                 columns[column.name] = _count_column(bins, column, cells, values)
-                if column.is_categorical and columns[column.name][_UNSEEN]:
+                if column.is_categorical and not column.is_hashed and columns[column.name][_UNSEEN]:
                     unseen_values[column.name] = _first_names(cells.filter(values == UNSEEN_CATEGORY))
         labels, unseen_values[label.name] = _count_labels(reference.classes, rows[label.name])
         scores = np.zeros(0) if probabilities is None else probabilities[:, label.classes.index(reference.scores.name)]

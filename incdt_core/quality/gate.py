@@ -81,8 +81,7 @@ def _apparent_lead(model: Model, rows: int) -> Lead | None:
 
 def drift_reason(drift: Drift, model: Model) -> str | None:
     """Names the largest of the large shifts that can move a score. Dates are left out, since they always drift."""
-    used = (model.encoding.columns[position] for position in model.used_columns)
-    watched = {column.name for column in used if column.kind not in (Kind.DATE, Kind.TIMESTAMP)}
+    watched = {column.name for column in model.used_inputs if column.kind not in (Kind.DATE, Kind.TIMESTAMP)}
     shifts = [(f"Column {quoted(each.before.name)}", each) for each in drift.columns if each.before.name in watched]
     for name, shift in [*shifts, ("The label", drift.classes), ("The score", drift.scores)]:
         if shift and shift.level == "large":

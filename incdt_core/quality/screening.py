@@ -136,7 +136,7 @@ class Screen:
         """Without a record, only the `periods` say what is usual."""
         self._model, self._training, self._version = model, training, version
         self._label = model.encoding.label
-        self._columns = {column.name: column for column in model.encoding.columns}
+        self._columns = model.encoding.inputs
         self._levels = {level.name: level for level in training.levels}
         signals = np.array([period.signal for period in training.periods[-_RECENT_PERIODS:]])
         lead = usual_lead(model, training) if has_record and not len(signals) else None
@@ -280,7 +280,7 @@ def levels_after(model: Model, rows: Batch, before: Sequence[Level], farthest: f
     if before and rows.num_rows < LEAST_PERIOD_ROWS:
         return tuple(before)
     label, present = model.encoding.label, set(rows.schema.names)
-    columns = (column for at in model.used_columns if (column := model.encoding.columns[at]).name in present)
+    columns = (column for column in model.used_inputs if column.name in present)
     some = rows.take(np.arange(0, rows.num_rows, rows.num_rows // _LEVEL_ROWS + 1))
     values = {column.name: column.values(column.conformed(some[column.name])) for column in columns}
     targets = targets_of(rows[label.name], label.name) if label.regression else np.zeros(0)

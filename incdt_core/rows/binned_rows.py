@@ -12,15 +12,18 @@ from incdt_core.features.bin_edges import cuts, readable_edges, readable_thresho
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import HASH_COLUMN, RESERVOIR_FILE, row_bytes
 from incdt_schemas.arrays import Array, require
+from incdt_schemas.columns.derived.keys import KEY_DIGITS, PSEUDONYM, keys_of
 from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.columns.outcomes import numbers_in
-from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers
+from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
 from incdt_schemas.storage.arrow_files import read_rows, rows_to_bytes, unpacked_bytes
 
 BINNED_FILES = {name: f"binned-{name}" for name in (RESERVOIR_FILE, RECENT_ROWS_FILE)}
 
 # In the schema's metadata: an Arrow file of one row, with each column's list of stand-ins.
 _STAND_INS = b"incdt.stand_ins"
+# Stays in the metadata of rows with derived features once they are decoded.
+_IS_BINNED = b"incdt.binned"
 _OWN_BINS = 64
 # A value that this many rows share tells nothing of any one of them, and stands for itself.
 _LEAST_SHARING_ROWS = 3
@@ -30,7 +33,7 @@ _BITS_OF_A_TARGET = 10
 def binned(content: bytes, encoding: Encoding) -> bytes:
     """From a file of raw rows. Columns that the model leaves out are emptied."""
     rows, label = read_rows(content), encoding.label
-    columns = {column.name: column for column in encoding.columns}
+    columns = {column.sample_name: column for column in encoding.columns}
     # An exposure is summed as a weight is.
     summed = [*label.columns, *([columns.pop(label.exposure.column).name] if label.exposure else [])]
     fields, codes, stand_ins = [], [], {}
@@ -44,8 +47,12 @@ def binned(content: bytes, encoding: Encoding) -> bytes:
         is_unsettled = column and not column.is_categorical and kind_of(cells.type) is Kind.CATEGORY
         if is_blank(cells) or is_unsettled or not (column or field.name in summed):
             cells = pa.nulls(len(cells))
+        elif column and column.is_hashed:
+            cells = _pseudonyms(column, cells)
         elif column and not column.is_categorical and kind_of(cells.type) is not Kind.BOOLEAN:
-            cells = _stand_ins(column, cells)
+            # A stand-in may differ from an edge by less than a float32 shows, but no learnt value does.
+            is_narrow = column.derivation and cells.type == pa.float32()
+            cells = _stand_ins(column, cells).cast(cells.type, safe=False) if is_narrow else _stand_ins(column, cells)
         elif not column and (field.name != label.name or label.regression):
             middle = label.regression.middle if label.regression and field.name == label.name else 0.0
             cells = pa.array(_rounded(numbers_in(cells)[0], middle), from_pandas=True)
@@ -55,6 +62,7 @@ def binned(content: bytes, encoding: Encoding) -> bytes:
         fields.append(field.with_type(pa.int32()))
         codes.append(pc.index_in(cells, value_set=distinct) if len(distinct) else pa.nulls(len(cells), pa.int32()))
     metadata = (rows.schema.metadata or {}) | {_STAND_INS: rows_to_bytes(pa.table(stand_ins))}
+    metadata |= {_IS_BINNED: b""} if encoding.derived else {}
     return rows_to_bytes(pa.table(codes, schema=pa.schema(fields, metadata)))
 
 
@@ -76,6 +84,27 @@ def unbinned(content: bytes, most_bytes: int) -> bytes:
         fields.append(field.with_type(cells.type))
         columns.append(cells)
     return rows_to_bytes(pa.table(columns, schema=pa.schema(fields, metadata)))
+
+
+def is_binned(rows: pa.Table) -> bool:
+    return _IS_BINNED in (rows.schema.metadata or {})
+
+
+def _pseudonyms(column: Column, cells: pa.Array) -> pa.Array:
+    """Text is emptied, and a value that is no category gives way to its keys."""
+    # Imported here, since describing a model loads no numba.
+    from incdt_core.features.derived.onnx_keys import murmur_keys
+
+    if column.is_text:
+        return pc.if_else(cells.is_valid(), "", None)
+    coded = to_text(cells).dictionary_encode()
+    names = coded.dictionary
+    keys = zip(names.to_pylist(), keys_of(names).tolist(), keys_of(names, murmur_keys).tolist(), strict=True)
+    stored = [
+        name if name in column.position_of_name else f"{PSEUDONYM}{key:0{KEY_DIGITS}x}{onnx_key:0{KEY_DIGITS}x}"
+        for name, key, onnx_key in keys
+    ]
+    return pa.array(stored, pa.string()).take(coded.indices)
 
 
 def _stand_ins(column: Column, cells: pa.Array) -> pa.Array:

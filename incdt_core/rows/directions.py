@@ -71,7 +71,7 @@ def _second_of_pair(label: Label, positions: Sequence[int]) -> int | None:
 
 def directions_of(encoding: Encoding, settings: TrainSettings, positive: int) -> Array:
     """int8 [columns]: 1 where the last class's score, or the target, may only rise with a column, and -1 for fall."""
-    directions, columns = np.zeros(len(encoding.columns), np.int8), {each.name: each for each in encoding.columns}
+    directions, columns = np.zeros(len(encoding.columns), np.int8), encoding.inputs
     if settings.monotone and encoding.class_count > 2:
         raise InputError(
             f"--monotone needs two classes or a regression target, and {quoted(encoding.label.name)} has more."
@@ -83,6 +83,6 @@ def directions_of(encoding: Encoding, settings: TrainSettings, positive: int) ->
             )
         if columns[name].is_categorical:
             raise InputError(f"Column {quoted(name)} holds categories, which have no order. Take it out of --monotone.")
-        directions[list(columns).index(name)] = 1 if way == "up" else -1
+        directions[encoding.columns.index(columns[name])] = 1 if way == "up" else -1
     fixed = fixed_positive(encoding.label, settings)
     return directions if (positive if fixed is None else fixed) == encoding.class_count - 1 else -directions

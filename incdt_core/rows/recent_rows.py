@@ -41,16 +41,21 @@ class RecentRows:
     def add_empty_column(self, name: str) -> None:
         self._tables = collections.deque(table.append_column(name, pa.nulls(len(table))) for table in self._tables)
 
-    def to_bytes(self, used: Collection[str]) -> bytes:
-        """Other columns are emptied. They stay, since their number sets the capacity and the bins."""
-        recent, sink = self.table(), pa.BufferOutputStream()
-        for position, name in enumerate(recent.schema.names):
-            if name not in used or is_blank(recent[name]):
-                recent = recent.set_column(position, name, pa.nulls(recent.num_rows))
-        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with pa.ipc.new_stream(sink, recent.schema, options=options) as writer:
-            writer.write_table(recent)
-        return sink.getvalue().to_pybytes()
+    def replace(self, table: pa.Table) -> None:
+        """With the same rows in more columns."""
+        self._tables, self.held_rows = collections.deque([table]), table.num_rows
+
+
+def rows_to_store(recent: pa.Table, used: Collection[str]) -> bytes:
+    """Other columns are emptied. They stay, since their number sets the capacity and the bins."""
+    sink = pa.BufferOutputStream()
+    for position, name in enumerate(recent.schema.names):
+        if name not in used or is_blank(recent[name]):
+            recent = recent.set_column(position, name, pa.nulls(recent.num_rows))
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(sink, recent.schema, options=options) as writer:
+        writer.write_table(recent)
+    return sink.getvalue().to_pybytes()
 
 
 def stored_rows(content: bytes, encoding: Encoding) -> pa.Table:
@@ -58,7 +63,7 @@ def stored_rows(content: bytes, encoding: Encoding) -> pa.Table:
         rows = read_rows(content)
         names = rows.schema.names
         require(names[:1] == [encoding.label.name] and len(set(names)) == len(names), "its columns are out of place")
-        require({column.name for column in encoding.columns} <= set(names), "it lacks a column")
+        require({column.sample_name for column in encoding.columns} <= set(names), "it lacks a column")
         require(all(map(kind_of, rows.schema.types)), "a column has no kind")
         require(encoding.label.positions(rows.column(0)) >= 0, "a row has no class")
     except (pa.ArrowException, OSError, ValueError) as error:

@@ -120,7 +120,7 @@ class Evaluation:
 
 def check_columns(table: Table, model: Model) -> None:
     table.require(model.columns, "for the model to read")
-    check_readable(table, [model.encoding.columns[position] for position in model.used_columns])
+    check_readable(table, model.used_inputs)
 
 
 def unmatched_labels(label: Label) -> str:

@@ -44,7 +44,7 @@ class Predictor:
     def conformed(self, rows: Batch) -> Batch:
         """Looks each text up once, for a caller that both scores and inspects the rows. Kept columns stay as given."""
         encoding, used = self.stored.model.encoding, self.stored.model.used_columns
-        return encoding.conformed(rows, [at for at in used if encoding.columns[at].name not in self.keep])
+        return encoding.conformed(rows, [at for at in used if set(encoding.columns[at].sources).isdisjoint(self.keep)])
 
     def predict(self, rows: Batch) -> pa.Table:
         return self.stored.model.with_interval(self._scorer.predict(rows, self.keep), self.interval)

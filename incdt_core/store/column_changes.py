@@ -10,7 +10,7 @@ from incdt_core.learners.forgetting.memory import with_encoding
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.store.versions import Trained
-from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.encoding import Column, Encoding
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import warning
@@ -53,6 +53,7 @@ def amended_settings(
         "columns": chosen,
         "ignore": [] if chosen else list(dict.fromkeys([*now(settings.ignore), *ignored])),
         "categorical": [name for name in now(settings.categorical) if name not in ignored],
+        "text": [name for name in now(settings.text) if name not in ignored],
         "optional": now(settings.optional),
         "rename": {old: new for old, new in (earlier | dict(new_names)).items() if old != new},
     }
@@ -71,14 +72,22 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
 
     def renamed(old: Encoding) -> Encoding:
         weights = old.label.weights and old.label.weights.replace(column=settings.weight)
-        columns = tuple(column.replace(name=now(column.name)) for column in old.columns)
-        exposure = old.label.exposure and old.label.exposure.replace(column=settings.exposure)
-        return old.replace(
-            label=old.label.replace(name=settings.label, weights=weights, exposure=exposure), columns=columns
+        statistics = old.statistics and old.statistics.replace(
+            counts=tuple(each.replace(sources=tuple(map(now, each.sources))) for each in old.statistics.counts)
         )
+        exposure = old.label.exposure and old.label.exposure.replace(column=settings.exposure)
+        label = old.label.replace(name=settings.label, weights=weights, exposure=exposure)
+        return Encoding(label=label, columns=tuple(map(renamed_column, old.columns)), statistics=statistics)
+
+    def renamed_column(old: Column) -> Column:
+        if not old.derivation:
+            return old.replace(name=now(old.name))
+        derivation = old.derivation.replace(sources=tuple(map(now, old.sources)))
+        return old.replace(name=derivation.name, derivation=derivation)
 
     encoding = renamed(model.encoding)
-    dropped = [column.name for column in encoding.columns if settings.drops(column.name)]
+    new_names |= {each.sample_name: renamed_column(each).sample_name for each in model.encoding.derived}
+    dropped = [column.sample_name for column in encoding.columns if any(map(settings.drops, column.sources))]
     notices = [notice.replace(column=notice.column and now(notice.column)) for notice in training.notices]
     reference = training.reference and training.reference.replace(
         columns=tuple(each.replace(name=now(each.name)) for each in training.reference.columns),
@@ -114,7 +123,7 @@ def amended(trained: Trained, settings: TrainSettings) -> Trained:
 def with_dropped_notices(trained: Trained) -> Trained:
     """In place of what a run says of a column that it finds empty."""
     training, model = trained.training, trained.model
-    dropped = [column.name for column in model.encoding.columns if training.settings.drops(column.name)]
+    dropped = list(filter(training.settings.drops, model.encoding.inputs))
     text = "is ignored, and read as missing where a table lacks it. The model tests it until `incdt retrain --full`"
     notices = [notice for notice in training.notices if notice.column not in dropped]
     notices += [warning(text, column=name) for name in dropped if name in model.columns]

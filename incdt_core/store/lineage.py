@@ -35,7 +35,7 @@ def child_of(parent: Trained | None, trained: Trained, /, **changes: Any) -> Tra
     if parent is None:
         return dataclasses.replace(trained, training=own.replace(**changes))
     before = parent.training
-    columns = {column.name for column in trained.model.encoding.columns}
+    columns = set(trained.model.encoding.inputs)
     joined = {
         "positive": _positive(trained, settled_positive(parent.model, before)),
         # A later measure of one model takes the earlier one's place.

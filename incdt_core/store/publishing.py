@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -47,7 +48,7 @@ def scoring_model(learner: Learner, setup: Setup, own: Model | None = None) -> M
 def trained_from(learner: Learner, setup: Setup, rows: int, skipped_rows: int, notices: Iterable[Notice]) -> Trained:
     model, label = scoring_model(learner, setup), setup.encoding.label
     # A column that was constant in the profiled rows may have moved in the others.
-    tested = {setup.encoding.columns[position].name for position in np.flatnonzero(model.tests_by_column)}
+    tested = {column.name for column in setup.encoding.inputs_of(np.flatnonzero(model.tests_by_column))}
     kept = [
         notice
         for notice in notices
@@ -173,9 +174,9 @@ def _leaks(model: Model) -> list[Notice]:
     if model.kind == "ensemble" and model.encoding.label.weights:
         # Its gains are those of weighted rows, so the entropy must be too.
         shares = model.usual[model.usual > 0]
-    explained = model.information_gained / -(shares * np.log(shares)).sum()
+    explained = model.information_by_input / -(shares * np.log(shares)).sum()
     text = "gives the label away, so it may be a leak. If it is known only after the outcome, pass it in --ignore"
-    leaking = (model.encoding.columns[at].name for at in np.flatnonzero(explained >= _LEAKED_SHARE))
+    leaking = itertools.compress(model.encoding.inputs, explained >= _LEAKED_SHARE)
     return [warning(text, column=name, cause="leak") for name in leaking]
 
 
@@ -188,7 +189,7 @@ def _why_one_leaf(learner: Learner, model: Model, rows: int, notices: list[Notic
         reason = "there is only one row"
     elif len(present) == 1 and not model.encoding.label.regression:
         reason = f"every row has the class {quoted(model.encoding.label.classes[present[0]])}"
-    elif all(column.name in left_out for column in model.encoding.columns):
+    elif left_out >= model.encoding.inputs.keys():
         reason = "every column is constant or left out"
     elif learner.stop_reason:
         reason = "learning stopped before the first split"

@@ -147,6 +147,7 @@ class ModelStore:
             encoding.label.classes.index(manifest.training.positive)
             names = [encoding.label.name, *(column.name for column in encoding.columns)]
             require(len(set(names)) == len(names), "two columns have one name")
+            encoding.check_derivations()
             require(len(set(encoding.label.classes)) == encoding.class_count, "two classes have one name")
             require(encoding.label.name == manifest.training.settings.label, "it names two labels")
         return _as_trained(model, manifest.training)

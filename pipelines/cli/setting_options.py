@@ -26,6 +26,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "columns": (str, "A,B", "Learn from these columns only."),
     "ignore": (str, "A,B", "Learn from all columns but these."),
     "categorical": (str, "A,B", "Treat these columns as categories, even if they hold numbers."),
+    "text": (str, "A,B", "Read these columns as words, where incdt does not see that they are."),
     "id": (
         str,
         "COL",

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from incdt_core.features.category_counts import CATEGORY_COUNTS_FILE
+from incdt_core.features.derived.candidates import has_many_values
 from incdt_core.learners.registry import learner_type
 from incdt_core.quality.gate import metric_of
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store import column_changes, ledger
 from incdt_core.store.versions import ModelStore, ModelVersion, Trained
 from incdt_core.training.in_order.online_learner import OnlineLearner
+from incdt_core.training.in_order.schedule import is_regrouping_due
 from incdt_core.training.tables.gating import judged_retraining, sample_for
 from incdt_core.training.tables.in_process import finished, train_frame
 from incdt_core.training.tables.job import Plan, Retraining, TrainingJob
@@ -166,7 +168,9 @@ class Night:
         if request.is_full:
             is_retyped = "categorical" in request.changes
             plan = Plan.of(
-                settings, table, [each.name for each in encoding.columns if each.is_categorical and not is_retyped]
+                settings,
+                table,
+                [each.name for each in encoding.inputs.values() if each.is_categorical and not is_retyped],
             )
             if request.last is not None and settings.time is not None:
                 plan = plan.within_last(request.last)
@@ -210,15 +214,20 @@ class Night:
 def _features(current: ModelVersion, settings: TrainSettings) -> list[str]:
     if learner_type(settings.learner).keeps_order(settings):
         return OnlineLearner.resume(current.store.trained(current.manifest)).features
-    return [column.name for column in current.model.encoding.columns]
+    return list(current.model.encoding.inputs)
 
 
 def _can_regrow(current: ModelVersion, plan: Plan) -> bool:
     """Growing again keeps a small first day from fixing the top of the tree for ever."""
-    rows = current.manifest.training.rows
-    if not plan.rounds_learner or plan.rounds_learner.takes_head(continues=True) or rows >= plan.head_rows:
+    rows, inputs = current.manifest.training.rows, current.model.encoding.inputs.values()
+    if not plan.rounds_learner or rows >= plan.head_rows:
         return False
-    if plan.settings.id and CATEGORY_COUNTS_FILE in current.manifest.checksums:
+    has_statistics = plan.settings.derives and any(map(has_many_values, inputs))
+    # A learner with a pool starts again by itself, but from the label statistics that each row had on its own night.
+    is_due = has_statistics and is_regrouping_due(rows, rows + plan.table.rows)
+    if plan.rounds_learner.takes_head(continues=True) and not is_due:
+        return False
+    if plan.settings.id and (has_statistics or CATEGORY_COUNTS_FILE in current.manifest.checksums):
         # The reservoir holds no ids, so one customer's rows would have a say in each other's groups.
         return False
     stored = current.store.read_optional(current.manifest, RESERVOIR_FILE)

@@ -141,7 +141,7 @@ def _settings(current: ModelVersion, request: Request) -> TrainSettings:
             f"retrain keeps the stored settings, and can set only {listing(CHANGEABLE)}. "
             f"To change {quoted(fixed[0])}, pass --full too."
         )
-    columns = [column.name for column in current.model.encoding.columns]
+    columns = list(current.model.encoding.inputs)
     training = current.manifest.training
     known = [*columns, *training.settings.ignore, *(notice.column or "" for notice in training.notices)]
     stored = column_changes.amended_settings(training, columns, request.new_names, rejoined(request.ignored, known))

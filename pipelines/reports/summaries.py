@@ -14,6 +14,7 @@ from incdt_schemas.records.manifest import Manifest
 from incdt_schemas.records.quality import REGRESSION_MEASURES
 
 _HEADLINES = ("accuracy", "log_loss", "auc", "average_precision", *REGRESSION_MEASURES)
+_MOST_DERIVED_SHOWN = 3
 _MOST_CLASSES_SHOWN = 12
 
 
@@ -38,7 +39,8 @@ def version_facts(manifest: Manifest, model: Model) -> dict[str, Any]:
         "rounds": training.rounds,
         "files": len(training.ledger),
         "snapshots": [each.model_dump(exclude={"learnt_files", "partly_learnt"}) for each in training.snapshots],
-        "columns": {column.name: column.kind.value for column in model.encoding.columns},
+        "columns": {name: column.kind.value for name, column in model.encoding.inputs.items()},
+        "derived": [column.name for column in model.encoding.derived],
         "importances": model.importances,
         "notices": [notice.model_dump(exclude={"cause"}) for notice in training.notices],
         "settings": training.settings.model_dump(mode="json"),
@@ -67,6 +69,9 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
     size = f"{size_text(facts['memory_bytes'])} of {size_text(facts['settings']['memory'])}"
     leaves = counted(facts["leaves"], "leaf", "leaves")
     yield f"  {counted(facts['nodes'], 'node')}, {leaves}, depth {facts['depth']}, {size}"
+    if derived := [printable(name) for name in facts["derived"]]:
+        more = f"; and {len(derived) - _MOST_DERIVED_SHOWN} more" if len(derived) > _MOST_DERIVED_SHOWN else ""
+        yield f"  derived: {'; '.join(derived[:_MOST_DERIVED_SHOWN])}{more}"
     if facts["has_raw_rows"]:
         yield "  its folder holds raw rows, so protect it as you do the table"
     if blend := facts["blend"]:

@@ -191,7 +191,8 @@ class Memory:
         settings = setup.settings
         fitted: dict[float, Model] = {}
         # A column that only rises lets trees fit days that never return.
-        is_unused = self._is_rising | np.array([settings.drops(column.name) for column in encoding.columns], np.bool_)
+        is_dropped = [any(map(settings.drops, column.sources)) for column in encoding.columns]
+        is_unused = self._is_rising | np.array(is_dropped, np.bool_)
         most_rows = most_kept_rows(settings, len(encoding.columns))
         for half_life in half_lives:
             rows = self.kept.take(self.kept.remaining(half_life, self.now, most_rows))

@@ -1,11 +1,13 @@
 """Ends a period: its rows judge the models, join the kept rows, and the recent models are fitted again."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.derived.learnt_values import without_learnt_values
 from incdt_core.learners.forgetting.blending import staged_margins
 from incdt_core.learners.forgetting.kept_rows import KeptRows
 from incdt_core.learners.forgetting.memory import AUTO_HALF_LIVES, Memory, most_kept_rows
@@ -16,6 +18,7 @@ from incdt_core.rows.reservoir import with_columns
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch, Encoding
 from incdt_schemas.columns.times import latest_of, length_of, times_of
+from incdt_schemas.records.quality import Blend
 from incdt_schemas.records.settings import TrainSettings
 
 # A smaller night counts as a part of a period.
@@ -58,9 +61,13 @@ class Period(NamedTuple):
     def take(self, rows: Array) -> "Period":
         return Period(self.table.take(rows), self.ranks[rows], self.folds[rows])
 
+    def unlearnt(self) -> "Period":
+        """For a model that has not counted these rows, and so works their derived features out by itself."""
+        return self._replace(table=without_learnt_values(self.table))
+
     def rows(self, encoding: Encoding) -> Rows:
         """A column that the table lacks is missing."""
-        table = with_columns(self.table, (column.name for column in encoding.columns))
+        table = with_columns(self.table, encoding.inputs)
         return Rows.of(encoding, encoding.conformed(table, range(len(encoding.columns))))
 
     def kept(self, encoding: Encoding, clock: Clock) -> KeptRows:
@@ -69,6 +76,14 @@ class Period(NamedTuple):
 
 def share_of_a_period(rows: int) -> float:
     return min(rows / _ROWS_OF_A_PERIOD, 1.0)
+
+
+def statistics_half_life(settings: TrainSettings, schema: pa.Schema, blend: Blend | None) -> float:
+    """On the `Clock`. Label statistics fade as the model does, which by default is once recent models outweigh it."""
+    if settings.half_life not in ("auto", "none"):
+        return Clock.of(settings, schema).half_lives[0]
+    is_forgetting = blend and 2 * blend.weights.get("none", 0) < sum(blend.weights.values())
+    return AUTO_HALF_LIVES[-1] if is_forgetting else math.inf
 
 
 def risen_in(rows: Rows) -> set[str]:
@@ -85,8 +100,8 @@ def score_period(memory: Memory, period: Period, stand_in: Model | None = None) 
     label = memory.encoding.label
     known = period.take(np.flatnonzero(label.positions(period.table[label.name]) >= 0))
     some = known.take(memory.scored_rows(known.ranks))
-    rows = some.rows(memory.encoding)
-    margins = staged_margins(stand_in, some.rows(stand_in.encoding).values) if stand_in else None
+    rows = (some if stand_in else some.unlearnt()).rows(memory.encoding)
+    margins = staged_margins(stand_in, some.unlearnt().rows(stand_in.encoding).values) if stand_in else None
     memory.note_rises(risen_in(rows))
     memory.score(
         KeptRows.of(rows, some.folds, some.ranks, 0.0), rows.values, share_of_a_period(len(period.ranks)), margins
@@ -129,7 +144,7 @@ def end_period(
     """
     clock, earlier = Clock.of(setup.settings, period.table.schema), memory.encoding
     # A row must have no say in its own group, so grouped columns are coded as they were before it.
-    grouped = {column.name: column for column in earlier.columns if column.is_categorical}
+    grouped = {column.name: column for column in earlier.inputs.values() if column.is_categorical}
     fair = model.encoding.with_columns(
         grouped[each.name] for each in model.encoding.columns if each.groups and each.name in grouped
     )

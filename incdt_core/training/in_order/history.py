@@ -40,12 +40,11 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, table: pa.Table, rows: Rows, bins: int | None, rows_before: int) -> Self:
-        """`bins` is None for a learner that needs no codes, whose columns cannot run out of them."""
+        """`bins` is None where no values are grouped."""
         encoding, count = rows.encoding, table.num_rows
         contents, classes = sampled_contents(rows, rows_before + count)
-        names = [
-            each.name for each in encoding.columns if each.is_categorical and bins and not has_spare_codes(each, bins)
-        ]
+        inputs = encoding.inputs.values()
+        names = [each.name for each in inputs if each.is_categorical and bins and not has_spare_codes(each, bins)]
         folds = np.zeros(0, np.int64)
         if names:
             places = row_hashes(0, 0, range(rows_before, rows_before + count))
@@ -120,7 +119,7 @@ def has_new_values(encoding: Encoding, table: pa.Table, values: Array, bins: int
     values = values[:, rows]
     low, high = np.full((2, len(values), 1), [[[-np.inf]], [[np.inf]]])
     for at, column in enumerate(encoding.columns):
-        if has_spare_codes(column, bins):
+        if not column.derivation and has_spare_codes(column, bins):
             ends = (UNSEEN_CATEGORY + 1, np.inf) if column.is_categorical else column.finite_range
             low[at], high[at] = ends or (np.inf, -np.inf)
     is_new = (((values < low) | (values > high)) & np.isfinite(values)).any(axis=0)

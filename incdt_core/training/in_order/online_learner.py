@@ -14,6 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.features.bin_edges import balancing_weights
+from incdt_core.features.derived.counting import UNSETTLED_COUNTS_FILE, counts_from_file, counts_to_file
+from incdt_core.features.derived.learnt_values import without_learnt_values
+from incdt_core.features.derived.upkeep import standing_notices, with_revised_bins, without_idle_text
 from incdt_core.features.profiling import (
     Profile,
     Sample,
@@ -39,11 +42,12 @@ from incdt_core.learners.idle_settings import Run, idle_notices
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import follows_drift, learner_type
 from incdt_core.models.model import Model
+from incdt_core.rows.binned_rows import is_binned
 from incdt_core.rows.clusters import copies_notice, id_notices
 from incdt_core.rows.id_correlation import allowing_for_copies, with_id_correlations
 from incdt_core.rows.labelled import ID_HASH_COLUMN, Rows, ids_in, with_id_hashes
-from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, stored_rows
-from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
+from incdt_core.rows.recent_rows import RECENT_ROWS_FILE, RecentRows, rows_to_store, stored_rows
+from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir, joined_tables
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.store.lineage import child_of, settled_positive
 from incdt_core.store.publishing import (
@@ -55,13 +59,14 @@ from incdt_core.store.publishing import (
     with_memory,
 )
 from incdt_core.store.versions import Trained
+from incdt_core.training.in_order.deriving import Deriver, with_selected
 from incdt_core.training.in_order.history import History, Trace, has_new_values, with_group_notices
 from incdt_core.training.in_order.periods import Periods
 from incdt_core.training.in_order.sampler import Sampler
 from incdt_core.training.in_order.schedule import PROBE_GAP, is_regrouping_due, replay_span, revision_gap, warm_up_rows
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
+from incdt_schemas.columns.encoding import LEARNT, UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.selection import affordable_bins
@@ -89,6 +94,7 @@ class OnlineLearner:
         self._id = [] if settings.id is None else [settings.id]
         self.settings = settings
         self.features = [name for name in features if name not in (*self._weight, ID_HASH_COLUMN)]
+        self.features = [name for name in self.features if not name.startswith(LEARNT)]
         features = self.features
         self.rows = self.skipped_rows = 0
         # The version that the next one inherits from.
@@ -102,6 +108,9 @@ class OnlineLearner:
         self._recent = RecentRows(warm_up_rows(len(features)))
         self._classes = Classes(settings.label)
         self._history = History()
+        self._deriver = Deriver(settings)
+        # In the warm-up: the profiled rows, with the values of their derived features.
+        self._profiled = pa.table({})
         # None in the warm-up, and where nothing is forgotten.
         self._periods: Periods | None = None
         self._is_warming_up = True
@@ -118,15 +127,18 @@ class OnlineLearner:
         training, encoding = trained.training, trained.model.encoding
         stored = trained.raw_rows.get(RECENT_ROWS_FILE)
         recent = None if stored is None else stored_rows(stored, encoding)
-        columns = [column.name for column in encoding.columns]
+        columns = list(encoding.inputs)
         features = columns if recent is None else recent.schema.names[1:]
         online = cls(training.settings, features, training.notices, training.design_effect)
         online.rows, online.skipped_rows, online._is_resumed = training.rows, training.skipped_rows, True
         online.parent, online._earlier_errors = trained.without_rows(), training.errors
         online._classes = encoding.label.known()
+        # Binned rows have lost their words and their exact times, so a replay could not derive features again.
+        is_whole = recent is not None and not (encoding.derived and is_binned(recent))
+        held_rows = recent.num_rows if is_whole and recent else 0
+        online._is_warming_up = held_rows == online.rows < online._recent.capacity
         if recent is not None:
-            online._recent.add(recent)
-        online._is_warming_up = online._recent.held_rows == online.rows < online._recent.capacity
+            online._recent.add(without_learnt_values(recent) if online._is_warming_up else recent)
         if online._is_warming_up:
             # The replay makes these again.
             online._notices = [notice for notice in training.notices if notice.column not in features]
@@ -144,6 +156,9 @@ class OnlineLearner:
         setup = Setup(encoding, training.settings, training.design_effect)
         online._learning = restored_learner(online._learner_type, setup, trained), setup
         online._history = History.from_files(trained.raw_rows, encoding.label)
+        online._deriver = Deriver(training.settings, encoding.statistics)
+        if encoding.statistics:
+            online._deriver.add(counts_from_file(trained.raw_rows.get(UNSETTLED_COUNTS_FILE), encoding.statistics))
         if (forgets_in_order(training.settings) or training.blend) and (memory := memory_of(trained)):
             online._periods = Periods(memory, training.settings)
         sampler = online._sampler
@@ -183,7 +198,7 @@ class OnlineLearner:
             declaring = (field.with_metadata(batch.schema.field(field.name).metadata or {}) for field in table.schema)
             table = pa.Table.from_arrays(table.columns, schema=pa.schema(declaring))
         if self._learning and not self._is_warming_up:
-            for column in self._learning[1].encoding.columns:
+            for column in self._learning[1].encoding.inputs.values():
                 column.check_type(table[column.name].type)
         is_unlabelled = pc.is_null(table.column(0), nan_is_null=True)
         if pc.any(is_unlabelled).as_py():
@@ -252,16 +267,19 @@ class OnlineLearner:
             trained = dataclasses.replace(trained, raw_rows={RESERVOIR_FILE: reservoir.to_bytes()})
         if not self._is_warming_up and self._learner_type.reads_passing_rows:
             trained = dataclasses.replace(trained, raw_rows={**trained.raw_rows, **self._history.to_files(self.rows)})
+        if not self._is_warming_up and (unsettled := self._deriver.unsettled()):
+            raw_rows = {**trained.raw_rows, UNSETTLED_COUNTS_FILE: counts_to_file(unsettled)}
+            trained = dataclasses.replace(trained, raw_rows=raw_rows)
         if not self._recent:
             return trained
         # Until the warm-up ends, text that looks like an identifier may yet prove to be a category.
-        used = self.features if self._is_warming_up else [column.name for column in setup.encoding.columns]
-        recent = self._recent.to_bytes({self.settings.label, *used, *self._weight, ID_HASH_COLUMN})
+        used = [*self.features * self._is_warming_up, *(column.sample_name for column in setup.encoding.columns)]
+        recent = rows_to_store(self._latest(), {self.settings.label, *used, *self._weight, ID_HASH_COLUMN})
         return dataclasses.replace(trained, raw_rows={**trained.raw_rows, RECENT_ROWS_FILE: recent})
 
     def _standing_notices(self) -> list[Notice]:
         encoding = self._up_to_date()[1].encoding
-        notices = with_group_notices(self._notices + self._profile_notices, encoding)
+        notices = standing_notices(with_group_notices(self._notices + self._profile_notices, encoding), encoding)
         notices += [notice for notice in self._classes.notices() if notice not in notices]
         rows_an_id, effect = self._history.id_effect(encoding.label, self.rows)
         if repeats := id_notices(self.settings, rows_an_id, effect, is_allowed_for=self._learner_type.reads_codes()):
@@ -274,14 +292,22 @@ class OnlineLearner:
     def reservoir(self) -> Reservoir:
         """The sample of the rows so far, in the label and the columns that the model uses."""
         if self._is_warming_up:
-            return self._sampler.preview(self._used(self._recent.table()))
+            return self._sampler.preview(self._used(self._latest()))
         return self._sampler.reservoir
 
+    def _latest(self) -> pa.Table:
+        """The recent rows, with the values of their derived features."""
+        encoding, recent = self._up_to_date()[1].encoding, self._recent.table()
+        if not (self._is_warming_up and encoding.derived):
+            return recent
+        return joined_tables([self._profiled, self._deriver.learnt(encoding, recent.slice(self._profiled_rows))])
+
     def _used(self, table: pa.Table) -> pa.Table:
-        columns = self._up_to_date()[1].encoding.columns
-        if len(columns) == len(self.features) and not self._id:
+        encoding = self._up_to_date()[1].encoding
+        if len(encoding.inputs) == len(self.features) and not self._id:
             return table
-        return table.select([self.settings.label, *(column.name for column in columns), *self._weight])
+        derived = (column.sample_name for column in encoding.derived)
+        return table.select([self.settings.label, *encoding.inputs, *self._weight, *derived])
 
     def _settled(self) -> tuple[Learner, Setup]:
         learner, setup = self._up_to_date()
@@ -295,6 +321,12 @@ class OnlineLearner:
     def _count_learnt(self, table: pa.Table, rows: Rows | None = None) -> None:
         """Ends the warm-up or revises the encoding, if these rows reach the point for it. `rows` are their values."""
         rows_before, is_revision_due = self.rows, table.num_rows == self._rows_until_revision()
+        if self._is_warming_up:
+            table = without_learnt_values(table)
+        else:
+            encoding = self._up_to_date()[1].encoding
+            table = self._deriver.learnt(encoding, table)
+            self._deriver.add(self._deriver.counted(encoding, table))
         self._recent.add(table)
         self.rows += table.num_rows
         if not self._is_warming_up:
@@ -312,6 +344,7 @@ class OnlineLearner:
             if is_revision_due:
                 self._revise_columns(self.rows - revision_gap(self.rows - 1))
         elif self.rows == self._recent.capacity:
+            self._recent.replace(self._latest())
             self._sampler.offer(self._used(self._recent.table()))
             self._is_warming_up = False
             self._start_periods()
@@ -334,15 +367,34 @@ class OnlineLearner:
     def _revise_columns(self, rows_before: int) -> None:
         """`rows_before` is about where the last revision was."""
         learner, (encoding, *_) = self._up_to_date()
-        samples = self._samples(self._recent.table(), encoding.label, [column.name for column in encoding.columns])
+        samples = self._samples(recent := self._recent.table(), encoding.label, list(encoding.inputs))
         # New edges would clear the histograms behind a stopped learner's Bayes leaves for good.
         if not learner.stop_reason:
-            self._revise(encoding.replace(columns=tuple(map(revise_column, encoding.columns, samples))))
+            encoding = encoding.with_columns(map(revise_column, encoding.inputs.values(), samples))
+            self._revise(with_revised_bins(encoding, recent, self.settings))
             if is_regrouping_due(rows_before, self.rows):
                 self._regroup()
+        fading: tuple[float, float | None] = 1.0, None
         if self._periods and self._periods.is_due(rows_before, self.rows):
-            learner, setup = self._up_to_date()
+            (learner, setup), before = self._up_to_date(), self._periods.now
             self._periods.end(setup, lambda: learner.model(setup.encoding))
+            fading = self._periods.fading_since(before, recent.schema)
+        if self.settings.derives and not learner.stop_reason:
+            encoding = self._deriver.settled(self._up_to_date()[1].encoding, *fading)
+            self._derive(encoding, selects=rows_before.bit_length() < self.rows.bit_length())
+
+    def _derive(self, encoding: Encoding, *, selects: bool) -> None:
+        """Takes on its label statistics, and if it `selects`, the further features that the latest rows confirm."""
+        count = len(encoding.columns)
+        if selects:
+            encoding, recent = with_selected(encoding, self._recent.table(), self.settings)
+            encoding = encoding.with_columns(each.replace(has_missing=True) for each in encoding.columns[count:])
+            self._recent.replace(recent)
+        self._revise(encoding)
+        self._deriver = Deriver(self.settings, encoding.statistics)
+        if len(encoding.columns) > count:
+            # The sampled rows were learnt without them.
+            self._sampler.reservoir.offer(self._used(self._recent.table()[:0]), np.zeros(0, np.uint64))
 
     def _regroup(self) -> None:
         """Brings in what the history has shown: groups of categories, copies and repeated ids."""
@@ -367,7 +419,7 @@ class OnlineLearner:
         return affordable_bins(self.settings, len(self.features), len(label.classes))
 
     def _crowding_bins(self, encoding: Encoding) -> int | None:
-        return self._bins(encoding.label) if self._learner_type.reads_codes() else None
+        return self._bins(encoding.label) if self._learner_type.reads_codes() and not self.settings.derives else None
 
     def _rows_until_revision(self) -> int:
         if self._is_warming_up:
@@ -402,12 +454,17 @@ class OnlineLearner:
             profiles = [self._profile(sample, is_over) for sample in samples]
             encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
             encoding = with_every_category(encoding, recent) if self._uses_raw_values else encoding
-            self._start(encoding, recent.slice(0, profiled_rows))
-            self._profile_notices = [profile.notice for profile in profiles if profile.notice]
+            encoding, self._profiled = with_selected(encoding, recent.slice(0, profiled_rows), self.settings)
+            encoding, notices = without_idle_text(encoding, self.settings)
+            self._deriver = Deriver(self.settings, encoding.statistics)
+            self._start(encoding, self._profiled)
+            self._profile_notices = [*(profile.notice for profile in profiles if profile.notice), *notices]
             self._profiled_rows = profiled_rows
+        if not self._learnt_rows and self._learning[1].encoding.derived:
+            self._teach(self._profiled)
+            self._learnt_rows = profiled_rows
         if self._learnt_rows < self.rows:
-            unlearnt = recent.slice(self._learnt_rows)
-            self._teach(unlearnt)
+            self._teach(recent.slice(self._learnt_rows))
         self._learnt_rows = self._replayed_rows = self.rows
 
     def _profile(self, sample: Sample, starts_stream: bool) -> Profile:
@@ -448,6 +505,7 @@ class OnlineLearner:
 
     def _until_new_value(self, table: pa.Table, labels: Array) -> tuple[pa.Table, Rows]:
         """The first rows, up to a probed one that will bring a revision forward."""
+        table = self._deriver.learnt(self._up_to_date()[1].encoding, table)
         rows, first = self._rows(table, labels), -(self.rows + 1) % PROBE_GAP
         probed = slice(first, None, PROBE_GAP)
         if self._is_warming_up or not (is_new := self._has_new_values(table, rows, probed)).any():
@@ -462,7 +520,8 @@ class OnlineLearner:
             self._learning[0].learn(rows)
 
     def _rows(self, table: pa.Table, labels: Array | None = None) -> Rows:
-        rows = Rows.of(self._widen(table), table, labels)
+        encoding = self._widen(table)
+        rows = Rows.of(encoding, self._deriver.learnt(encoding, table), labels)
         if rows.outcomes is not None and not self._is_warming_up:
             self._notices += [
                 each
@@ -494,8 +553,10 @@ class OnlineLearner:
         weights = balancing_weights(label.positions(table.column(0)))
         bins = self._bins(label)
         named = {field.name for field in table.schema if is_named_category(field, self.settings.categorical)}
+        exposure, text, derives = self.settings.exposure, self.settings.text, self.settings.derives
         return [
-            Sample(name, table[name], weights, name in named, bins, name == self.settings.exposure) for name in names
+            Sample(name, table[name], weights, name in named, bins, name == exposure, name in text, derives)
+            for name in names
         ]
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from incdt_core.learners.forgetting.kept_rows import KeptRows
 from incdt_core.learners.forgetting.memory import Memory, most_kept_rows
-from incdt_core.learners.forgetting.periods import Clock, keep_rows
+from incdt_core.learners.forgetting.periods import Clock, keep_rows, statistics_half_life
 from incdt_core.learners.protocols import Setup
 from incdt_core.models.model import Model
 from incdt_core.rows.labelled import Rows
@@ -81,6 +81,18 @@ class Periods:
         if is_tried:
             memory.fit_recent(setup, self._clock.half_lives)
             memory.choose(setup)
+
+    @property
+    def now(self) -> float:
+        return self._memory.now
+
+    def fading_since(self, before: float, schema: pa.Schema) -> tuple[float, float | None]:
+        """The share of label statistics that is left, and the time if that is the clock."""
+        half_life = statistics_half_life(self._settings, schema, self._memory.record(self._settings))
+        is_timed = self._clock is not None and self._clock.column is not None
+        # A clock of time starts at the first period's end.
+        elapsed = 0.0 if is_timed and not before else max(self.now - before, 0)
+        return 2 ** (-elapsed / half_life), self.now if is_timed else None
 
     def follow(self, model: Model) -> None:
         """For a model with a new class."""

@@ -76,9 +76,9 @@ class ScoringLearner(OnlineLearner):
             learner.learn(learnt)
             self._count_learnt(table, learnt)
             return encoding.label.classes, Scores(probabilities, np.zeros(table.num_rows, np.bool_))
-        ahead = (
-            Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_delayed else learnt
-        )
+        # A row is learnt without the label statistics of its own id, and scored with them.
+        is_other = is_delayed or (encoding.statistics and self.settings.id is not None)
+        ahead = Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_other else learnt
         probabilities, alarms = learner.score_then_learn(ahead, learnt)
         self._learnt_rows = self.rows + table.num_rows
         self._count_learnt(table, learnt)

@@ -55,8 +55,11 @@ def evidence_of(
     model, training, label = stored.model, stored.manifest.training, stored.model.encoding.label
     if not table.num_rows or (not label.regression and np.count_nonzero(model.class_rows) < 2):
         return []
-    tested = np.argsort(-model.tests_by_column, kind="stable")[: min(len(model.used_columns), _MOST_WATCHED_COLUMNS)]
-    watched = [column for at in tested if not training.settings.drops((column := model.encoding.columns[at]).name)]
+    tested = np.argsort(-model.tests_by_column, kind="stable")[: len(model.used_columns)]
+    names = list(dict.fromkeys(name for at in tested for name in model.encoding.columns[at].sources))
+    watched = [
+        model.encoding.inputs[name] for name in names[:_MOST_WATCHED_COLUMNS] if not training.settings.drops(name)
+    ]
     most, found = min(_BLOCK_ROWS, _MOST_SCORES_A_BLOCK // model.encoding.class_count + 1), []
     for block in np.array_split(
         np.arange(table.num_rows), np.clip(table.num_rows // _BLOCK_ROWS, 1, _MOST_BLOCKS_A_UNIT)

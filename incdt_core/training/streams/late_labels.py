@@ -158,6 +158,6 @@ class Joiner:
 def _as_known(table: pa.Table, encoding: Encoding) -> pa.Table:
     """The rows were typed by an earlier version, or by none."""
     columns = dict(zip(table.schema.names, table.columns, strict=True))
-    for column in encoding.columns:
+    for column in encoding.inputs.values():
         columns[column.name] = fit(columns.get(column.name, pa.nulls(len(table))), column.kind).cells
     return pa.table(columns)

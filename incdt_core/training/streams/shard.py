@@ -154,8 +154,10 @@ class Shard:
 
     def _can_count(self, routing: Routing) -> bool:
         """Not if the snapshot knows columns, or kinds of columns, that the scoring version did not."""
-        scoring = {column.name: column.kind for column in self._stored.model.encoding.columns} if self._stored else {}
-        return all(scoring.get(column.name) is column.kind for column in routing.encoding.columns)
+        scoring = self._stored.model.encoding.inputs if self._stored else {}
+        return all(
+            name in scoring and scoring[name].kind is each.kind for name, each in routing.encoding.inputs.items()
+        )
 
     def _hashes(self, unit: Unit, count: int) -> Array:
         if unit.rows and not self._job.has_inbox:

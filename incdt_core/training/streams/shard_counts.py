@@ -8,11 +8,13 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.derived.counting import Counted
 from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.protocols import Setup
 from incdt_core.learners.registry import learner_type
 from incdt_core.learners.rounds import RoundsLearner, Snapshot, Statistics
 from incdt_core.rows.labelled import Rows, ids_in, with_id_hashes
+from incdt_core.training.in_order.deriving import Deriver
 from incdt_core.training.in_order.history import Trace, has_new_values
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
@@ -33,6 +35,7 @@ class Share(NamedTuple):
     # None where another unit's share holds these rows' statistics.
     shipment: Statistics | None
     trace: Trace
+    counted: Counted
     # Some of the rows, from which the merger revises the encoding.
     sample: pa.Table
     # The rows that may enter the reservoir, and their hashes.
@@ -82,17 +85,19 @@ class Routing:
     def count(self, table: pa.Table, hashes: Array, settings: TrainSettings) -> tuple[Share, Array]:
         """For labelled rows, label first. Also returns the rows of new classes or values, for the merger to learn."""
         labels = np.array(self.encoding.label.positions(table.column(0)))
-        values = self.encoding.values(table)
+        deriver = Deriver(settings, self.encoding.statistics)
+        values = self.encoding.values(deriver.learnt(self.encoding, with_id_hashes(table, settings)))
         is_new = (labels == UNKNOWN_CLASS) | has_new_values(self.encoding, table, values, self.bins)
         if is_new.any():
             table, hashes, labels = table.filter(~is_new), hashes[~is_new], labels[~is_new]
             values = np.ascontiguousarray(values[:, ~is_new])
-        rows = Rows(self.encoding, values, labels, ids=ids_in(with_id_hashes(table, settings)))
+        hashed = with_id_hashes(table, settings)
+        rows, counted = Rows(self.encoding, values, labels, ids=ids_in(hashed)), deriver.counted(self.encoding, hashed)
         shipment = self.snapshot.counted(self.snapshot.coded(rows, self.rows_seen))
-        trace = Trace.of(table, rows, self.bins, self.rows_seen)
+        trace = Trace.of(table, rows, None if settings.derives else self.bins, self.rows_seen)
         # By hash, since every n-th row could fall in step with a pattern in the rows.
         sample = table.take(np.flatnonzero(hashes % np.uint64(self.sample_stride) == 0))
         (taken,) = (hashes <= np.uint64(self.ceiling)).nonzero()
         origin = self.incarnation, self.epoch, self.snapshot.identity
-        share = Share(*origin, len(labels), shipment, trace, sample, table.take(taken), hashes[taken])
+        share = Share(*origin, len(labels), shipment, trace, counted, sample, table.take(taken), hashes[taken])
         return share, np.flatnonzero(is_new)

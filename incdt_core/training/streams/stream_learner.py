@@ -62,14 +62,18 @@ class StreamLearner(OnlineLearner):
         is_revision_due = rows >= self._rows_until_revision()
         self._history.add(share.trace, encoding, rows_before := self.rows)
         self.rows += rows
-        self._sampler.reservoir.offer(self._used(self._joinable(share.candidates)), share.hashes)
+        self._deriver.add(share.counted)
+        self._sampler.reservoir.offer(self._used(self._as_learnt(share.candidates, encoding)), share.hashes)
         self._sampler.reservoir.offered += rows - len(share.hashes)
         if share.sample.num_rows:
-            self._recent.add(sample := with_id_hashes(self._joinable(share.sample), self.settings))
+            self._recent.add(sample := self._as_learnt(share.sample, encoding))
             if self._periods:
                 self._periods.add(sample, Rows.of(encoding, sample), rows_before, sample.num_rows / rows)
         if is_revision_due and self._recent:
             self._revise_columns(self.rows - revision_gap(rows_before))
+
+    def _as_learnt(self, table: pa.Table, encoding: Encoding) -> pa.Table:
+        return self._deriver.learnt(encoding, with_id_hashes(self._joinable(table), self.settings))
 
     def _profile(self, sample: Sample, starts_stream: bool) -> Profile:
         """The first versions may have a handful of rows, and must not store their ids as categories."""

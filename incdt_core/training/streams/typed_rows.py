@@ -62,9 +62,8 @@ class RowTyper:
         return {*roles, *status.features, *self._job.keep, *self._settings.rename}
 
     def typed(self, records: Records, status: Status, encoding: Encoding | None) -> TypedRows:
-        known = {
-            column.name: column for column in (encoding.columns if encoding else ()) if column.kind is not Kind.EMPTY
-        }
+        inputs = encoding.inputs if encoding else {}
+        known = {name: column for name, column in inputs.items() if column.kind is not Kind.EMPTY}
         expected = self._expected_by(encoding)
         records = _respelled(records, expected)
         self._settings = self._settings.among(records.table.schema.names)
@@ -115,6 +114,7 @@ class RowTyper:
         """Reads typed text as a table's would be read. Also finds the new columns that are free text."""
         table, settings = records.table, self._settings
         named = {settings.label, settings.id, *settings.categorical, *settings.ignore, *records.partition_keys, *known}
+        named |= set(settings.text)
         for at, field in enumerate(() if records.is_text else table.schema):
             if is_bytes(field.type):
                 cells = to_text(table[at]) if field.name in named else decoded_if_text(plain(table[at]))
@@ -126,7 +126,7 @@ class RowTyper:
                     table.schema.get_field_index(name), name, reading.conformed(plain(table[name]))
                 )
         return dataclasses.replace(records, table=table), free_text(
-            {name: records.table[name] for name in text if records.table[name].type == pa.string()}
+            {name: records.table[name] for name in text if records.table[name].type == pa.string()}, settings
         )
 
     def _expected_by(self, encoding: Encoding | None) -> Expected:
@@ -199,7 +199,7 @@ class RowTyper:
         found = Kind.EMPTY if is_blank(cells) else kind_of(cells.type)
         kind = column.kind if column else found or Kind.CATEGORY
         is_text = found is Kind.CATEGORY and (records.is_text or name in records.partition_keys)
-        if is_text and not column and name not in self._settings.categorical:
+        if is_text and not column and name not in (*self._settings.categorical, *self._settings.text):
             kind = likeliest_kind(cells)
         if not (column and column.is_categorical) or found in (None, Kind.EMPTY):
             return fit(pa.nulls(len(cells)) if found is Kind.EMPTY else cells, kind), f"a {kind}"

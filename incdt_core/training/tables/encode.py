@@ -18,6 +18,7 @@ from incdt_core.runtime.hashing import hash_limit
 from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
 from incdt_core.runtime.threads import meanwhile
 from incdt_core.training.tables.checkpoints import START, Checkpoint, copy_start
+from incdt_core.training.tables.deriving import Learnt, regrown_hashes
 from incdt_core.training.tables.encoded_rows import row_bytes, tail_cells, tail_of
 from incdt_core.training.tables.job import Chunk, Chunks, Inspection, TrainingJob
 from incdt_core.training.tables.profile import SPANS_FILE
@@ -151,18 +152,19 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
     def _regrown_chunks(self) -> list[Chunk]:
         """Where the tree is grown again, the rows that were learnt before join the head."""
         job, encoding, label = self.job, self.job.encoding, self.job.encoding.label
-        if (regrown := job.regrown_rows) is None:
+        if job.regrown_rows is None:
             return []
+        regrown = Learnt(job).regrown()
         rows, ordered = np.zeros((2, regrown.num_rows, row_bytes(job)), np.uint8)
         encoder, folding = BatchEncoder(encoding, job.layout), Folding.load(job)
         folds = regrown_folds(job, job.profile.fold_key)
         filled = 0
-        for batch in regrown.select([column.name for column in encoding.columns]).to_batches():
+        for batch in regrown.select([column.sample_name for column in encoding.columns]).to_batches():
             part = slice(filled, filled := filled + batch.num_rows)
             encoder.encode(folding.applied(batch, folds[part]), rows[part])
         labels = label.positions(regrown[label.name])
         targets, weights = label.outcomes(regrown, labels).T
-        self._fill_tail(rows, {"class": labels, "target": targets, "weight": weights})
+        self._fill_tail(rows, {"class": labels, "target": targets, "weight": weights, "fold": regrown_hashes(job)})
         return [self._write(job.own("regrown"), rows, np.zeros(len(rows), np.uint8), ordered)]
 
     def _fill_tail(self, rows: Array, fields: Arrays) -> None:

@@ -26,7 +26,7 @@ def sample_for(current: ModelVersion, plan: Plan, of_files: Collection[int] | No
     job, encoding = TrainingJob(folder), current.model.encoding
     if not job.has(Plan):
         job.save(plan)
-    step = SampleRowsStep(job, [column.name for column in encoding.columns], of_files)
+    step = SampleRowsStep(job, list(encoding.inputs), of_files)
     if not step.is_done():
         run(step)
     return RowSample.load(job, encoding.label)

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from incdt_core.features.derived.ordering import Ordering
 from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.learners.registry import learner_type, learns_in_rounds
@@ -24,6 +25,7 @@ from incdt_core.runtime.threads import Item, Result, fetched
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.derived.label_statistics import LabelStatistics
 from incdt_schemas.columns.encoding import Column, Encoding, Label
 from incdt_schemas.columns.times import latest_of, length_of, times_of
 from incdt_schemas.errors import InputError
@@ -257,6 +259,7 @@ class Profile(Record):
     # The columns whose rows are learnt in groups by fold, and the column that the folds follow.
     folded: tuple[str, ...] = ()
     fold_key: Column | None = None
+    ordering: Ordering = Ordering()
 
 
 class Inspection(Record):
@@ -316,6 +319,10 @@ class TrainingJob:
         """The name of something that the draft and the job may each make."""
         return f"{name}-draft" if self.is_draft else name
 
+    def profiled_path(self, folder: str, name: str | int) -> str:
+        """Of a file that the profile has made. The draft's serve the job too, unless it makes its own."""
+        return self.path(folder if self.inspection.misled else f"{folder}-draft", name)
+
     def has(self, record_type: type[Record], name: str = "") -> bool:
         return files.exists(self._record_path(record_type, name))
 
@@ -342,7 +349,15 @@ class TrainingJob:
         """The model that the gate judges."""
         files.write(self.path("candidate-kind"), model.kind.encode())
         files.write(self.path("candidate.npz"), arrays.pack(model.to_arrays()))
-        self.save(model.encoding, "-candidate")
+        encoding = model.encoding
+        if encoding.statistics and self.plan.rounds_learner:
+            unjudged = LabelStatistics.model_validate_json(files.read(self.profiled_path("counted", "unjudged")))
+            encoding = encoding.replace(statistics=unjudged)
+        self.save(encoding, "-candidate")
+
+    def save_unjudged(self, statistics: LabelStatistics) -> None:
+        """Those of the candidate, which must not hold the labels that it is judged on."""
+        files.write(self.profiled_path("counted", "unjudged"), statistics.model_dump_json().encode())
 
     def load_candidate(self) -> Model:
         encoding = self.load(Encoding, "-candidate")

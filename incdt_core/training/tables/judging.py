@@ -228,8 +228,7 @@ class Judge:
         return self._screen.finding(self._observed(self._thinned(rows)), rows.farthest(self._model.encoding.label))
 
     def _observed(self, rows: RowSample) -> Observed:
-        used = (self._model.encoding.columns[at] for at in self._model.used_columns)
-        watched = [column for column in used if not self._plan.settings.drops(column.name)]
+        watched = [column for column in self._model.used_inputs if not self._plan.settings.drops(column.name)]
         return Observed.of(self._model, self.training, rows.table, watched, self._scores(rows))
 
     def _scores(self, rows: RowSample) -> Array:
@@ -245,7 +244,7 @@ class Judge:
 
     def _drift(self, rows: RowSample, reference: Reference) -> Drift:
         encoding, table = self._model.encoding, self._thinned(rows, _MOST_SCORES_AT_ONCE).table
-        columns = [column.name for column in encoding.columns if column.name not in self._faulty]
+        columns = [name for name in encoding.inputs if name not in self._faulty]
         scores = None if self.unreadable else self._scores(self._thinned(rows))
         counts = BinCounts.of(reference, self._model, table.select([encoding.label.name, *columns]), scores)
         return counts.drift(reference, self._current.version)

@@ -22,6 +22,7 @@ from incdt_core.learners.registry import learns_in_rounds
 from incdt_core.models.model import Model
 from incdt_core.store.publishing import as_learnt, for_population, memory_of, setup_of, with_memory
 from incdt_core.store.versions import Trained
+from incdt_core.training.tables.deriving import Learnt
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.row_sample import RowSample, SampleLatestStep, starts_in_time
 from incdt_schemas.arrays import Array
@@ -38,7 +39,7 @@ _LEAST_LATER_ROWS = 100
 
 def model_of_sample(sample: pa.Table, setup: Setup, train: TrainFrame) -> Model:
     """One like that of `setup`, from a sample in memory."""
-    settings, columns = setup.settings, setup.encoding.columns
+    settings, columns = setup.settings, setup.encoding.inputs.values()
     names = [each.name for each in columns if each.name in sample.schema.names and not settings.drops(each.name)]
     plain: dict[str, object] = {
         "time": None,
@@ -49,9 +50,20 @@ def model_of_sample(sample: pa.Table, setup: Setup, train: TrainFrame) -> Model:
         "columns": (),
         "rename": {},
     }
-    plain["categorical"] = tuple(each.name for each in columns if each.is_categorical and each.name in names)
+    text = plain["text"] = tuple(each.name for each in columns if each.is_text and each.name in names)
+    plain["categorical"] = tuple(
+        each.name for each in columns if each.is_categorical and each.name in {*names} - {*text}
+    )
     settings = settings.model_copy(update=plain)
     return train(sample.select(list(dict.fromkeys([settings.label, *settings.side_columns, *names]))), settings).model
+
+
+def _period(job: TrainingJob, sample: RowSample) -> Period:
+    """With the derived features as the run has learnt them."""
+    if not job.encoding.derived:
+        return sample.period()
+    is_judged = job.plan.is_judged(sample.files, sample.positions, sample.hashes)
+    return sample.period()._replace(table=Learnt(job).of(sample.table, sample.hashes, is_judged))
 
 
 def with_later_rows(trained: Trained, job: TrainingJob, train: TrainFrame) -> Trained:
@@ -62,7 +74,7 @@ def with_later_rows(trained: Trained, job: TrainingJob, train: TrainFrame) -> Tr
     stem = SampleLatestStep.stem if files.exists(job.path(SampleLatestStep.stem, "all")) else "sample"
     sample = RowSample.load(job, encoding.label, stem)
     sample = sample.take(sample.is_fair)
-    whole, clock = sample.period(), Clock.of(settings, sample.table.schema)
+    whole, clock = _period(job, sample), Clock.of(settings, sample.table.schema)
     if settings.time is not None:
         times = times_of(whole.table[settings.time], settings.time)
     else:
@@ -83,7 +95,7 @@ def with_later_rows(trained: Trained, job: TrainingJob, train: TrainFrame) -> Tr
     if min(before.num_rows, latest.table.num_rows) >= _LEAST_LATER_ROWS:
         stand_in = as_learnt(model_of_sample(before, setup, train), settings)
         if stand_in.encoding.label.classes == encoding.label.classes:
-            memory.note_rises(risen_in(latest.rows(stand_in.encoding)))
+            memory.note_rises(risen_in(latest.unlearnt().rows(stand_in.encoding)))
             memory.fit_recent(setup, clock.half_lives)
             score_period(memory, latest, stand_in)
     keep(latest)
@@ -104,7 +116,9 @@ def after_night(
     assert memory
     # The errors of a model of far fewer rows say little of its successor's.
     is_scored = _PERIODS * job.plan.rows_before >= trained.training.rows
-    end_period(memory, sample.period(), own, setup_of(trained), is_judged, is_change=is_change, is_scored=is_scored)
+    end_period(
+        memory, _period(job, sample), own, setup_of(trained), is_judged, is_change=is_change, is_scored=is_scored
+    )
     yield with_memory(trained, memory)
     if weights := memory.weights:
         yield with_memory(

@@ -21,7 +21,7 @@ _AFRESH = "or pass --full to start afresh. If that version is held back, accept 
 def column_faults(encoding: Encoding, table: Table) -> dict[str, str]:
     """Why some of a model's columns cannot be read from a table as they were learnt."""
     faults = {}
-    for column in encoding.columns:
+    for column in encoding.inputs.values():
         if column.name not in table.fields:
             faults[column.name] = _lost(column.name)
         elif column.name in table.conflicts:
@@ -43,6 +43,7 @@ def planned(table: Table, encoding: Encoding, training: Training, features: Sequ
     known = {
         *needed,
         *features,
+        *(column.name for column in encoding.derived),
         *settings.ignore,
         *table.partition_keys,
         *(notice.column for notice in training.notices),
@@ -63,9 +64,9 @@ def planned(table: Table, encoding: Encoding, training: Training, features: Sequ
     # A column that is still empty, or on which the files disagree, can join on a later night.
     waiting = {name for name in new if name in table.conflicts or kind_of(table.fields[name].type) is Kind.EMPTY}
     others = tuple(name for name in table.fields if name not in {*new, label.name, *settings.side_columns} - waiting)
-    text = [column.name for column in encoding.columns if column.is_categorical]
+    text = [column.name for column in encoding.inputs.values() if column.is_categorical]
     table, added, notices = examine(
-        table, settings.model_copy(update={"ignore": others, "categorical": (), "monotone": {}}), text
+        table, settings.model_copy(update={"ignore": others, "categorical": (), "text": (), "monotone": {}}), text
     )
     added, notices = [name for name in added if name in new], [each for each in notices if each.column in new]
     settings = settings.model_copy(update={"optional": (*settings.optional, *added)})

@@ -12,11 +12,14 @@ import pyarrow as pa
 from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.binning import encode_rows
+from incdt_core.features.derived import candidates
+from incdt_core.features.derived.upkeep import standing_notices
 from incdt_core.features.profile_check import Spans
 from incdt_core.rows.clusters import LEAST_NOTABLE_EFFECT
 from incdt_core.rows.id_correlation import known_id_hashes, with_id_correlations
 from incdt_core.rows.reservoir import joined_tables
 from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
+from incdt_core.training.tables.deriving import is_selection_due, with_derived
 from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_core.training.tables.whole_columns import code_by_counts, has_values, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
@@ -46,6 +49,8 @@ class Findings(NamedTuple):
     spans: Spans | None = None
     # Whether it is a column of categories whose values must be counted over all rows.
     needs_counts: bool = False
+    # Whether features may be derived from it.
+    is_source: bool = False
 
 
 @dataclass
@@ -127,8 +132,8 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         is_sparse = not is_whole_table and is_blank(sample.cells) and has_values(job, sample.name)
         if is_misled or is_sparse or (needs_check and _is_in_order(sample)):
             (sample,), needs_check = self._labelled(uniform_sample(job, sample.name)), False
-        known = job.current.model.encoding.columns if job.plan.continues else ()
-        if earlier := next((column for column in known if column.name == sample.name), None):
+        known = job.current.model.encoding.inputs if job.plan.continues else {}
+        if earlier := known.get(sample.name):
             profile = profiling.Profile(_revised(earlier, sample))
         else:
             profile = profiling.profile_column(sample, is_whole_table=is_whole_table)
@@ -137,11 +142,18 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
                 profile = profile._replace(column=profile.column.replace(has_missing=True))
         if (column := profile.column) is None:
             return Findings(profile)
+        is_source = self._selects and candidates.is_source(column, sample.cells, sample.strata)
+        if column.is_hashed:
+            return Findings(profile, is_source=is_source)
         if column.is_categorical and job.plan.rounds_learner:
             is_full = not profiling.has_spare_codes(column, sample.bins)
             if is_misled or column.groups or (is_full and UNSEEN_CATEGORY in column.values(sample.cells)):
-                return Findings(profile, needs_counts=True)
-        return Findings(profile, Spans.of(column, sample.cells) if needs_check else None)
+                return Findings(profile, needs_counts=True, is_source=is_source)
+        return Findings(profile, Spans.of(column, sample.cells) if needs_check else None, is_source=is_source)
+
+    @property
+    def _selects(self) -> bool:
+        return self.job.plan.settings.derives and is_selection_due(self.job)
 
     def _samples(self, names: Sequence[str], windows: list[Slice]) -> tuple[list[profiling.Sample], set[str]]:
         """The windows' labelled rows, and the columns for which those are the whole table."""
@@ -169,10 +181,16 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
         named = {field.name for field in sample.schema if profiling.is_named_category(field, plan.settings.categorical)}
         # A column that the version learnt as categories stays one, however many values it has come to hold.
-        earlier = self.job.current.model.encoding.columns if plan.builds_on_version else ()
+        earlier = self.job.current.model.encoding.inputs.values() if plan.builds_on_version else ()
         named |= {column.name for column in earlier if column.is_categorical}
-        exposure = plan.settings.exposure
-        return [profiling.Sample(name, sample[name], weights, name in named, bins, name == exposure) for name in names]
+        text = {*plan.settings.text, *(column.name for column in earlier if column.is_text)}
+        shared = {"derives": plan.settings.derives, "strata": label.strata.positions(sample[label.name])}
+        return [
+            profiling.Sample(
+                name, sample[name], weights, name in named, bins, name == plan.settings.exposure, name in text, **shared
+            )
+            for name in names
+        ]
 
     def finish(self, results: list[list[Findings]]) -> None:
         job, found = self.job, list(itertools.chain.from_iterable(results))
@@ -182,12 +200,16 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         profile = Profile(encoding=encoding, notices=tuple(filter(None, (each.profile.notice for each in found))))
         if counted := [each.profile.column for each in found if each.needs_counts and each.profile.column]:
             profile = code_by_counts(job, profile, counted)
+        if job.plan.settings.derives:
+            profile = with_derived(job, profile, selects=any(each.is_source for each in found))
         job.plan.learner_type.require_room(job.plan.settings.memory, profile.encoding)
         if job.is_draft:
             code_count = int(np.diff(profile.encoding.code_offsets).max(initial=0))
-            spans = Spans.joined([each.spans for each in found if each.profile.column], code_count)
+            by_name = {each.profile.column.name: each.spans for each in found if each.profile.column}
+            spans = Spans.joined([by_name.get(column.name) for column in profile.encoding.columns], code_count)
             files.write(job.path(SPANS_FILE), arrays.pack(spans._asdict()))
-        job.save(profile.replace(notices=(*self._standing_notices(profile), *profile.notices)))
+        notices = standing_notices([*self._standing_notices(profile), *profile.notices], profile.encoding)
+        job.save(profile.replace(notices=notices))
         release_freed_memory()
 
     def _standing_notices(self, profile: Profile) -> list[Notice]:

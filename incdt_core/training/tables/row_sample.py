@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_core.features.batch_encoder import BatchEncoder
+from incdt_core.features.derived.learnt_values import with_unknown_values
 from incdt_core.features.row_layout import WORD_BYTES
 from incdt_core.learners.forgetting.memory import forgets
 from incdt_core.learners.forgetting.periods import Clock, Period
@@ -85,10 +86,12 @@ class RowSample(NamedTuple):
     def share_learnt_by(self, version: ModelVersion) -> float:
         """By their contents, which a run in rounds and a run in order hash in different ways."""
         encoding, training = version.model.encoding, version.manifest.training
-        names = [column.name for column in encoding.columns]
+        names = list(encoding.inputs)
         table = with_columns(self.table, names).select(names).combine_chunks()
         if not (names and table.num_rows):
             return 0.0
+        # Derived features have no part in a row's hash.
+        table = with_unknown_values(encoding, table).select([column.sample_name for column in encoding.columns])
         ways = [value_hashes(encoding.values(table), np.flatnonzero(encoding.identifying))]
         if issubclass(learner := learner_type(training.settings.learner), RoundsLearner):
             layout = learner.row_layout(encoding)

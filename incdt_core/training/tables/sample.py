@@ -17,13 +17,14 @@ from incdt_core.runtime.steps import Step, threads_within
 from incdt_core.store.publishing import scoring_model, trained_from
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.checkpoints import LEARNING
+from incdt_core.training.tables.deriving import Learnt
 from incdt_core.training.tables.in_order import saved_progress
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.whole_columns import Folding
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
 from incdt_schemas.errors import InputError
-from incdt_schemas.records.reservoir_size import ReservoirSize
+from incdt_schemas.records.reservoir_size import AUTO, ReservoirSize
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import files
 
@@ -48,30 +49,35 @@ class SampledBatch(NamedTuple):
 def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterator[tuple[Slice, SampledBatch]]:
     """A task's batches. Saves the task's sample after the last."""
     plan, label = job.plan, job.encoding.label
-    columns = [label.name, *(column.name for column in job.encoding.columns)]
-    folding = Folding.load(job)
-    has_folds, kept = "fold" in plan.row_fields, [*columns, *label.columns[1:]]
-    ids = [plan.settings.id] if (plan.judged_share or folding.columns or has_folds) and plan.settings.id else []
+    columns = [label.name, *(column.sample_name for column in job.encoding.columns)]
+    folding, learnt, derived = Folding.load(job), Learnt(job), [each.sample_name for each in job.encoding.derived]
+    has_folds, kept = "fold" in plan.row_fields, [label.name, *job.encoding.inputs, *label.columns[1:]]
+    needs_hashes = has_folds or plan.judged_share or derived
+    sides = [plan.settings.id] if (needs_hashes or folding.columns) and plan.settings.id else []
+    sides += [str(plan.settings.time)] if job.profile.ordering.starts else []
     reservoir = Reservoir(_size(job))
     reservoir.expect(job.survey.rows, pa.schema(plan.table.fields[name] for name in kept))
-    for place, with_ids in plan.table.read(slices, [*kept, *ids], as_dictionaries=True):
-        batch = with_ids.select(kept) if ids else with_ids
-        labels, hashes = label.positions(batch.column(0)), plan.row_hashes(place)
+    for place, with_ids in plan.table.read(slices, list(dict.fromkeys([*kept, *sides])), as_dictionaries=True):
+        labels, hashes = label.positions(with_ids.column(0)), plan.row_hashes(place)
         if (labels == UNKNOWN_CLASS).any():
             raise input_changed()
-        reservoir.offer(batch, hashes, labels != NO_LABEL)
-        is_judged, tail = np.zeros(batch.num_rows, np.bool_), {}
-        if has_folds or plan.judged_share:
+        is_judged, tail = np.zeros(with_ids.num_rows, np.bool_), {}
+        if needs_hashes:
             held = plan.holdout_hashes(place, with_ids)
             is_judged = plan.is_judged(place.file, np.arange(place.rows.start, place.rows.stop), held)
             tail = {"fold": held.astype(np.uint8)} if has_folds else {}
+            with_ids = learnt.of(with_ids, held, is_judged) if derived else with_ids
+        batch = with_ids.select([*kept, *derived]) if sides else with_ids
+        reservoir.offer(batch, hashes, labels != NO_LABEL)
         if not label.is_plain:
-            outcomes, batch = label.outcomes(batch, labels), batch.select(columns)
+            outcomes = label.outcomes(batch, labels)
             tail |= {
                 name: outcomes[:, at]
                 for at, name in enumerate(("target", "weight"))
                 if (label.regression, label.weights)[at]
             }
+        if derived or not label.is_plain:
+            batch = batch.select(columns)
         if folding.columns:
             batch = folding.applied(batch, folds_of(with_ids, plan.settings.id, job.profile.fold_key, hashes))
         yield place, SampledBatch(batch, labels, hashes, is_judged, tail)
@@ -81,6 +87,11 @@ def sampled_batches(job: TrainingJob, task: int, slices: list[Slice]) -> Iterato
 def merged_samples(job: TrainingJob, task_count: int) -> Reservoir:
     """The tasks' samples, with that of the version which the run builds on."""
     merged = Reservoir.from_bytes(_size(job), job.earlier_raw_rows(RESERVOIR_FILE))
+    if job.regrown_rows is not None and (job.encoding.derived or job.current.model.encoding.derived):
+        # Their features have been chosen and worked out again.
+        merged = Reservoir(merged.size)
+        hashes = Reservoir.from_bytes(ReservoirSize(), job.earlier_raw_rows(RESERVOIR_FILE)).hashes
+        merged.offer(Learnt(job).regrown(), hashes)
     offered_before = merged.offered
     for content in job.fetched(files.read, (job.path(job.own("samples"), task) for task in range(task_count))):
         merged.merge(Reservoir.from_bytes(merged.size, content))
@@ -98,6 +109,9 @@ def _size(job: TrainingJob) -> ReservoirSize:
     if size.is_off and job.plan.learner_type.reads_passing_rows:
         # Drawn for the reference histograms, and not stored.
         return ReservoirSize(rows=reference_rows(len(job.plan.features)))
+    if job.encoding.statistics and job.plan.settings.reservoir == AUTO:
+        # Learnt values and pseudonyms make a row longer.
+        return size._replace(bytes=2 * size.bytes)
     return size
 
 

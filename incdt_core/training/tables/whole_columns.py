@@ -65,7 +65,7 @@ def code_by_counts(job: TrainingJob, profile: Profile, columns: list[Column]) ->
         files.write(job.path(CATEGORY_COUNTS_FILE), counts_to_bytes(counts))
     recoded = {coding.column.name for coding in codings if len(coding.column.categories) > 1}
     kept = (notice for notice in profile.notices if notice.column not in recoded)
-    return Profile(
+    return profile.replace(
         encoding=profile.encoding.with_columns(coding.column for coding in codings),
         notices=(*kept, *(coding.notice for coding in codings if coding.notice)),
         folded=tuple(coding.column.name for coding in codings if coding.folded),
@@ -107,8 +107,7 @@ class Folding(NamedTuple):
 
 
 def _folded_path(job: TrainingJob, name: str) -> str:
-    # The draft's files serve the job too, unless it makes its own.
-    return job.path("folded" if job.inspection.misled else "folded-draft", job.plan.features.index(name))
+    return job.profiled_path("folded", job.plan.features.index(name))
 
 
 def _batches(job: TrainingJob, names: list[str]) -> Iterator[tuple[Slice, pa.RecordBatch]]:

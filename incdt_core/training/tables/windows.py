@@ -19,16 +19,23 @@ _BYTES_OF_A_SHORT_CELL = 64
 
 def sample_windows(plan: Plan, survey: Survey) -> list[Slice]:
     """Evenly spaced windows, and one where each rare class starts. Row groups play no part."""
-    table, file_starts = plan.table, plan.file_starts
-    if table.rows <= max(0 if plan.continues else plan.head_rows, _WINDOWS * _WINDOW_ROWS):
+    if not plan.continues and plan.table.rows <= plan.head_rows:
+        return even_windows(plan, plan.table.rows)
+    of_classes = [plan.file_starts[file] + row for file, row in survey.first_rows[:_WINDOWS]]
+    return even_windows(plan, _WINDOWS * _WINDOW_ROWS, of_classes)
+
+
+def even_windows(plan: Plan, rows: int, other_starts: Iterable[int] = ()) -> list[Slice]:
+    """That many rows, and one more window at each of the other starts."""
+    table, file_starts, length = plan.table, plan.file_starts, rows // _WINDOWS
+    if table.rows <= rows:
         windows = [range(table.rows)]
     else:
-        even = (window * (table.rows - _WINDOW_ROWS) // (_WINDOWS - 1) for window in range(_WINDOWS))
-        of_classes = (file_starts[file] + row for file, row in survey.first_rows[:_WINDOWS])
+        even = (window * (table.rows - length) // (_WINDOWS - 1) for window in range(_WINDOWS))
         windows = []
-        for start in sorted({*even, *of_classes}):
+        for start in sorted({*even, *other_starts}):
             first = windows.pop().start if windows and windows[-1].stop >= start else start
-            windows.append(range(first, start + _WINDOW_ROWS))
+            windows.append(range(first, start + length))
     slices = (
         Slice(number, range(max(window.start, start) - start, min(window.stop, stop) - start))
         for number, (start, stop) in enumerate(itertools.pairwise(file_starts))

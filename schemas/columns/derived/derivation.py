@@ -79,7 +79,9 @@ class Derivation(Record):
         """Any other feature is looked up in label statistics."""
         return self.transform in (*OF_DATES, *OF_NUMBERS)
 
-    def calculated(self, operands: Sequence[Any], floor: Callable[[Any], Any], divide: Callable[[Any, Any], Any]) -> Any:
+    def calculated(
+        self, operands: Sequence[Any], floor: Callable[[Any], Any], divide: Callable[[Any, Any], Any]
+    ) -> Any:
         """The one formula of an arithmetic feature, for numpy, SQL and ONNX. Dates come as whole UTC seconds.
 
         `divide` gives a missing value where it would divide by 0.

@@ -62,7 +62,11 @@ class Entries(NamedTuple):
     def by_key(self) -> "Entries":
         """With each key's parts added up."""
         (starts,) = np.diff(self.keys, prepend=-1).nonzero()
-        return self if len(starts) == len(self.keys) else self.take(starts)._replace(sums=np.add.reduceat(self.sums, starts))
+        return (
+            self
+            if len(starts) == len(self.keys)
+            else self.take(starts)._replace(sums=np.add.reduceat(self.sums, starts))
+        )
 
 
 class Counts(Record):
@@ -94,6 +98,10 @@ class Lookup(NamedTuple):
     def positions(self, keys: Array) -> Array:
         found = self.keys.searchsorted(keys)
         return np.where(self.keys.take(found, mode="clip") == keys, found, -1) if len(self.keys) else found - 1
+
+    def position(self, key: int) -> int:
+        found = int(self.keys.searchsorted(key))
+        return found if found < len(self.keys) and self.keys[found] == key else -1
 
 
 class LabelStatistics(Record):

@@ -1,5 +1,6 @@
 """Works out derived features from a batch's input columns, each of which it reads once."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
@@ -42,6 +43,17 @@ class Sources:
         self._look_up = look_up or self._as_scored
         self._keys: dict[tuple[str, object], Array] = {}
         self._looked_up: dict[object, Array] = {}
+        self._terms: dict[str, list[tuple[int, Terms]]] = {}
+
+    def looking_up(self, look_up: LookUp) -> "Sources":
+        """With the keys and terms that it has found so far."""
+        other = copy.copy(self)
+        other._look_up, other._looked_up = look_up, {}
+        return other
+
+    def keep_terms(self, name: str) -> None:
+        """For a sample, whose terms are few enough to hold at once."""
+        self._terms[name] = list(self.terms(name))
 
     def feature(self, derivation: Derivation) -> Array:
         """float64 [rows]."""
@@ -50,7 +62,9 @@ class Sources:
             if derivation.transform in OF_DATES:
                 operands = [np.floor(microseconds / 1e6) for microseconds in operands]
             with np.errstate(all="ignore"):
-                return derivation.calculated(operands, np.floor, lambda one, other: one / np.where(other, other, np.nan))
+                return derivation.calculated(
+                    operands, np.floor, lambda one, other: one / np.where(other, other, np.nan)
+                )
         assert self._statistics
         counts = self._statistics.counts_of(derivation)
         if counts.subject not in self._looked_up:
@@ -82,8 +96,8 @@ class Sources:
     def terms(self, name: str) -> Iterator[tuple[int, Terms]]:
         """For a stretch of rows at a time, with the first of them."""
         cells = self._cells_of(name)
-        for first in range(0, len(cells) or 1, ROWS_AT_ONCE):
-            yield first, Terms.of(to_text(cells[first : first + ROWS_AT_ONCE]))
+        firsts = range(0, len(cells) or 1, ROWS_AT_ONCE)
+        return iter(self._terms.get(name) or ((at, Terms.of(to_text(cells[at : at + ROWS_AT_ONCE]))) for at in firsts))
 
     def _column_keys(self, name: str, hashed: Callable[[pa.Array], Array]) -> Array:
         cells = self._cells_of(name)

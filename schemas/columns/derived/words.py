@@ -4,6 +4,8 @@ Letters and case are spelt out as code points, since engines and locales disagre
 words.
 """
 
+import itertools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.derived.keys import are_pseudonyms, joined_key, md5_keys
+from incdt_schemas.columns.derived.keys import are_pseudonyms, joined_key, key_of, md5_keys
+from incdt_schemas.columns.values import Kind, kind_of, to_text
 
 # Only the start of a cell is read.
 MOST_CHARACTERS = 2000
 # Bounds the terms that are held at once.
 ROWS_AT_ONCE = 2048
+_JUDGED_CELLS = 256
+_LEAST_SHARE_OF_PHRASES = 0.25
 # Scripts that put spaces between words, without their punctuation.
 _LETTERS = (
     "0-9A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u037d\u0388-\u0559\u0560-\u0588\u0591-\u05f2\u0620-\u0669"
@@ -74,6 +79,23 @@ def words_in(text: pa.Array) -> pa.ListArray:
     text = pc.utf8_slice_codeunits(pc.if_else(are_pseudonyms(text), "", text.fill_null("")), 0, MOST_CHARACTERS)
     text = pc.replace_substring_regex(pc.replace_substring_regex(text, SEPARATORS, " "), STANDS_ALONE, r" \1 ")
     return pc.ascii_split_whitespace(text)
+
+
+def keys_in(text: str) -> tuple[Array, int]:
+    """The keys and the word count of `Terms`, for one cell."""
+    spaced = re.sub(STANDS_ALONE, r" \1 ", re.sub(SEPARATORS, " ", text[:MOST_CHARACTERS]))
+    words = [key_of(word) for word in spaced.translate(_LOWERING).split(" ") if word]
+    return np.array([*{*words, *map(joined_key, itertools.pairwise(words))}], np.int64), len(words)
+
+
+def has_phrases(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether a column looks like text. A code or an email address is one word, whatever marks it holds."""
+    if kind_of(cells.type) is not Kind.CATEGORY:
+        return False
+    names = pc.unique(to_text(cells[-16 * _JUDGED_CELLS :])).drop_null()
+    names = pc.utf8_slice_codeunits(names.filter(~are_pseudonyms(names))[:_JUDGED_CELLS], 0, 200)
+    phrases = pc.match_substring_regex(names, rf"\pL.*\s\S|\S\s+\pL|{STANDS_ALONE}\pL").true_count
+    return phrases > _LEAST_SHARE_OF_PHRASES * len(names)
 
 
 def term_keys(names: list[str]) -> Array:
