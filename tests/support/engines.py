@@ -32,9 +32,9 @@ def _fetched(cursor):
     return pa.table({names[at]: [row[at] for row in rows] for at in kept}).sort_by("row")
 
 
-def in_duckdb(query, rows):
+def in_duckdb(query, rows, zone="Asia/Tokyo"):
     with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
-        connection.execute("SET TimeZone = 'Asia/Tokyo'")
+        connection.execute(f"SET TimeZone = '{zone}'")
         connection.register(TABLE, rows)
         return connection.sql(query).to_arrow_table().sort_by("row")
 
@@ -57,18 +57,18 @@ def in_sqlite(query, rows):
         return _fetched(connection.execute(query))
 
 
-def in_postgresql(server, query, rows):
-    with postgresql_with(server, rows) as cursor:
+def in_postgresql(server, query, rows, zone="America/Lima"):
+    with postgresql_with(server, rows, zone) as cursor:
         return _fetched(cursor.execute(query))
 
 
 @contextlib.contextmanager
-def postgresql_with(server, rows):
+def postgresql_with(server, rows, zone="America/Lima"):
     types = {"double": "float8", "float": "float4", "int64": "bigint", "string": "text", "date32[day]": "date"}
     types |= {"bool": "bool", "timestamp[us]": "timestamp", "timestamp[us, tz=UTC]": "timestamptz"}
     columns = ", ".join(f"{_name(field.name)} {types[str(field.type)]}" for field in rows.schema)
     with psycopg.connect(server) as connection, connection.cursor() as cursor:
-        cursor.execute("SET TimeZone = 'America/Lima'")
+        cursor.execute(f"SET TimeZone = '{zone}'")
         cursor.execute(f"CREATE TEMPORARY TABLE {_name(TABLE)} ({columns})")
         with cursor.copy(f"COPY {_name(TABLE)} FROM STDIN") as copy:
             for row in rows.to_pylist():

@@ -15,6 +15,7 @@ LEAST_MEMORY = 1_000_000
 _MANY_VALUES = 64
 _MOST_MATCH_CHANCE = 1 / 16
 _LEAST_IDS = 32
+_MOST_STRAYS = 0.02
 _MOST_TESTED_ROWS = 131_072
 _LEAST_EVIDENCE_OF_AN_ID = 3.0
 _MOST_LIKENESS_OF_NEIGHBOURS = 0.3
@@ -37,16 +38,16 @@ def has_many_values(column: Column) -> bool:
 def has_keys(column: Column, cells: pa.Array | pa.ChunkedArray) -> bool:
     """Whether it is a column of categories whose names SQL can spell as we do."""
     if column.source_kind is Kind.NUMBER and column.is_categorical:
-        return kind_of(cells.type) is not Kind.NUMBER or _are_whole(to_numbers(cells))
+        return kind_of(cells.type) is not Kind.NUMBER or not (to_numbers(cells) % 1 > 0).any()
     return column.source_kind is Kind.CATEGORY and not column.is_text
 
 
 def behaves_like_an_id(column: Column, cells: pa.Array | pa.ChunkedArray, strata: Array) -> bool:
     """Whether it holds whole numbers whose own rows have alike classes, and whose neighbours' rows do not."""
-    if column.kind is not Kind.NUMBER or len(column.edges) < _LEAST_IDS - 1 or not _are_whole(to_numbers(cells[:64])):
+    if column.kind is not Kind.NUMBER or len(column.edges) < _LEAST_IDS - 1 or not _are_whole(to_numbers(cells[:256])):
         return False
     values, strata = to_numbers(cells[:_MOST_TESTED_ROWS]), strata[:_MOST_TESTED_ROWS]
-    is_present = ~np.isnan(values)
+    is_present = np.isfinite(values)
     values, strata = values[is_present], strata[is_present]
     if len(values) < LEAST_ROWS or not _are_whole(values):
         return False
@@ -72,4 +73,5 @@ def is_source(column: Column, cells: pa.Array | pa.ChunkedArray, strata: Array) 
 
 
 def _are_whole(values: Array) -> bool:
-    return bool((np.isnan(values) | ((values == np.floor(values)) & (np.abs(values) < 2**53))).all())
+    """All but a few strays."""
+    return bool(((values - np.floor(values) > 0) | (np.abs(values) >= 2**53)).sum() <= _MOST_STRAYS * len(values))

@@ -1,0 +1,93 @@
+"""Derived features from night to night, and what a model's folder holds of their rows."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from incdt_core import load_model
+from incdt_core.store.versions import ModelStore
+from incdt_schemas.columns.derived.label_statistics import ALL_ROWS, ONE_ROW
+from support.command import run, train
+from support.days import replaced
+from support.orders import derived_names, loss_of, orders
+from support.tables import write
+
+QUICK = {"learner": "boosted", "max_trees": 60, "learning_rate": 0.2}
+
+
+def counted_rows(folder):
+    statistics = load_model(folder).encoding.statistics
+    entries = map(statistics.entries_of, statistics.counts)
+    return {int(each.sums[each.keys == ALL_ROWS, 0].sum()) / ONE_ROW for each in entries}
+
+
+@pytest.mark.parametrize("settings", [{}, pytest.param(QUICK, marks=pytest.mark.slow)], ids=["hoeffding", "boosted"])
+def test_nights_end_near_one_training_and_count_each_row_once(nights, settings, tmp_path):
+    nights.start(orders(2500), **settings)
+    for seed in range(1, 4):
+        nights.add(orders(1200, seed))
+        nights.retrain()
+    train(nights.data, tmp_path / "once", **settings)
+    fresh = orders(4000, 99)
+    assert counted_rows(nights.model) == {6100}
+    assert loss_of(load_model(nights.model), fresh) < 1.06 * loss_of(load_model(tmp_path / "once"), fresh)
+
+
+def test_the_gate_judges_a_candidate_whose_statistics_lack_the_judged_rows(nights):
+    """With their own labels, rows of values that are all new would score far better than chance."""
+    nights.start(orders(4000, parts=("values",)), **QUICK)
+    night = orders(3000, 1, ("values",), strength=0)
+    night = replaced(night, "shop", [f"new {at % 1500}" for at in range(3000)])
+    nights.add(replaced(night, "merchant_id", 50_000 + np.arange(3000)))
+    run(*nights.retrain_arguments("--no-promote"))
+    store = ModelStore(nights.model)
+    gate = store.manifest(store.versions()[-1]).training.gate
+    assert gate.comparison.loss > np.log(2) - 0.02
+
+
+def test_a_feature_joins_a_model_that_goes_on_once_its_rows_confirm_it(nights):
+    nights.start(orders(150, parts=("dates",)), **QUICK)
+    assert not derived_names(load_model(nights.model))
+    nights.add(orders(4000, 1, ("dates",)))
+    nights.retrain()
+    assert "weekday of placed" in derived_names(load_model(nights.model))
+    assert loss_of(load_model(nights.model), orders(2000, 2, ("dates",))) < 0.5
+
+
+def test_statistics_fade_with_the_model_and_follow_a_renamed_column(nights):
+    nights.start(orders(2000, parts=("words",)), half_life=1, **QUICK)
+    night = orders(2000, 1, ("words",))
+    nights.add(night.rename_columns(["amount", "comment", "label"]))
+    nights.retrain("--rename", "note=comment")
+    assert counted_rows(nights.model) == {3000}
+    assert "word score of comment for yes" in derived_names(load_model(nights.model))
+
+
+@pytest.mark.parametrize("options", [("--time", "placed"), ("--id", "customer")])
+def test_any_shards_give_one_model(options, tmp_path):
+    rows = orders(4000).append_column("customer", [np.arange(4000) // 2])
+    table, fingerprints = write(tmp_path / "rows.parquet", rows), set()
+    for shards in 1, 3:
+        facts = train(table, tmp_path / f"model{shards}", *options, "--shards", shards, head_rows=2500)
+        fingerprints.add(facts["fingerprint"])
+    assert len(fingerprints) == 1
+    assert "word score of note for yes" in facts["derived"]
+
+
+def test_no_rare_word_or_value_is_in_the_folder(nights):
+    def planted(seed):
+        rows = orders(2500, seed)
+        for name in "shop", "note":
+            rows = replaced(rows, name, [f"a plantedsecret {seed}"] * 3 + rows[name].to_pylist()[3:])
+        return rows
+
+    nights.start(planted(0))
+    nights.add(planted(1))
+    nights.retrain()
+    store = ModelStore(nights.model)
+    for version in store.versions():
+        trained = store.trained(store.manifest(version))
+        assert {"shop", "note"} <= set(trained.model.encoding.inputs)
+        tables = (pa.ipc.open_file(content).read_all() for content in trained.raw_rows.values())
+        texts = [trained.model.encoding.model_dump_json(), trained.training.model_dump_json()]
+        assert not any("planted" in text for text in [*texts, *(str(each.to_pydict()) for each in tables)])
