@@ -187,7 +187,7 @@ class BigQuery(_WithoutNan):
         return f"TIMESTAMP({column})"
 
     def seconds(self, column: str) -> str:
-        return f"CAST(UNIX_SECONDS({self.moment(column)}) AS {self.double})"
+        return f"FLOOR(UNIX_MICROS({self.moment(column)}) / 1E6)"
 
     def md5(self, text: str) -> str:
         return f"TO_HEX(MD5({text}))"

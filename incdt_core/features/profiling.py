@@ -49,8 +49,8 @@ class Sample(NamedTuple):
     is_text: bool = False
     # Whether rare values and text are left to derived features.
     derives: bool = False
-    # The rows' positions among the classes of `Label.strata`.
-    strata: Array = np.zeros(0, np.int32)
+    # The label's cells in the same rows, for a table.
+    labels: pa.ChunkedArray | None = None
 
 
 class Profile(NamedTuple):

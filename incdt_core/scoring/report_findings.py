@@ -142,7 +142,7 @@ class InspectStep(ScoringStep[tuple[_Sums, list[ComparedRows]]]):
             self._evaluations.append(replace(evaluation, stored=earlier))
         names = [name for each in self._evaluations for name in each.columns]
         if evaluation.stored.manifest.training.reference:
-            names += [column.name for column in encoding.columns if _is_readable(column, types)]
+            names += [column.name for column in encoding.inputs.values() if _is_readable(column, types)]
         super().__init__(names, encoding.class_count)
 
     def run(self, task: Task) -> tuple[_Sums, list[ComparedRows]]:
@@ -172,7 +172,7 @@ def _is_readable(column: Column, types: Mapping[str, pa.DataType]) -> bool:
 def _is_comparable(evaluation: Evaluation, earlier: ModelVersion, types: Mapping[str, pa.DataType]) -> bool:
     label, old = evaluation.stored.model.encoding.label, earlier.model.encoding
     is_same_task = (old.label.name, bool(old.label.regression)) == (label.name, bool(label.regression))
-    is_readable = all(_is_readable(old.columns[at], types) for at in earlier.model.used_columns)
+    is_readable = all(_is_readable(column, types) for column in earlier.model.used_inputs)
     return is_same_task and is_readable and evaluation.positive in old.label.classes
 
 

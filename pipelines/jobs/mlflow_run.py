@@ -82,7 +82,8 @@ def _signature(model: Model) -> ModelSignature:
 
 def _has_codes(column: Column) -> bool:
     """Whether a request in CSV could lose a category's spelling, such as `007` or `1.10`, by reading it as a number."""
-    return column.source_kind is Kind.CATEGORY and any(map(_CODE.fullmatch, column.position_of_name))
+    may_have_codes = column.is_hashed or any(map(_CODE.fullmatch, column.position_of_name))
+    return column.source_kind is Kind.CATEGORY and may_have_codes
 
 
 def _log_facts(stored: ModelVersion) -> None:

@@ -178,6 +178,11 @@ class TrainSettings(ReadSettings):
         return self.derive == "auto" and self.learner in _DERIVING_LEARNERS
 
     @property
+    def derives_ratios(self) -> bool:
+        """One tree gains from them on some tables, and loses on as many."""
+        return self.derives and self.learner == "boosted"
+
+    @property
     def loss(self) -> str:
         """What a regression minimises. Only `boosted` has a choice."""
         chosen = self.learner_settings.get("loss", "squared")

@@ -31,6 +31,14 @@ def orders(rows, seed=0, parts=("dates", "values", "words"), strength=1.0):
         columns["plan"] = np.array(["basic", "plus"])[plan]
         margin += concept.normal(0, 1.6, SHOPS)[shop] + concept.normal(0, 1.6, (80, 2))[merchant, plan]
         margin += concept.normal(0, 1.2, 80)[merchant]
+    if "amounts" in parts:
+        items, price, discount = (
+            random.integers(1, 200, rows),
+            random.lognormal(0, 0.2, rows),
+            random.normal(0, 9, rows),
+        )
+        columns |= {"items": items, "total": (items * price).round(2), "paid": (items * price - discount).round(2)}
+        margin += 8 * np.log(price) + 0.2 * discount
     if "words" in parts:
         is_angry, fillers = random.random(rows) < 0.4, random.choice(_FILLERS, (rows, 3))
         said = np.where(is_angry, random.choice(COMPLAINTS, rows), random.choice(PRAISE, rows))

@@ -1,6 +1,5 @@
 """Tries derived features on a sample, and keeps those that other rows confirm."""
 
-import collections
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -11,14 +10,23 @@ import pyarrow as pa
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.binning import encode_rows
 from incdt_core.features.derived import candidates
+from incdt_core.features.derived.common_names import with_common_names
 from incdt_core.features.derived.counting import Counted, counted, first_statistics, outcomes_of
 from incdt_core.features.derived.evidence import AdditiveModel, coarse_codes
 from incdt_core.features.derived.learnt_values import Seen
 from incdt_core.features.derived.ordering import Places
+from incdt_core.features.derived.ratios import ratios_among
 from incdt_core.features.profiling import Sample, profile_column
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.derived.derivation import CALENDAR, CATEGORIES, OF_VALUES, OF_WORDS, Derivation, Transform
-from incdt_schemas.columns.derived.label_statistics import ALL_ROWS, ONE_ROW, Counts, Entries
+from incdt_schemas.columns.derived.derivation import (
+    CALENDAR,
+    CATEGORIES,
+    OF_VALUES,
+    OF_WORDS,
+    Derivation,
+    Transform,
+)
+from incdt_schemas.columns.derived.label_statistics import Counts, Entries
 from incdt_schemas.columns.derived.words import has_phrases
 from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column, Encoding
 from incdt_schemas.columns.selection import affordable_bins
@@ -30,19 +38,23 @@ LEAST_EVIDENCE = 4.0
 _LEAST_EVIDENCE_OF_FURTHER_PAIRS = 1.0
 _MOST_FEATURES = 96
 _BYTES_A_FEATURE = 250_000
-_MOST_BASE_FEATURES = 40
+_MOST_BASE_FEATURES = 24
 _BASE_BINS = 32
 # Finer ones would fit the very days whose weekday is on trial.
 _BASE_BINS_OF_A_DATE = 4
 _MOST_DATES = 6
 _MOST_PAIRED_COLUMNS = 9
+_LEAST_REFINEMENT = 1.02
 _BINS_OF_A_STATISTIC = 64
-_SMOOTHINGS = (2.0, 8.0, 32.0, 128.0)
+# The first is tried first.
+_SMOOTHINGS = (8.0, 2.0, 32.0, 128.0)
 _SMOOTHINGS_OF_WORDS = (2.0, 16.0)
-_LEAST_ROWS_OF_A_NAMED_TERM = 20
-_NAMED_TERMS = 60
 _CYCLE_UNITS = dict(zip(CALENDAR, ("D", "W", "M", "Y"), strict=True))
 _DAYS_A_CYCLE = dict(zip(CALENDAR, (1, 7, 30, 365), strict=True))
+
+
+# By some columns: how many values they have together, and the sum of the squares of those values' rows.
+_Shapes = dict[tuple[str, ...], tuple[int, int]]
 
 
 class Trial(NamedTuple):
@@ -55,6 +67,8 @@ class Trial(NamedTuple):
     clusters: Array
     # Whether rows see only earlier ones, so that a count would tell the time.
     is_in_order: bool
+    # Whether the model starts from these rows. A ratio gains too little to join one whose earlier rows lack it.
+    is_first: bool
 
 
 class Selection(NamedTuple):
@@ -86,7 +100,7 @@ class _Selector:
         positive = None if named is None else label.classes[named]
         self._statistics = encoding.statistics or first_statistics(label, trial.rows, positive)
         self._outcomes = outcomes_of(self._statistics, label, trial.rows)
-        self._strata = label.strata.positions(trial.rows[label.name])
+        self._labels = label, trial.rows[label.name]
         self._sources = encoding.sources(trial.exact)
         self._inputs = [each for each in encoding.inputs.values() if candidates.is_free(each, settings)]
         self._names = {*taken, label.name, *(column.name for column in encoding.columns)}
@@ -99,12 +113,18 @@ class _Selector:
         self._counted: Counted = {}
 
     def selection(self) -> Selection:
-        self._fit_base()
-        self._try_dates()
-        self._try_words()
-        members = self._try_values()
-        self._try_pairs(members)
-        statistics = self._statistics.replace(counts=tuple(self._counts.values())) if self._counts else None
+        if self._trial.is_first:
+            self._try_ratios()
+        if any(candidates.is_source(each, self._trial.exact[each.name], *self._labels) for each in self._inputs):
+            self._fit_base()
+            self._try_dates()
+            self._try_words()
+            self._try_pairs(self._try_values())
+        counts = [
+            with_common_names(each, self._sources, self._outcomes, self._trial.clusters)
+            for each in self._counts.values()
+        ]
+        statistics = self._statistics.replace(counts=tuple(counts)) if counts else None
         encoding = self._encoding.replace(columns=(*self._encoding.columns, *self._added), statistics=statistics)
         return Selection(encoding, self._counted)
 
@@ -161,18 +181,21 @@ class _Selector:
             self._add(derivation, values)
             self._add_term(codes)
 
+    def _try_ratios(self) -> None:
+        for derivation in ratios_among(self._encoding, self._trial.rows, self._settings, self._trial.clusters):
+            if self._room > 0 and derivation.name not in self._names:
+                self._add(derivation, self._encoding.sources(self._trial.rows).feature(derivation))
+
     def _try_words(self) -> None:
         tried = []
         for column in self._inputs:
             name = column.name
             if ((name,), True) in self._counts:
                 self._sources.keep_terms(name)
-                self._name_terms(self._counts[(name,), True])
             elif column.is_text or (column.is_hashed and has_phrases(self._trial.exact[name])):
                 self._sources.keep_terms(name)
                 tried.append(self._tried(Counts(sources=(name,), of_words=True, smoothing=1), _SMOOTHINGS_OF_WORDS))
-        for each in self._keep([each for each in tried if each.evidence >= LEAST_EVIDENCE]):
-            self._name_terms(each.counts)
+        self._keep([each for each in tried if each.evidence >= LEAST_EVIDENCE])
 
     def _try_values(self) -> list[Column]:
         """Returns the columns whose values may be paired."""
@@ -183,10 +206,18 @@ class _Selector:
             is_counted = ((column.name,), False) in self._counts
             is_hashed = column.is_hashed and column in members
             if not is_counted and (
-                is_hashed or candidates.behaves_like_an_id(column, exact[column.name], self._strata)
+                is_hashed or candidates.behaves_like_an_id(column, exact[column.name], *self._labels)
             ):
                 tried.append(self._tried_alone(column))
-        self._keep([each for each in tried if each.evidence >= LEAST_EVIDENCE])
+        is_name = {each.name: each.is_categorical for each in self._inputs}
+        of_an_id = max(LEAST_EVIDENCE, candidates.least_evidence_of_an_id(exact.num_rows))
+        self._keep(
+            [
+                each
+                for each in tried
+                if each.evidence >= (LEAST_EVIDENCE if is_name[each.counts.sources[0]] else of_an_id)
+            ]
+        )
         ids = [each for each in self._inputs if not each.is_categorical and ((each.name,), False) in self._counts]
         return members + ids
 
@@ -204,12 +235,12 @@ class _Selector:
         leading = self._by_gain(many)[: _MOST_PAIRED_COLUMNS * 2 // 3]
         ranked = [*leading, *self._by_gain(each for each in members if each not in leading)]
         # Columns or pairs that part the rows alike, as a name and its code do, are tried once.
-        shapes: set[tuple[int, int]] = set()
+        shapes: _Shapes = {}
         names = [each.name for each in ranked if many and self._is_new([each.name], shapes)][:_MOST_PAIRED_COLUMNS]
         order, anchors, tried = list(self._encoding.inputs), {each.name for each in many}, []
         for pair in itertools.combinations(sorted(names, key=order.index), 2):
             if anchors.intersection(pair) and (pair, False) not in self._counts and self._is_new(pair, shapes):
-                tried.append(self._tried(Counts(sources=pair, smoothing=1), _SMOOTHINGS[1:2]))
+                tried.append(self._tried(Counts(sources=pair, smoothing=1), _SMOOTHINGS[:1]))
         has_pairs = any(len(sources) > 1 for sources, _ in self._counts)
         if not (has_pairs or any(each.evidence >= LEAST_EVIDENCE for each in tried)):
             return
@@ -220,10 +251,12 @@ class _Selector:
         self._keep([self._tried_alone(each) for each in lacking], is_last=True)
         self._keep(confirmed, is_last=True)
 
-    def _is_new(self, names: Sequence[str], shapes: set[tuple[int, int]]) -> bool:
+    def _is_new(self, names: Sequence[str], shapes: _Shapes) -> bool:
         sizes = np.unique(self._sources.keys(names), return_counts=True)[1]
-        is_new = (shape := (len(sizes), int((sizes**2).sum()))) not in shapes
-        shapes.add(shape)
+        shape = len(sizes), int((sizes**2).sum())
+        is_finer = len(names) == 1 or len(sizes) > _LEAST_REFINEMENT * max(shapes[name,][0] for name in names)
+        is_new = is_finer and shape not in shapes.values()
+        shapes[tuple(names)] = shape
         return is_new
 
     def _tried(self, counts: Counts, smoothings: Sequence[float], is_tested: Array | None = None) -> _Tried:
@@ -236,11 +269,12 @@ class _Selector:
             values = sources.looked_up(smoothed)
             scores = values[:, 1:] if is_tested is None else np.where(is_tested[:, np.newaxis], values[:, 1:], usual)
             found.append(_Tried(smoothed, entries, values, self._model.evidence_of_score(scores - usual)))
+            if found[0].evidence < LEAST_EVIDENCE / 2:
+                break
         return max(found, key=lambda each: each.evidence)
 
-    def _keep(self, confirmed: list[_Tried], *, is_last: bool = False) -> list[_Tried]:
+    def _keep(self, confirmed: list[_Tried], *, is_last: bool = False) -> None:
         """The strongest first, for as long as there is room."""
-        kept = []
         for tried in sorted(confirmed, key=lambda each: -each.evidence):
             counts, (of_outcomes, of_rows) = tried.counts, OF_WORDS if tried.counts.of_words else OF_VALUES
             derivations = [Derivation(transform=of_rows, sources=counts.sources)] + [
@@ -249,37 +283,19 @@ class _Selector:
             ]
             if len(derivations) > self._room or not self._names.isdisjoint(each.name for each in derivations):
                 continue
-            kept.append(tried)
             self._counts[counts.subject], self._counted[counts.subject] = counts, tried.entries
             for derivation, values in zip(derivations, tried.values.T, strict=True):
                 self._add(derivation, values)
                 if not is_last:
                     self._add_term(coarse_codes(values, 16))
-        if kept and not is_last:
+        if confirmed and not is_last:
             self._refit()
-        return kept
 
     def _add(self, derivation: Derivation, values: Array) -> None:
         weights = balancing_weights(self._encoding.label.positions(self._trial.rows[self._encoding.label.name]))
         self._added.append(derived_column(derivation, values, weights, derived_bins(self._encoding, self._settings)))
         self._names.add(derivation.name)
         self._room -= 1
-
-    def _name_terms(self, counts: Counts) -> None:
-        """Adds the most telling of those that many of the sample's rows share."""
-        whole = counted(counts, self._sources, self._outcomes, 0 * self._trial.places.parts)
-        totals = whole.sums[whole.keys == ALL_ROWS].sum(axis=0, keepdims=True)
-        common = whole.take(whole.sums[:, 0] >= _LEAST_ROWS_OF_A_NAMED_TERM * ONE_ROW)
-        strengths = np.abs(self._statistics.values(counts, common.sums, totals)).max(axis=1) * common.sums[:, 0] ** 0.25
-        wanted = common.keys[np.argsort(-strengths.round(), kind="stable")[:_NAMED_TERMS]]
-        sharing: dict[str, set[int]] = collections.defaultdict(set)
-        for first, terms in self._sources.terms(counts.sources[0]):
-            (found,) = np.isin(terms.keys, wanted).nonzero()
-            for name, cluster in zip(terms.names(found), self._trial.clusters[first + terms.rows[found]], strict=True):
-                sharing[name].add(cluster)
-        names = sorted(name for name, clusters in sharing.items() if len(clusters) >= _LEAST_ROWS_OF_A_NAMED_TERM)
-        common_terms = tuple(dict.fromkeys([*names, *counts.common_terms]))[: 2 * _NAMED_TERMS]
-        self._counts[counts.subject] = counts.replace(common_terms=common_terms)
 
     def _by_gain(self, columns: Iterable[Column]) -> list[Column]:
         return sorted(columns, key=lambda each: -self._gains[each.name])

@@ -23,6 +23,8 @@ from incdt_schemas.records.settings import TrainSettings
 
 # A smaller night counts as a part of a period.
 _ROWS_OF_A_PERIOD = 500
+# Of the loss. What label statistics have forgotten is gone, so it takes more than a blend does.
+_LEAST_SAVING_TO_FADE = 0.05
 
 
 class Clock(NamedTuple):
@@ -82,7 +84,11 @@ def statistics_half_life(settings: TrainSettings, schema: pa.Schema, blend: Blen
     """On the `Clock`. Label statistics fade as the model does, which by default is once recent models outweigh it."""
     if settings.half_life not in ("auto", "none"):
         return Clock.of(settings, schema).half_lives[0]
-    is_forgetting = blend and 2 * blend.weights.get("none", 0) < sum(blend.weights.values())
+    is_forgetting = (
+        blend
+        and blend.saved >= _LEAST_SAVING_TO_FADE
+        and 2 * blend.weights.get("none", 0) < sum(blend.weights.values())
+    )
     return AUTO_HALF_LIVES[-1] if is_forgetting else math.inf
 
 

@@ -16,6 +16,7 @@ from incdt_core.features.derived.counting import (
 )
 from incdt_core.features.derived.learnt_values import Seen, with_learnt_values, without_learnt_values
 from incdt_core.features.derived.ordering import FOLD_MASK, FOLDS, Ordering, Places, copied_columns
+from incdt_core.features.derived.ratios import ratios_among
 from incdt_core.features.derived.selection import Trial, selected
 from incdt_core.rows.labelled import ids_in
 from incdt_core.runtime.hashing import row_hashes
@@ -76,22 +77,28 @@ class Deriver:
         return Ordering(has_ids=self._has_ids).places(_hashes(table))
 
 
-def with_selected(encoding: Encoding, table: pa.Table, settings: TrainSettings) -> tuple[Encoding, pa.Table]:
+def with_selected(
+    encoding: Encoding, table: pa.Table, settings: TrainSettings, *, is_first: bool
+) -> tuple[Encoding, pa.Table]:
     """With the features that these rows confirm, and with the rows' learnt values of those too.
 
     New statistics hold these rows, of which each has seen only earlier ones.
     """
     if not settings.derives or table.num_rows < candidates.LEAST_ROWS:
         return encoding, table
-    strata, inputs = encoding.label.strata.positions(table.column(0)), encoding.inputs.values()
-    if not any(candidates.is_source(each, table[each.name], strata) for each in inputs):
+    sources = (
+        candidates.is_source(each, table[name], encoding.label, table[0]) for name, each in encoding.inputs.items()
+    )
+    if not (any(sources) or (is_first and ratios_among(encoding, table, settings, _hashes(table)))):
         return encoding, table
     times, has_ids = np.arange(table.num_rows, dtype=np.float64), settings.id is not None
     ordering = Ordering.of_times(times, has_ids=has_ids).replace(copied=copied_columns(encoding, table))
     clusters = ordering.clusters(encoding, table, _hashes(table))
     # A copy of a row must not see it, so the copies share a fold as an id's rows do.
     places = ordering.replace(has_ids=has_ids or bool(ordering.copied)).places(clusters, times)
-    encoding, found = selected(encoding, Trial(table, table, places, clusters, True), settings, table.schema.names)
+    encoding, found = selected(
+        encoding, Trial(table, table, places, clusters, True, is_first), settings, table.schema.names
+    )
     if not (found and (statistics := encoding.statistics)):
         return encoding, with_learnt_values(encoding, table)
     table = with_learnt_values(encoding, table, Seen(statistics, found).by(places))

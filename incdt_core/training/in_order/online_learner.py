@@ -387,7 +387,7 @@ class OnlineLearner:
         """Takes on its label statistics, and if it `selects`, the further features that the latest rows confirm."""
         count = len(encoding.columns)
         if selects:
-            encoding, recent = with_selected(encoding, self._recent.table(), self.settings)
+            encoding, recent = with_selected(encoding, self._recent.table(), self.settings, is_first=False)
             encoding = encoding.with_columns(each.replace(has_missing=True) for each in encoding.columns[count:])
             self._recent.replace(recent)
         self._revise(encoding)
@@ -454,7 +454,9 @@ class OnlineLearner:
             profiles = [self._profile(sample, is_over) for sample in samples]
             encoding = Encoding(label=label, columns=tuple(profile.column for profile in profiles if profile.column))
             encoding = with_every_category(encoding, recent) if self._uses_raw_values else encoding
-            encoding, self._profiled = with_selected(encoding, recent.slice(0, profiled_rows), self.settings)
+            encoding, self._profiled = with_selected(
+                encoding, recent.slice(0, profiled_rows), self.settings, is_first=True
+            )
             encoding, notices = without_idle_text(encoding, self.settings)
             self._deriver = Deriver(self.settings, encoding.statistics)
             self._start(encoding, self._profiled)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_core.features.derived.counting import (
+    MOST_OUTCOMES,
     UNSETTLED_COUNTS_FILE,
     Counted,
     Tally,
@@ -33,7 +34,7 @@ from incdt_core.runtime.threads import read_ahead
 from incdt_core.training.tables.job import Plan, Profile, TrainingJob
 from incdt_core.training.tables.windows import even_windows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.derived.derivation import OF_VALUES
+from incdt_schemas.columns.derived.derivation import OF_NUMBERS, OF_VALUES
 from incdt_schemas.columns.derived.label_statistics import Entries, LabelStatistics
 from incdt_schemas.columns.derived.words import MOST_CHARACTERS
 from incdt_schemas.columns.encoding import LEARNT, NO_LABEL, Batch, Column, Encoding
@@ -44,6 +45,9 @@ from incdt_schemas.storage import files
 
 _MOST_TRIED_ROWS = 131_072
 _LEAST_TRIED_ROWS = 1024
+# A larger table can pay for a larger sample, and gains from weaker features.
+_ROWS_A_TRIED_ROW = 8
+_ROWS_TO_REVISE_BINS = 8192
 _MOST_TRIED_CELLS = 8_000_000
 _MOST_TRIED_CHARACTERS = 8_000_000
 # As a file's number, for the hashes of rows that come from the reservoir.
@@ -62,14 +66,14 @@ def is_selection_due(job: TrainingJob) -> bool:
     return not plan.continues or has_doubled or not set(plan.features) <= job.current.model.encoding.inputs.keys()
 
 
-def with_derived(job: TrainingJob, profile: Profile, *, selects: bool) -> Profile:
-    """`profile` has the inputs. Unless it `selects`, only the features of the earlier version are derived."""
+def with_derived(job: TrainingJob, profile: Profile, trial_rows: int) -> Profile:
+    """`profile` has the inputs. With no `trial_rows`, only the features of the earlier version are derived."""
     plan, settings = job.plan, job.plan.settings
     known = job.current.model.encoding if plan.builds_on_version else None
     encoding = _with_earlier_features(job, profile.encoding, known) if known else profile.encoding
-    if not (selects or encoding.derived):
+    if not ((selects := trial_rows > 0) or encoding.derived):
         return profile.replace(encoding=encoding)
-    sample = _sample(job, encoding)
+    sample = _sample(job, encoding, max(trial_rows, plan.table.rows // _ROWS_A_TRIED_ROW, _ROWS_TO_REVISE_BINS))
     rows = with_learnt_values(encoding, sample.rows)
     encoding, of_sample = with_revised_bins(encoding, rows, settings), Counted()
     ordering = _ordering(job, encoding, sample.rows, has_earlier=not selects)
@@ -160,7 +164,9 @@ def _regrown(job: TrainingJob, encoding: Encoding) -> pa.Table:
     )
     kept = {each.sample_name for each in standing.columns}
     names = [name for name in job.regrown_rows.schema.names if name in kept or not name.startswith(LEARNT)]
-    return with_unknown_values(standing, job.regrown_rows.select(names))
+    # A ratio that is new tonight is near enough when it is worked out from the bins.
+    unknown = [each for each in standing.columns if each.derivation and each.derivation.transform not in OF_NUMBERS]
+    return with_unknown_values(standing.replace(columns=tuple(unknown)), job.regrown_rows.select(names))
 
 
 def _columns(plan: Plan, encoding: Encoding) -> list[str]:
@@ -175,10 +181,10 @@ def _read(job: TrainingJob, slices: list[Slice], names: list[str]) -> Iterator[t
         yield batch, hashes, plan.is_judged(place.file, np.arange(place.rows.start, place.rows.stop), hashes)
 
 
-def _sample(job: TrainingJob, encoding: Encoding) -> _Sample:
+def _sample(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> _Sample:
     """Of labelled rows. Long text makes it smaller."""
     plan, label = job.plan, encoding.label
-    most = _MOST_TRIED_CELLS // (len(encoding.columns) + 4 * min(encoding.class_count, 16))
+    most = min(wanted_rows, _MOST_TRIED_CELLS // (len(encoding.columns) + 4 * min(encoding.class_count, MOST_OUTCOMES)))
     if text := [name for name, column in encoding.inputs.items() if column.is_text]:
         lengths = [
             np.minimum(pc.binary_length(cells.cast(pa.string())).fill_null(0), MOST_CHARACTERS).sum()
@@ -225,7 +231,9 @@ def _trial(job: TrainingJob, encoding: Encoding, ordering: Ordering, sample: _Sa
         rows, exact = (joined_tables([each, sample.rows]).combine_chunks() for each in (earlier, rough))
         hashes = np.concatenate([regrown_hashes(job)[: earlier.num_rows], hashes])
     places = Learnt(job, encoding, ordering).places(rows, hashes)
-    return Trial(rows, exact, places, ordering.clusters(encoding, rows, hashes), bool(ordering.starts))
+    return Trial(
+        rows, exact, places, ordering.clusters(encoding, rows, hashes), bool(ordering.starts), not job.plan.continues
+    )
 
 
 def _counted(job: TrainingJob, encoding: Encoding, ordering: Ordering, known: Counted, sample: pa.Table) -> Encoding:

@@ -12,12 +12,13 @@ import pyarrow as pa
 from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.binning import encode_rows
-from incdt_core.features.derived import candidates
+from incdt_core.features.derived import candidates, ratios
 from incdt_core.features.derived.upkeep import standing_notices
 from incdt_core.features.profile_check import Spans
 from incdt_core.rows.clusters import LEAST_NOTABLE_EFFECT
 from incdt_core.rows.id_correlation import known_id_hashes, with_id_correlations
 from incdt_core.rows.reservoir import joined_tables
+from incdt_core.runtime.hashing import row_hashes
 from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
 from incdt_core.training.tables.deriving import is_selection_due, with_derived
 from incdt_core.training.tables.job import Profile, TrainingJob
@@ -33,6 +34,7 @@ from incdt_schemas.storage import files
 
 _CELLS_A_TASK = 8_000_000
 _LEAST_TASKS = 8
+_MOST_GLANCED_CELLS = 2_000_000
 _COPIES_TO_SORT_A_COLUMN = 6
 _LEAST_ROWS_TO_MOVE_EDGES = 256
 # Too few to look like an identifier, however few rows show them.
@@ -49,8 +51,10 @@ class Findings(NamedTuple):
     spans: Spans | None = None
     # Whether it is a column of categories whose values must be counted over all rows.
     needs_counts: bool = False
-    # Whether features may be derived from it.
-    is_source: bool = False
+    # The rows on which to try features that are derived from it. 0 where there are none to try.
+    trial_rows: int = 0
+    # A few of its labelled rows, label first, if it is an amount. Every task takes the same ones.
+    glance: pa.Table | None = None
 
 
 @dataclass
@@ -90,7 +94,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
                 is_as_first = (
                     first and sample.name not in self.job.inspection.misled and _have_same_values(first, findings)
                 )
-                found[sample.name] = early[sample.name] if is_as_first else findings
+                found[sample.name] = early[sample.name] if is_as_first else self._with_glance(findings, sample)
         return self._with_id_correlations([found[name] for name in task], windows)
 
     def _with_id_correlations(self, found: list[Findings], windows: list[Slice]) -> list[Findings]:
@@ -142,14 +146,34 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
                 profile = profile._replace(column=profile.column.replace(has_missing=True))
         if (column := profile.column) is None:
             return Findings(profile)
-        is_source = self._selects and candidates.is_source(column, sample.cells, sample.strata)
+        is_tried = self._selects and candidates.is_free(column, job.plan.settings)
+        trial_rows = candidates.trial_rows(column, sample.cells, job.survey.label, sample.labels) if is_tried else 0
         if column.is_hashed:
-            return Findings(profile, is_source=is_source)
+            return Findings(profile, trial_rows=trial_rows)
         if column.is_categorical and job.plan.rounds_learner:
             is_full = not profiling.has_spare_codes(column, sample.bins)
             if is_misled or column.groups or (is_full and UNSEEN_CATEGORY in column.values(sample.cells)):
-                return Findings(profile, needs_counts=True, is_source=is_source)
-        return Findings(profile, Spans.of(column, sample.cells) if needs_check else None, is_source=is_source)
+                return Findings(profile, needs_counts=True, trial_rows=trial_rows)
+        return Findings(profile, Spans.of(column, sample.cells) if needs_check else None, trial_rows=trial_rows)
+
+    def _with_glance(self, findings: Findings, sample: profiling.Sample) -> Findings:
+        plan, column = self.job.plan, findings.profile.column
+        if not (column and ratios.is_amount(column, plan.settings)) or plan.continues:
+            return findings
+        most = min(ratios.GLANCED_ROWS, _MOST_GLANCED_CELLS // len(plan.features))
+        glance = pa.table([sample.labels, sample.cells], [plan.settings.label, sample.name])
+        return findings._replace(glance=glance.take(np.arange(0, len(glance), len(glance) // most + 1)))
+
+    def _trial_rows(self, encoding: Encoding, found: list[Findings]) -> int:
+        trial_rows = max((each.trial_rows for each in found), default=0)
+        glances = [each.glance for each in found if each.glance]
+        if trial_rows or not glances:
+            return trial_rows
+        rows = pa.table({name: each[name] for each in glances for name in each.schema.names})
+        # The glance has neither weights nor exposures.
+        unweighted = encoding.replace(label=encoding.label.replace(weights=None, exposure=None))
+        has_ratios = ratios.ratios_among(unweighted, rows, self.job.plan.settings, row_hashes(0, 0, range(len(rows))))
+        return candidates.USUAL_TRIAL_ROWS if has_ratios else 0
 
     @property
     def _selects(self) -> bool:
@@ -184,7 +208,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         earlier = self.job.current.model.encoding.inputs.values() if plan.builds_on_version else ()
         named |= {column.name for column in earlier if column.is_categorical}
         text = {*plan.settings.text, *(column.name for column in earlier if column.is_text)}
-        shared = {"derives": plan.settings.derives, "strata": label.strata.positions(sample[label.name])}
+        shared = {"derives": plan.settings.derives, "labels": sample[label.name]}
         return [
             profiling.Sample(
                 name, sample[name], weights, name in named, bins, name == plan.settings.exposure, name in text, **shared
@@ -201,7 +225,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         if counted := [each.profile.column for each in found if each.needs_counts and each.profile.column]:
             profile = code_by_counts(job, profile, counted)
         if job.plan.settings.derives:
-            profile = with_derived(job, profile, selects=any(each.is_source for each in found))
+            profile = with_derived(job, profile, self._trial_rows(profile.encoding, found))
         job.plan.learner_type.require_room(job.plan.settings.memory, profile.encoding)
         if job.is_draft:
             code_count = int(np.diff(profile.encoding.code_offsets).max(initial=0))

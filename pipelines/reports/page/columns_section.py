@@ -8,6 +8,7 @@ import numpy as np
 
 from incdt_core.explain.effects import Effect, counted_shares, effects_of, estimated_shares
 from incdt_core.explain.partial_dependence import Dependence
+from incdt_core.explain.telling_names import telling_names
 from incdt_core.models.description import printable
 from incdt_pipelines.reports.charts.axes import Axis, Scale
 from incdt_pipelines.reports.page.subject import BaseSubject
@@ -17,44 +18,50 @@ _MOST_TICKS = 4
 
 
 def shown_columns(subject: BaseSubject) -> list[int]:
-    """The positions of the tested columns, the most important first."""
-    model = subject.model
-    position = {column.name: at for at, column in enumerate(model.encoding.columns)}
-    return [position[name] for name in model.importances if model.tests_by_column[position[name]]][:_MOST_COLUMNS]
+    """The positions of the tested features, the most important first."""
+    order = np.argsort(-subject.model.information_gained, kind="stable")
+    return order[subject.model.tests_by_column[order] > 0][:_MOST_COLUMNS].tolist()
 
 
 def columns_view(subject: BaseSubject, usual: float, dependences: Mapping[int, Dependence]) -> dict[str, Any]:
     """`dependences` are those of the `shown_columns`."""
     model = subject.model
     columns = model.encoding.columns
-    tests = model.tests_by_column
+    tests = dict.fromkeys(model.encoding.inputs, 0)
+    for column, count in zip(columns, model.tests_by_column.tolist(), strict=True):
+        tests |= {name: tests[name] + count for name in column.sources}
     shares = model.importances
     earlier = subject.earlier.model.importances if subject.earlier else {}
     shown = [
         {
-            "name": printable(columns[at].name),
-            "kind": columns[at].kind.value,
-            "share": shares[columns[at].name],
-            "earlier": earlier.get(columns[at].name, 0.0) if subject.earlier else None,
-            "tests": int(tests[at]),
+            "name": printable(name),
+            "kind": "text" if model.encoding.inputs[name].is_text else model.encoding.inputs[name].kind.value,
+            "share": shares[name],
+            "earlier": earlier.get(name, 0.0) if subject.earlier else None,
+            "tests": tests[name],
         }
-        for at in dependences
+        for name in list(filter(tests.get, shares))[:_MOST_COLUMNS]
     ]
+    axis = Axis(unit="number" if subject.is_regression else "percent")
     effects = {printable(columns[at].name): _effects(subject, at, each) for at, each in dependences.items()}
     return {
         "shown": shown,
         "highest": max([*shares.values(), *earlier.values(), 1e-9]),
-        "more": np.count_nonzero(tests) - len(shown),
-        "untested": [column.name for column, count in zip(columns, tests, strict=True) if not count],
-        "effects": effect_plots(effects, usual, Axis(unit="number" if subject.is_regression else "percent")),
+        "more": sum(map(bool, tests.values())) - len(shown),
+        "untested": [name for name, count in tests.items() if not count],
+        "effects": effect_plots(effects, usual, axis),
+        "names": effect_plots(telling_names(model, subject.positive), usual, axis),
         "are_rows_counted": subject.stored_rows is not None,
     }
 
 
 def _effects(subject: BaseSubject, position: int, dependence: Dependence) -> list[Effect]:
-    column = subject.model.encoding.columns[position]
+    encoding = subject.model.encoding
+    column = encoding.columns[position]
     if (rows := subject.stored_rows) is not None:
-        shares = counted_shares(column, dependence, column.values(column.conformed(rows[column.name])))
+        shares = counted_shares(
+            column, dependence, encoding.values(encoding.conformed(rows, [position]), [position])[0]
+        )
         return effects_of(column, dependence, subject.positive, shares, rows.num_rows)
     histograms = subject.training.reference.columns if subject.training.reference else ()
     shares = estimated_shares(column, dependence, next((each for each in histograms if each.name == column.name), None))

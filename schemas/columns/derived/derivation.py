@@ -4,8 +4,10 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from incdt_schemas.arrays import Array
 from incdt_schemas.records.record import Record
 
 SECONDS_A_DAY = 86_400
@@ -78,6 +80,13 @@ class Derivation(Record):
     def is_arithmetic(self) -> bool:
         """Any other feature is looked up in label statistics."""
         return self.transform in (*OF_DATES, *OF_NUMBERS)
+
+    def values(self, operands: Sequence[Array]) -> Array:
+        """Of an arithmetic feature, from what `Column.values` gives for its sources."""
+        if self.transform in OF_DATES:
+            operands = [np.floor(microseconds / 1e6) for microseconds in operands]
+        with np.errstate(all="ignore"):
+            return self.calculated(operands, np.floor, lambda one, other: one / np.where(other, other, np.nan))
 
     def calculated(
         self, operands: Sequence[Any], floor: Callable[[Any], Any], divide: Callable[[Any, Any], Any]

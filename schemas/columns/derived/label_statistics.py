@@ -78,8 +78,8 @@ class Counts(Record):
     of_words: bool = False
     # Each key's rows are mixed with this many of the usual outcome.
     smoothing: Annotated[float, Field(ge=0.01, le=1e9)]
-    # The terms that many rows share, and that say most. Only a report reads them.
-    common_terms: tuple[str, ...] = ()
+    # The terms or values that many rows share, and that say most. Only a report reads them.
+    common_names: tuple[str, ...] = ()
     entries: Annotated[bytes, Field(repr=False)] = b""
 
     @property

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.derived.derivation import OF_DATES, Derivation
+from incdt_schemas.columns.derived.derivation import Derivation
 from incdt_schemas.columns.derived.keys import LARGEST_NUMBER, MISSING_NAME, joined_key, keys_of, md5_keys
 from incdt_schemas.columns.derived.label_statistics import Counts, LabelStatistics, word_score
 from incdt_schemas.columns.derived.words import ROWS_AT_ONCE, Terms
@@ -58,13 +58,7 @@ class Sources:
     def feature(self, derivation: Derivation) -> Array:
         """float64 [rows]."""
         if derivation.is_arithmetic:
-            operands = [self.numbers(name) for name in derivation.sources]
-            if derivation.transform in OF_DATES:
-                operands = [np.floor(microseconds / 1e6) for microseconds in operands]
-            with np.errstate(all="ignore"):
-                return derivation.calculated(
-                    operands, np.floor, lambda one, other: one / np.where(other, other, np.nan)
-                )
+            return derivation.values([self.numbers(name) for name in derivation.sources])
         assert self._statistics
         counts = self._statistics.counts_of(derivation)
         if counts.subject not in self._looked_up:
@@ -99,13 +93,17 @@ class Sources:
         firsts = range(0, len(cells) or 1, ROWS_AT_ONCE)
         return iter(self._terms.get(name) or ((at, Terms.of(to_text(cells[at : at + ROWS_AT_ONCE]))) for at in firsts))
 
-    def _column_keys(self, name: str, hashed: Callable[[pa.Array], Array]) -> Array:
+    def names(self, name: str) -> pa.DictionaryArray:
+        """The text that is hashed for each row's value."""
         cells = self._cells_of(name)
         if not self._columns[name].is_categorical:
             numbers = self.numbers(name)
             is_named = (np.abs(numbers) < LARGEST_NUMBER) & (numbers == np.floor(numbers))
             cells = pa.array(np.where(is_named, numbers, 0).astype(np.int64), mask=~is_named)
-        coded = by_name(cells)
+        return by_name(cells)
+
+    def _column_keys(self, name: str, hashed: Callable[[pa.Array], Array]) -> Array:
+        coded = self.names(name)
         keys = keys_of(pa.concat_arrays([coded.dictionary, pa.array([MISSING_NAME])]), hashed)
         return keys[pc.fill_null(coded.indices, len(keys) - 1).to_numpy()]
 

@@ -12,20 +12,20 @@ from incdt_core import TreeClassifier
 from incdt_core.exports.dialects import DIALECTS
 from incdt_core.exports.onnx_graph import to_onnx
 from incdt_core.exports.sql import to_sql
-from incdt_schemas.columns.derived.derivation import OF_NUMBERS, Transform
+from incdt_schemas.columns.derived.derivation import Transform
 from incdt_schemas.errors import InputError
 from support import engines
 from support.days import replaced
 from support.engines import TABLE, assert_agrees
 from support.orders import orders
 
-EVERYTHING = ("dates", "values", "words")
+EVERYTHING = ("dates", "values", "amounts", "words")
 AWKWARD_NOTES = ["", " ", "BROKEN\tbroken\nİ ΣΟΣ", "it's \\ 100% ${x}", "broken " * 3000, "很差很差 ดี", "!?", "💥👎"]
 
 
 @functools.cache
 def model_of(parts):
-    return TreeClassifier("boosted", max_trees=30, learning_rate=0.3).fit(orders(6000, parts=parts), "label").model_
+    return TreeClassifier("boosted", max_trees=30, learning_rate=0.3).fit(orders(9000, parts=parts), "label").model_
 
 
 def rows_of(parts, is_zoned=True):
@@ -37,6 +37,8 @@ def rows_of(parts, is_zoned=True):
     if "values" in parts:
         rows = replaced(rows, "shop", ["new", "it's", "é", *rows["shop"].to_pylist()[3:]])
         rows = replaced(rows, "merchant_id", [1000.5, np.nan, np.inf, -7, *rows["merchant_id"].to_pylist()[4:]])
+    if "amounts" in parts:
+        rows = replaced(rows, "total", [0, np.nan, None, np.inf, *rows["total"].to_pylist()[4:]])
     if "words" in parts:
         rows = replaced(rows, "note", AWKWARD_NOTES + rows["note"].to_pylist()[len(AWKWARD_NOTES) :])
     return rows
@@ -46,7 +48,7 @@ def test_the_model_tests_every_kind_of_derived_feature():
     model = model_of(EVERYTHING)
     used = (model.encoding.columns[at].derivation for at in model.used_columns)
     derivations = [each for each in used if each]
-    assert {each.transform for each in derivations} >= set(Transform) - {*OF_NUMBERS, Transform.WORD_COUNT}
+    assert {each.transform for each in derivations} >= set(Transform) - {Transform.WORD_COUNT}
     assert ("merchant_id", "plan") in {each.sources for each in derivations}
 
 
@@ -75,16 +77,16 @@ def test_one_row_scores_as_a_batch_does():
 
 @pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
 def test_onnx_takes_dates_and_values(learner):
-    parts = EVERYTHING[:2]
+    parts = EVERYTHING[:3]
     model = model_of(parts) if learner == "boosted" else TreeClassifier().fit(orders(6000, parts=parts), "label").model_
     rows = rows_of(parts)
     assert_agrees(engines.in_onnxruntime(to_onnx(model, "1", 1), rows, model.output_names), model.predict(rows))
 
 
 def test_bigquery_takes_dates_and_values_and_agrees_once_translated():
-    model, rows = model_of(EVERYTHING[:2]), rows_of(EVERYTHING[:2])
+    model, rows = model_of(EVERYTHING[:3]), rows_of(EVERYTHING[:3])
     # BigQuery's own comparison with NaN is false.
-    rows = rows.filter(~np.isnan(rows["merchant_id"].fill_null(0)))
+    rows = rows[4:]
     query = to_sql(model, DIALECTS["bigquery"], TABLE)
     assert_agrees(
         engines.in_duckdb(sqlglot.transpile(query, "bigquery", "duckdb")[0], rows, "UTC"), model.predict(rows)
@@ -92,8 +94,8 @@ def test_bigquery_takes_dates_and_values_and_agrees_once_translated():
 
 
 def test_spark_takes_dates_and_values(spark, tmp_path):
-    model = model_of(EVERYTHING[:2])
-    for rows in rows_of(EVERYTHING[:2]), rows_of(EVERYTHING[:2], is_zoned=False):
+    model = model_of(EVERYTHING[:3])
+    for rows in rows_of(EVERYTHING[:3]), rows_of(EVERYTHING[:3], is_zoned=False):
         found = engines.in_spark(spark, tmp_path, to_sql(model, DIALECTS["spark"], TABLE), rows)
         assert_agrees(found, model.predict(rows))
 

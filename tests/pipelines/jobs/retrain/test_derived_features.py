@@ -6,6 +6,7 @@ import pytest
 
 from incdt_core import load_model
 from incdt_core.store.versions import ModelStore
+from incdt_core.training.tables.job import TrainingJob
 from incdt_schemas.columns.derived.label_statistics import ALL_ROWS, ONE_ROW
 from support.command import run, train
 from support.days import replaced
@@ -15,8 +16,8 @@ from support.tables import write
 QUICK = {"learner": "boosted", "max_trees": 60, "learning_rate": 0.2}
 
 
-def counted_rows(folder):
-    statistics = load_model(folder).encoding.statistics
+def counted_rows(model):
+    statistics = model.encoding.statistics
     entries = map(statistics.entries_of, statistics.counts)
     return {int(each.sums[each.keys == ALL_ROWS, 0].sum()) / ONE_ROW for each in entries}
 
@@ -29,20 +30,19 @@ def test_nights_end_near_one_training_and_count_each_row_once(nights, settings, 
         nights.retrain()
     train(nights.data, tmp_path / "once", **settings)
     fresh = orders(4000, 99)
-    assert counted_rows(nights.model) == {6100}
+    assert counted_rows(load_model(nights.model)) == {6100}
     assert loss_of(load_model(nights.model), fresh) < 1.06 * loss_of(load_model(tmp_path / "once"), fresh)
 
 
-def test_the_gate_judges_a_candidate_whose_statistics_lack_the_judged_rows(nights):
-    """With their own labels, rows of values that are all new would score far better than chance."""
+def test_the_gate_judges_a_candidate_whose_statistics_lack_the_judged_rows(nights, monkeypatch):
+    """A fifth of the night's rows are judged."""
     nights.start(orders(4000, parts=("values",)), **QUICK)
-    night = orders(3000, 1, ("values",), strength=0)
-    night = replaced(night, "shop", [f"new {at % 1500}" for at in range(3000)])
-    nights.add(replaced(night, "merchant_id", 50_000 + np.arange(3000)))
-    run(*nights.retrain_arguments("--no-promote"))
-    store = ModelStore(nights.model)
-    gate = store.manifest(store.versions()[-1]).training.gate
-    assert gate.comparison.loss > np.log(2) - 0.02
+    nights.add(orders(3000, 1, ("values",)))
+    candidates = []
+    load = TrainingJob.load_candidate
+    monkeypatch.setattr(TrainingJob, "load_candidate", lambda job: candidates.append(load(job)) or candidates[-1])
+    run(*nights.retrain_arguments())
+    assert counted_rows(candidates[0]) <= set(range(6300, 6500))
 
 
 def test_a_feature_joins_a_model_that_goes_on_once_its_rows_confirm_it(nights):
@@ -59,7 +59,7 @@ def test_statistics_fade_with_the_model_and_follow_a_renamed_column(nights):
     night = orders(2000, 1, ("words",))
     nights.add(night.rename_columns(["amount", "comment", "label"]))
     nights.retrain("--rename", "note=comment")
-    assert counted_rows(nights.model) == {3000}
+    assert counted_rows(load_model(nights.model)) == {3000}
     assert "word score of comment for yes" in derived_names(load_model(nights.model))
 
 
