@@ -99,4 +99,4 @@ def trial_rows(column: Column, cells: pa.Array | pa.ChunkedArray, label: Label, 
 
 def _are_whole(values: Array) -> bool:
     """All but a few strays."""
-    return bool(((values - np.floor(values) > 0) | (np.abs(values) >= 2**53)).sum() <= _MOST_STRAYS * len(values))
+    return bool(((values > np.floor(values)) | (np.abs(values) >= 2**53)).sum() <= _MOST_STRAYS * len(values))

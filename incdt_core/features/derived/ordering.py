@@ -8,9 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from incdt_core.runtime.hashing import id_hashes, value_hashes
+from incdt_core.features.bin_edges import distinct_values
+from incdt_core.runtime.hashing import id_hashes, row_hashes, value_hashes
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Batch, Column, Encoding
+from incdt_schemas.columns.values import by_name, spread
 from incdt_schemas.records.record import Record
 
 FOLDS = 10
@@ -18,7 +20,9 @@ FOLD_BITS = 4
 FOLD_MASK = 2**FOLD_BITS - 1
 # Of the rows that the gate judges on, which no other row and no candidate may see.
 JUDGED_SLICE = 15
-_LEAST_SHARE_OF_COPIES = 0.01
+_FEW_REPEATS = 0.01
+_MOST_COPIED_COLUMNS = 32
+_MATCH_CHANCE_OF_MANY_VALUES = 0.004
 _LEAST_COPIES_OVER_CHANCE = 10
 
 
@@ -35,7 +39,7 @@ class Ordering(Record):
     has_ids: bool = False
     # The rising times at which the slices after the first start.
     starts: tuple[float, ...] = ()
-    # Where rows are copied, folds follow these columns.
+    # Folds follow these columns, so that the copies of a row never see each other.
     copied: tuple[str, ...] = ()
 
     @classmethod
@@ -66,21 +70,37 @@ class Ordering(Record):
 
 
 def copied_columns(encoding: Encoding, rows: Batch) -> tuple[str, ...]:
-    """Those in which copies agree, if rows match in them far more often than chance would have it. Otherwise none."""
+    """A few columns that tell a sample's rows apart, and in which copies agree.
+
+    There are none where rows match by chance about as often as they do, since folds would then follow the very values
+    that they are meant to divide.
+    """
     columns = [each for each in encoding.inputs.values() if each.match_chance is not None or each.is_hashed]
+    columns = sorted(columns, key=lambda each: each.match_chance or _MATCH_CHANCE_OF_MANY_VALUES)[:_MOST_COPIED_COLUMNS]
     if not columns or not rows.num_rows:
         return ()
     values = _cell_values(columns, rows)
-    mixed = np.array([np.roll(each, at * rows.num_rows // len(values)) for at, each in enumerate(values)])
-    found, by_chance = (1 - len(np.unique(_content_hashes(each))) / rows.num_rows for each in (values, mixed))
-    is_copied = found >= max(_LEAST_SHARE_OF_COPIES, _LEAST_COPIES_OVER_CHANCE * by_chance)
-    return tuple(each.name for each in columns) if is_copied else ()
+    if (found := _share_of_repeats(values)) >= _FEW_REPEATS:
+        mixed = [each[np.argsort(row_hashes(0, at, range(len(each))))] for at, each in enumerate(values)]
+        if found < _LEAST_COPIES_OVER_CHANCE * _share_of_repeats(np.array(mixed)):
+            return ()
+    counts = [count for count in (1, 2, 4, 8, 16) if count < len(columns)]
+    enough = next((count for count in counts if _share_of_repeats(values[:count]) < found + _FEW_REPEATS), len(columns))
+    return tuple(each.name for each in columns[:enough])
+
+
+def _share_of_repeats(values: Array) -> float:
+    return 1 - len(distinct_values(_content_hashes(values))) / values.shape[1]
 
 
 def _cell_values(columns: list[Column], rows: Batch) -> Array:
     def of(column: Column) -> Array:
         cells = rows[column.name]
-        return id_hashes(0, cells) >> np.uint64(11) if column.is_hashed else column.values(cells)
+        if not column.is_hashed:
+            return column.values(cells)
+        coded = by_name(cells)
+        hashes = id_hashes(0, coded.dictionary)
+        return spread(hashes >> np.uint64(33), coded, -1)
 
     return np.array(list(map(of, columns)), np.float64)
 

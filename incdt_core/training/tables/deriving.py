@@ -216,10 +216,7 @@ def _ordering(job: TrainingJob, encoding: Encoding, sample: pa.Table, *, has_ear
             return ordering
     if plan.continues and plan.rows_before >= plan.table.rows and has_earlier:
         return Ordering(has_ids=has_ids)
-    copied = () if has_ids else copied_columns(encoding, sample)
-    if job.regrown_rows is not None and not (has_ids or copied) and job.current.manifest.training.design_effect > 1:
-        copied = copied_columns(encoding, job.regrown_rows)
-    return Ordering(by_fold=True, has_ids=has_ids, copied=copied)
+    return Ordering(by_fold=True, has_ids=has_ids, copied=() if has_ids else copied_columns(encoding, sample))
 
 
 def _trial(job: TrainingJob, encoding: Encoding, ordering: Ordering, sample: _Sample) -> Trial:

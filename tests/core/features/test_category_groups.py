@@ -35,13 +35,14 @@ def auc(estimator, table):
     return roc_auc_score(table["label"], positive_scores(estimator, table))
 
 
+@pytest.mark.parametrize("derive", ["auto", "off"])
 @pytest.mark.parametrize("learn", WAYS)
 @pytest.mark.some_cases
-def test_the_tree_ranks_nearly_as_well_as_the_mean_label_of_each_value(learn, tmp_path):
+def test_the_tree_ranks_nearly_as_well_as_the_mean_label_of_each_value(learn, derive, tmp_path):
     learnt, held_out = customers(90_000, 1), customers(20_000, 2)
     means = learnt.to_pandas().groupby("zip")["label"].mean()
     by_mean = roc_auc_score(held_out["label"], held_out["zip"].to_pandas().map(means).fillna(0.2))
-    estimator = learn(learnt, tmp_path)
+    estimator = learn(learnt, tmp_path, derive=derive)
     assert auc(estimator, held_out) > by_mean - 0.015 > 0.8
     assert [notice for notice in estimator.notices_ if "zip" in notice and "are grouped" not in notice] == []
 
@@ -51,14 +52,16 @@ def test_every_learner_of_codes_learns_from_groups(learner, tmp_path):
     assert auc(in_order(customers(90_000, 1), tmp_path, learner=learner), customers(20_000, 2)) > 0.78
 
 
-@pytest.mark.parametrize("copies", [1, 4])
-def test_values_that_are_noise_cost_nothing(copies):
+@pytest.mark.parametrize(("copies", "derive"), [(1, "auto"), (4, "auto"), (4, "off")])
+def test_values_that_are_noise_cost_nothing(copies, derive):
     held_out, losses = customers(30_000, 9, zip_matters=False), []
     # One tree's AUC varies by more than the margin, so several tables are averaged.
     for seed in range(1, 6):
         learnt = pa.concat_tables([customers(15_000, seed, zip_matters=False)] * copies)
-        with_zip, without = (TreeClassifier(ignore=ignored).fit(learnt, "label") for ignored in ([], ["zip"]))
-        assert with_zip.model_.encoding.columns[0].groups == ()
+        with_zip, without = (
+            TreeClassifier(ignore=ignored, derive=derive).fit(learnt, "label") for ignored in ([], ["zip"])
+        )
+        assert with_zip.model_.encoding.columns[0].groups == () and not with_zip.model_.encoding.derived
         losses.append(auc(without, held_out) - auc(with_zip, held_out))
     assert np.mean(losses) < 0.002
 
@@ -104,12 +107,13 @@ def test_counts_keep_the_same_values_in_any_order_when_they_are_capped(monkeypat
     assert found[0] == found[1] == {(name, kind): expected[name, kind == "true"] for name, kind in found[0]}
 
 
-def test_many_classes_are_told_apart_by_groups():
+@pytest.mark.parametrize("derive", ["auto", "off"])
+def test_many_classes_are_told_apart(derive):
     random = np.random.default_rng(0)
     zips = random.integers(0, ZIPS, 60_000)
     labels = np.where(random.random(len(zips)) < 0.8, zips % 5, random.integers(0, 5, len(zips)))
     table = pa.table({"zip": zips, "label": labels})
-    estimator = TreeClassifier(categorical=["zip"]).fit(table[:50_000], "label")
+    estimator = TreeClassifier(categorical=["zip"], derive=derive).fit(table[:50_000], "label")
     assert (estimator.predict(table[50_000:]) == labels[50_000:]).mean() > 0.82
 
 
@@ -117,7 +121,9 @@ def test_one_fingerprint_for_any_shards_and_row_groups_and_exports_agree(tmp_pat
     table, found = customers(40_000, 1), set()
     for shards, row_group in (1, 40_000), (3, 1700):
         path = write(tmp_path / f"{shards}/rows.parquet", table, row_group_size=row_group)
-        found.add(command.train(path, tmp_path / "model", "--shards", shards, head_rows=20_000)["fingerprint"])
+        found.add(
+            command.train(path, tmp_path / "model", "--shards", shards, head_rows=20_000, derive="off")["fingerprint"]
+        )
     assert len(found) == 1
     assert ModelStore(tmp_path / "model").manifest().format == 3
     model, rows = load_model(tmp_path / "model"), customers(500, 2).append_column("row", [range(500)])
@@ -133,14 +139,17 @@ def test_one_fingerprint_for_any_shards_and_row_groups_and_exports_agree(tmp_pat
 
 
 def test_groups_stay_as_they_are_without_their_counts(tmp_path):
-    night_by_night(customers(60_000, 1), tmp_path, nights=2, reservoir="off")
+    night_by_night(customers(60_000, 1), tmp_path, nights=2, reservoir="off", derive="off")
     first, second = (load_model(tmp_path / "model", version) for version in (1, 2))
     assert first.encoding.columns[0].groups == second.encoding.columns[0].groups != ()
 
 
 def test_learning_in_order_depends_on_no_cut_and_no_restart(tmp_path):
     table = customers(30_000, 1)
-    whole, estimator = TreeClassifier().partial_fit(table, "label"), TreeClassifier(reservoir="16MB")
+    whole, estimator = (
+        TreeClassifier(derive="off").partial_fit(table, "label"),
+        TreeClassifier(reservoir="16MB", derive="off"),
+    )
     for start in range(0, table.num_rows, 7001):
         estimator.partial_fit(table.slice(start, 7001), "label").save(tmp_path)
         estimator = TreeClassifier.load(tmp_path)

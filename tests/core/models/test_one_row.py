@@ -91,7 +91,7 @@ def test_each_cell_is_read_or_refused_as_in_a_table(column):
         except InputError:
             return "refused"
 
-    reader = RowReader([column])
+    reader = RowReader(Encoding(label=Label.of("label", pa.bool_(), []), columns=(column,)), [0])
     for cell in CELLS if column.kind is not Kind.EMPTY else CELLS[:9]:
         expected = outcome(lambda cell: column.values(column.conformed(cells_to_arrow([cell])))[0], cell)
         assert outcome(lambda cell: reader.values({"x": cell})[0], cell) == expected, repr(cell)
