@@ -1,14 +1,20 @@
 """Untuned `boosted` beside LightGBM and CatBoost, which need `pip install lightgbm catboost`.
 
-    python benchmarks/league.py TABLES [--tables NAME...] [--peers FILE] [--set NAME=VALUE]
+    python benchmarks/league.py TABLES [--tables NAME...] [--peers FILE] [--set NAME=VALUE] [--nights N]
 
-Every fifth row is a test row, and everything runs on one thread. The peers get text as categories and dates as
+Every fifth row is a test row. Times are CPU seconds, and the peers get one thread. The peers get text as categories and dates as
 seconds, and CatBoost gets free text as `text_features`. `--peers` keeps their results, and a later run reads them.
+`--nights` leaves the peers out, and sets that many nights of `retrain` beside one training on all their rows.
 """
 
 import argparse
+import contextlib
+import functools
+import io
 import json
 import statistics
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -99,6 +105,40 @@ def measure(learner, table: pa.Table, regression: bool) -> list[float]:
     return [float((root_mean_squared_error if regression else log_loss)(labels[is_test], predicted)), seconds]
 
 
+def night_by_night(
+    table: pa.Table, labels: np.ndarray, is_test: np.ndarray, regression: bool, nights: int, **settings: object
+) -> np.ndarray:
+    """The training rows come in their order, as one file a night."""
+    from incdt_core import load_model
+    from incdt_pipelines.cli import app
+
+    table = table.set_column(table.schema.get_field_index("label"), "label", pa.array(labels))
+    settings = {"learner": "boosted", "task": "regression" if regression else "classification"} | settings
+    first = ["--label=label", *(f"--set={name}={value}" for name, value in settings.items())]
+    with tempfile.TemporaryDirectory() as folder:
+        days, model = Path(folder, "days"), Path(folder, "model")
+        days.mkdir()
+        for night, rows in enumerate(np.array_split(np.flatnonzero(~is_test), nights)):
+            pq.write_table(table.take(rows), days / f"{night:04}.parquet")
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                status = app.run(["retrain" if night else "train", str(days), f"--model={model}", *first * (not night)])
+            if status:
+                print(f"Night {night + 1} ended with status {status}", file=sys.stderr)
+        return load_model(model).scores(table.filter(is_test))[:, -1]
+
+
+def compare_nights(folder: Path, names: list[str], nights: int, settings: dict[str, str]) -> None:
+    print(f"| Table | One training | {nights} nights | Behind by |\n{'|---' * 4}|")
+    for name in names:
+        table = pq.read_table(folder / f"{name}.parquet")
+        once, nightly = (
+            measure(functools.partial(night_by_night, nights=count, **settings), table, name in REGRESSIONS)
+            for count in (1, nights)
+        )
+        cells = " | ".join(f"{loss:.5g} ({seconds:.1f})" for loss, seconds in (once, nightly))
+        print(f"| {name} | {cells} | {nightly[0] / once[0] - 1:.1%} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="TABLES", help="holds NAME.parquet, with the target in `label`")
@@ -106,8 +146,12 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, metavar="FILE", help="JSON that keeps the peers' results")
     parser.add_argument("--only-peers", action="store_true")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting of ours")
+    parser.add_argument("--nights", type=int, metavar="N")
     arguments = parser.parse_args()
     settings = dict(setting.split("=", 1) for setting in arguments.set)
+    if arguments.nights:
+        compare_nights(arguments.folder, arguments.tables, arguments.nights, settings)
+        return
     kept = json.loads(arguments.peers.read_text()) if arguments.peers and arguments.peers.exists() else {}
     leads = []
     print(f"| Table | `boosted` | {' | '.join(PEERS)} | Ahead of the best | Time, to CatBoost's |\n{'|---' * 7}|")

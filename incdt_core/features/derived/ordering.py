@@ -15,7 +15,8 @@ from incdt_schemas.columns.encoding import Batch, Column, Encoding
 from incdt_schemas.columns.values import by_name, spread
 from incdt_schemas.records.record import Record
 
-FOLDS = 10
+# With more, a value's means differ so little between folds that trees read a row's own label from the difference.
+FOLDS = 5
 FOLD_BITS = 4
 FOLD_MASK = 2**FOLD_BITS - 1
 # Of the rows that the gate judges on, which no other row and no candidate may see.

@@ -33,9 +33,10 @@ from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.settings import TrainSettings
 
-# In standard errors. Once one pair has this much, others need less, since trees gain from many weak ones.
+# In standard errors. Once one pair has this much, others need only point the right way,
+# since trees gain from many weak ones.
 LEAST_EVIDENCE = 4.0
-_LEAST_EVIDENCE_OF_FURTHER_PAIRS = 1.0
+_LEAST_EVIDENCE_OF_FURTHER_PAIRS = 0.0
 _MOST_FEATURES = 96
 _BYTES_A_FEATURE = 250_000
 _MOST_BASE_FEATURES = 24

@@ -56,7 +56,7 @@ _NAMES = {
 
 class Derivation(Record):
     transform: Transform
-    sources: Annotated[tuple[str, ...], Field(min_length=1, max_length=3)]
+    sources: Annotated[tuple[str, ...], Field(min_length=1, max_length=2)]
     # The class that a mean or a word score speaks of. None in a regression.
     of_class: str | None = None
 
