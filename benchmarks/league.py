@@ -2,7 +2,7 @@
 
     python benchmarks/league.py TABLES [--tables NAME...] [--peers FILE] [--set NAME=VALUE] [--nights N]
 
-Every fifth row is a test row. Times are CPU seconds, and the peers get one thread. The peers get text as categories and dates as
+Every fifth row is a test row. Times are CPU seconds. The peers get one thread, text as categories and dates as
 seconds, and CatBoost gets free text as `text_features`. `--peers` keeps their results, and a later run reads them.
 `--nights` leaves the peers out, and sets that many nights of `retrain` beside one training on all their rows.
 """

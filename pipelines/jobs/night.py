@@ -47,6 +47,7 @@ from incdt_schemas.sources.table import Table
 _JUDGED_SHARE = 0.2
 _MOST_JUDGED_ROWS = 200_000
 _LEAST_ROWS_TO_JUDGE = 100
+_GROWTH_WORTH_REGROWING = 0.04
 
 
 @dataclass(frozen=True)
@@ -224,8 +225,8 @@ def _can_regrow(current: ModelVersion, plan: Plan) -> bool:
         return False
     has_statistics = plan.settings.derives and any(map(has_many_values, inputs))
     # A learner with a pool starts again by itself, but from the label statistics that each row had on its own night.
-    is_due = has_statistics and is_regrouping_due(rows, rows + plan.table.rows)
-    if plan.rounds_learner.takes_head(continues=True) and not is_due:
+    has_grown = plan.table.rows >= _GROWTH_WORTH_REGROWING * rows or is_regrouping_due(rows, rows + plan.table.rows)
+    if plan.rounds_learner.takes_head(continues=True) and not (has_statistics and has_grown):
         return False
     if plan.settings.id and (has_statistics or CATEGORY_COUNTS_FILE in current.manifest.checksums):
         # The reservoir holds no ids, so one customer's rows would have a say in each other's groups.
