@@ -31,6 +31,8 @@ FINGERPRINTS = REPOSITORY / "tests/release/fingerprints.json"
 SHARED_DATA = REPOSITORY.parent / "shared/data"
 # Stored, and not made afresh, because a ledger knows a file by its bytes.
 FIRST_DAY, SECOND_DAY, THIRD_DAY = (FIXTURES / f"days/day-{number}.parquet" for number in (1, 2, 3))
+# A first and a third day from tests/support/orders.py, which have every kind of derived feature.
+ORDERS = FIXTURES / "orders"
 
 # Runs a command with --json, and returns what it printed.
 Command = Callable[..., dict[str, Any]]
@@ -120,6 +122,13 @@ _STORED_SETTINGS: dict[str, dict[str, Any]] = {
         "max_trees": 20,
         "reservoir": "auto",
     },
+    "boosted-derived": {
+        "learner": "boosted",
+        "max_trees": 20,
+        "learning_rate": 0.3,
+        "memory": "16MB",
+        "reservoir": "off",
+    },
     "boosted-tweedie": {"learner": "boosted", "task": "regression", "loss": "tweedie", "max_trees": 20},
 }
 _IN_FORMAT_2 = (
@@ -127,12 +136,16 @@ _IN_FORMAT_2 = (
     *("boosted-quantile", "boosted-poisson", "with-cost", "boosted-retrained", "boosted-stream", "boosted-saved"),
 )
 STORED_MODELS = [*LEARNERS, "retrained", "stream", "saved", "saved-in-warm-up", "vfdt-drift", *_IN_FORMAT_2[3:]]
-_IN_FORMAT_3 = ("blended", "boosted-blended", "boosted-tweedie")
+_IN_FORMAT_3 = ("blended", "boosted-blended", "boosted-tweedie", "boosted-derived")
 STORED_MODELS += _IN_FORMAT_3
 
 
 def _way_of(name: str) -> str:
     return name.removeprefix("boosted-")
+
+
+def _days_of(name: str) -> Path:
+    return ORDERS if _way_of(name) == "derived" else FIRST_DAY.parent
 
 
 def store_model(name: str, destination: Path, command: Command) -> None:
@@ -141,7 +154,7 @@ def store_model(name: str, destination: Path, command: Command) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         model, days = Path(temporary, "model"), Path(temporary, "days")
         days.mkdir()
-        shutil.copy(FIRST_DAY, days)
+        shutil.copy(_days_of(name) / FIRST_DAY.name, days)
         way, small = _way_of(name), _SMALL
         if way in ("retrained", "stream", "saved") and way != name:
             small = _SMALL | {"learner": "boosted", "max_trees": 40}
@@ -160,7 +173,7 @@ def store_model(name: str, destination: Path, command: Command) -> None:
             settings = assignments({"learner": name} | _STORED_SETTINGS.get(name, {}))
             command("train", days, *shared_options, "--ignore", "customer", *settings)
         shutil.copytree(model, destination, ignore=shutil.ignore_patterns(".lock"))
-    rows = pq.read_table(THIRD_DAY)[:60]
+    rows = pq.read_table(_days_of(name) / THIRD_DAY.name)[:60]
     pq.write_table(load_model(destination).predict(rows, keep=rows.column_names), f"{destination}.parquet")
 
 
@@ -181,12 +194,12 @@ def store_missing_models() -> None:
 
 def go_on(stored: Path, folder: Path, command: Command) -> dict[str, Any]:
     """Has a copy of a stored model, `folder`/model, learn the third day as its user would."""
-    model, days = shutil.copytree(stored, folder / "model"), shutil.copytree(FIRST_DAY.parent, folder / "days")
+    model, days = shutil.copytree(stored, folder / "model"), shutil.copytree(_days_of(stored.name), folder / "days")
     way = _way_of(stored.name)
     if way == "stream":
         return command("stream", days, "--model", model, "--output", folder / "predictions", "--stop-after-idle", 0)
     if way != "retrained":
-        (days / SECOND_DAY.name).unlink()
+        (days / SECOND_DAY.name).unlink(missing_ok=True)
     if way.startswith("saved"):
         # Rows from Python are in no ledger, so their file would be learnt again.
         (days / FIRST_DAY.name).unlink()

@@ -12,6 +12,7 @@ OTHER_NAMES = {
     "bins": "max_bin max_bins border_count",
     "seed": "random_state random_seed",
     "categorical": "categorical_feature categorical_features categorical_column cat_features",
+    "text": "text_features",
     "power": "tweedie_variance_power",
     "quantile": "quantile_alpha",
     "label": "label_column target",

@@ -41,10 +41,9 @@ class Comparison:
 
     @property
     def columns(self) -> list[Column]:
-        """The most important of those that either model reads."""
+        """The most important of the inputs that either model reads."""
         models = (self.earlier, self.later)
-        used = (model.encoding.columns[at] for model in models for at in model.used_columns)
-        by_name = {column.name: column for column in used}
+        by_name = {column.name: column for model in models for column in model.used_inputs if not column.is_text}
         importances = [model.importances for model in models]
         names = sorted(by_name, key=lambda name: -max(each.get(name, 0) for each in importances))
         return [by_name[name] for name in names[:_MOST_COLUMNS]]

@@ -10,6 +10,7 @@ from pin_release import FINGERPRINTS, FIXTURES, THIRD_DAY
 
 from incdt_core import load_model
 from incdt_core.learners.registry import LEARNERS
+from incdt_schemas.columns.derived.derivation import Transform
 from incdt_schemas.storage import files
 from support.command import succeed
 
@@ -19,6 +20,11 @@ each_model = pytest.mark.parametrize("stored", MODELS, ids=lambda model: f"{mode
 
 def test_every_learner_has_a_stored_model():
     assert {model.name for model in MODELS} == {*LEARNERS, *pin_release.STORED_MODELS}
+
+
+def test_a_stored_model_has_every_kind_of_derived_feature():
+    derived = load_model(FIXTURES / "format-3/boosted-derived").encoding.derived
+    assert {column.derivation.transform for column in derived} == set(Transform)
 
 
 @each_model

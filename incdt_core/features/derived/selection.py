@@ -49,7 +49,8 @@ _LEAST_REFINEMENT = 1.02
 _BINS_OF_A_STATISTIC = 64
 # The first is tried first.
 _SMOOTHINGS = (8.0, 2.0, 32.0, 128.0)
-_SMOOTHINGS_OF_WORDS = (2.0, 16.0)
+# It is not chosen, since a small first sample would choose too much for all later rows.
+_SMOOTHING_OF_WORDS = 2.0
 _CYCLE_UNITS = dict(zip(CALENDAR, ("D", "W", "M", "Y"), strict=True))
 _DAYS_A_CYCLE = dict(zip(CALENDAR, (1, 7, 30, 365), strict=True))
 
@@ -195,7 +196,7 @@ class _Selector:
                 self._sources.keep_terms(name)
             elif column.is_text or (column.is_hashed and has_phrases(self._trial.exact[name])):
                 self._sources.keep_terms(name)
-                tried.append(self._tried(Counts(sources=(name,), of_words=True, smoothing=1), _SMOOTHINGS_OF_WORDS))
+                tried.append(self._tried(Counts(sources=(name,), of_words=True, smoothing=1), [_SMOOTHING_OF_WORDS]))
         self._keep([each for each in tried if each.evidence >= LEAST_EVIDENCE])
 
     def _try_values(self) -> list[Column]:

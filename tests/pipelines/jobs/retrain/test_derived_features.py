@@ -74,6 +74,35 @@ def test_any_shards_give_one_model(options, tmp_path):
     assert "word score of note for yes" in facts["derived"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("settings", "shards"), [({}, 1), ({}, 2), (QUICK, 2)])
+def test_a_stream_derives_features_and_counts_each_row_once(nights, settings, shards):
+    options = ["--label", "label", "--id", "customer", "--shards", shards, "--stop-after-idle", 0, "--gate", "off"]
+    options += [f"--set={key}={value}" for key, value in settings.items()]
+    for seeds in (0, 1, 2), (3, 4, 5, 6):
+        for seed in seeds:
+            nights.add(orders(3000, seed).append_column("customer", [3000 * seed + np.arange(3000)]))
+        nights.run("stream", nights.data, *options)
+    model = load_model(nights.model)
+    assert derived_names(model) >= {"weekday of placed", "word score of note for yes", "share of yes by shop"}
+    assert loss_of(model, orders(2000, 99)) < 0.63
+    nights.add(orders(1000, 7).append_column("customer", [range(1000)]))
+    nights.retrain("--set", "gate_metric=none")
+    assert max(counted_rows(load_model(nights.model))) == 22_000
+
+
+def test_the_report_names_the_words_and_values_that_matter(nights, tmp_path):
+    nights.start(orders(3000))
+    nights.add(orders(1000, 1))
+    nights.retrain()
+    for inputs in [], [write(tmp_path / "later.parquet", orders(500, 2))]:
+        nights.run("report", *inputs, "--output", tmp_path / "report.html")
+        page = (tmp_path / "report.html").read_text()
+        assert all(
+            text in page for text in ("Words in note", ">broken<", "Values of shop", "word score of note for yes")
+        )
+
+
 def test_no_rare_word_or_value_is_in_the_folder(nights):
     def planted(seed):
         rows = orders(2500, seed)
