@@ -71,7 +71,8 @@ def _indexed(entries: Entries) -> tuple[Array, int, Array, Array, Array]:
     """Keys are hashes, so their first bits nearly find them."""
     shift = KEY_BITS - len(entries.keys).bit_length()
     starts = entries.keys.searchsorted(np.arange(0, 2**KEY_BITS, 2**shift))
-    return starts, shift, *(np.array(each, order="C") for each in (entries.keys, entries.parts, entries.sums))
+    keys, parts, sums = (np.array(each, order="C") for each in (entries.keys, entries.parts, entries.sums))
+    return starts, shift, keys, parts, sums
 
 
 @kernel

@@ -32,7 +32,7 @@ def _murmur_keys(bounds: Array, characters: Array) -> Array:
             for at in range(start, stop, 4):
                 block = 0
                 for byte in range(min(4, stop - at)):
-                    block |= np.int64(characters[at + byte]) << (8 * byte)
+                    block |= int(np.int64(characters[at + byte])) << (8 * byte)
                 state ^= _rotated(block * 0xCC9E2D51 & _WORD, 15) * 0x1B873593 & _WORD
                 if at + 4 <= stop:
                     state = (_rotated(state, 13) * 5 + 0xE6546B64) & _WORD

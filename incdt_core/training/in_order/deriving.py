@@ -40,7 +40,7 @@ class Deriver:
     @cached_property
     def _tally(self) -> Tally | None:
         part_count = FOLDS if self._has_ids else 1
-        return self._statistics and Tally(self._statistics, self._settings.memory, self._stored, part_count)
+        return Tally(self._statistics, self._settings.memory, self._stored, part_count) if self._statistics else None
 
     @cached_property
     def _seen(self) -> Seen | None:
@@ -51,7 +51,7 @@ class Deriver:
         """For rows that have not been counted yet."""
         if not encoding.derived:
             return table
-        return with_learnt_values(encoding, table, self._seen and self._seen.by(self._places(table)))
+        return with_learnt_values(encoding, table, self._seen.by(self._places(table)) if self._seen else None)
 
     def counted(self, encoding: Encoding, table: pa.Table) -> Counted:
         if not encoding.statistics:

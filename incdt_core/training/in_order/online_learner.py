@@ -462,7 +462,7 @@ class OnlineLearner:
             self._start(encoding, self._profiled)
             self._profile_notices = [*(profile.notice for profile in profiles if profile.notice), *notices]
             self._profiled_rows = profiled_rows
-        if not self._learnt_rows and self._learning[1].encoding.derived:
+        if not self._learnt_rows and self._learning and self._learning[1].encoding.derived:
             self._teach(self._profiled)
             self._learnt_rows = profiled_rows
         if self._learnt_rows < self.rows:

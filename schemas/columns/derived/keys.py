@@ -47,7 +47,7 @@ def are_pseudonyms(names: pa.Array) -> Array:
     return np.asarray(matches.fill_null(False))
 
 
-def joined_key(keys: Sequence[Any]) -> Any:
+def joined_key(keys: Sequence[Any] | Array) -> Any:
     """Of a pair of values or of words, for integers of numpy, SQL or ONNX. No step passes 63 bits."""
     joined = keys[0]
     for key in keys[1:]:

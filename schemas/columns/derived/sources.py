@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from incdt_schemas.columns.derived.label_statistics import Counts, LabelStatisti
 from incdt_schemas.columns.derived.words import ROWS_AT_ONCE, Terms
 from incdt_schemas.columns.values import by_name, to_text
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 # Takes some keys and the row of each, and gives `LabelStatistics.values` for them.
 LookUp = Callable[[Counts, Array, Array], Array]
 

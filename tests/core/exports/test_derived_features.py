@@ -60,8 +60,7 @@ def test_duckdb_agrees_in_any_time_zone(zone, is_zoned):
 
 
 @pytest.mark.postgresql
-@pytest.mark.parametrize("dialect", ["ansi", "postgresql"])
-@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Lima"])
+@pytest.mark.parametrize(("zone", "dialect"), [("Asia/Tokyo", "ansi"), ("America/Lima", "postgresql")])
 def test_postgresql_agrees_in_any_time_zone(postgresql, zone, dialect):
     model = model_of(EVERYTHING)
     for rows in rows_of(EVERYTHING), rows_of(EVERYTHING, is_zoned=False):

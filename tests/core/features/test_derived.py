@@ -207,7 +207,9 @@ def test_other_spellings_of_a_hashed_value_score_alike():
     np.testing.assert_array_equal(model.predict_proba(padded), model.predict_proba(rows))
 
 
-@pytest.mark.parametrize("settings", [{}, pytest.param(QUICK, marks=pytest.mark.slow)], ids=["hoeffding", "boosted"])
+@pytest.mark.parametrize(
+    "settings", [{}, pytest.param(QUICK, marks=pytest.mark.thorough)], ids=["hoeffding", "boosted"]
+)
 def test_learning_by_parts_derives_the_same_whatever_the_batches(settings, tmp_path):
     rows, fresh = orders(17_000), orders(2000, 1)
     whole, in_parts = TreeClassifier(**settings).partial_fit(rows, "label"), TreeClassifier(**settings)

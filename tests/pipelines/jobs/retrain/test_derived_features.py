@@ -22,15 +22,16 @@ def counted_rows(model):
     return {int(each.sums[each.keys == ALL_ROWS, 0].sum()) / ONE_ROW for each in entries}
 
 
-@pytest.mark.parametrize("settings", [{}, pytest.param(QUICK, marks=pytest.mark.slow)], ids=["hoeffding", "boosted"])
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{}, QUICK], ids=["hoeffding", "boosted"])
 def test_nights_end_near_one_training_and_count_each_row_once(nights, settings, tmp_path):
-    nights.start(orders(2500), **settings)
+    nights.start(orders(4500), **settings)
     for seed in range(1, 4):
         nights.add(orders(1200, seed))
         nights.retrain()
     train(nights.data, tmp_path / "once", **settings)
     fresh = orders(4000, 99)
-    assert counted_rows(load_model(nights.model)) == {6100}
+    assert counted_rows(load_model(nights.model)) == {8100}
     assert loss_of(load_model(nights.model), fresh) < 1.06 * loss_of(load_model(tmp_path / "once"), fresh)
 
 
@@ -45,6 +46,7 @@ def test_the_gate_judges_a_candidate_whose_statistics_lack_the_judged_rows(night
     assert counted_rows(candidates[0]) <= set(range(6300, 6500))
 
 
+@pytest.mark.slow
 def test_a_feature_joins_a_model_that_goes_on_once_its_rows_confirm_it(nights):
     nights.start(orders(150, parts=("dates",)), **QUICK)
     assert not derived_names(load_model(nights.model))
@@ -54,6 +56,7 @@ def test_a_feature_joins_a_model_that_goes_on_once_its_rows_confirm_it(nights):
     assert loss_of(load_model(nights.model), orders(2000, 2, ("dates",))) < 0.5
 
 
+@pytest.mark.slow
 def test_statistics_fade_with_the_model_and_follow_a_renamed_column(nights):
     nights.start(orders(2000, parts=("words",)), half_life=1, **QUICK)
     night = orders(2000, 1, ("words",))
@@ -63,6 +66,7 @@ def test_statistics_fade_with_the_model_and_follow_a_renamed_column(nights):
     assert "word score of comment for yes" in derived_names(load_model(nights.model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [("--time", "placed"), ("--id", "customer")])
 def test_any_shards_give_one_model(options, tmp_path):
     rows = orders(4000).append_column("customer", [np.arange(4000) // 2])
@@ -74,8 +78,14 @@ def test_any_shards_give_one_model(options, tmp_path):
     assert "word score of note for yes" in facts["derived"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("settings", "shards"), [({}, 1), ({}, 2), (QUICK, 2)])
+@pytest.mark.parametrize(
+    ("settings", "shards"),
+    [
+        pytest.param({}, 1, marks=pytest.mark.thorough),
+        pytest.param({}, 2, marks=pytest.mark.slow),
+        pytest.param(QUICK, 2, marks=pytest.mark.thorough),
+    ],
+)
 def test_a_stream_derives_features_and_counts_each_row_once(nights, settings, shards):
     options = ["--label", "label", "--id", "customer", "--shards", shards, "--stop-after-idle", 0, "--gate", "off"]
     options += [f"--set={key}={value}" for key, value in settings.items()]
@@ -91,6 +101,7 @@ def test_a_stream_derives_features_and_counts_each_row_once(nights, settings, sh
     assert max(counted_rows(load_model(nights.model))) == 22_000
 
 
+@pytest.mark.slow
 def test_the_report_names_the_words_and_values_that_matter(nights, tmp_path):
     nights.start(orders(3000))
     nights.add(orders(1000, 1))
