@@ -12,12 +12,14 @@ from incdt_core.features.row_layout import RowLayout
 from incdt_core.learners.boosted.booster import HISTOGRAM_BYTES_OF_A_STREAM, UNSETTLED, Booster
 from incdt_core.learners.boosted.early_stopping import held_folds_for
 from incdt_core.learners.boosted.hyperparameters import Hyperparameters, pool_row_bytes
+from incdt_core.learners.boosted.passes import end_pass
 from incdt_core.learners.boosted.pool import PoolRows
 from incdt_core.learners.boosted.settings import BoostedSettings
 from incdt_core.learners.boosted.snapshot import EnsembleSnapshot, RoundStatistics, with_folds
 from incdt_core.learners.boosted.state import restored, revised, revised_rows, rows_to_arrays, state_of, stored_rows
 from incdt_core.learners.protocols import Scores, Setup
 from incdt_core.learners.rounds import CodedRows, RoundContext, RoundsLearner
+from incdt_core.models.ensemble import Ensemble
 from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.rows.labelled import Rows
 from incdt_schemas.arrays import Arrays
@@ -141,10 +143,10 @@ class BoostedLearner(RoundsLearner):
         if is_pass and rows != self.rows_seen:
             raise RuntimeError(f"The runner lost or repeated rows in pass {self._booster.passes + 1}.")
         self._preview = None
-        if rows:
-            self._booster.advance(snapshot, statistics, context.passes_left)
-        elif context.passes_left is not None:
-            self._booster.end_pass(context.passes_left)
+        grows = context.passes_left is None
+        kept = self._booster.advance(snapshot, statistics, grows=grows) if rows else Ensemble.empty()
+        if context.passes_left is not None:
+            end_pass(self._booster, kept, context.passes_left)
         # The learning curve goes by rows, so only the last of the further passes has a point.
         return [] if is_pass and self.wants_pass else self._points(rows)
 

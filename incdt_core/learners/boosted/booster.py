@@ -10,13 +10,10 @@ from incdt_core.learners.boosted.boosting_iteration import BoostingLoop, Holdout
 from incdt_core.learners.boosted.capacity import Capacity
 from incdt_core.learners.boosted.early_stopping import (
     FOLD_VALUES,
-    Allowance,
-    Stopped,
     boost_until_stopped,
-    boost_while_it_pays,
 )
 from incdt_core.learners.boosted.gradient_sums import GradientSums, Units
-from incdt_core.learners.boosted.gradients import Objective, gradients_of, row_losses
+from incdt_core.learners.boosted.gradients import Objective, gradients_of
 from incdt_core.learners.boosted.hyperparameters import Hyperparameters
 from incdt_core.learners.boosted.leaf_histograms import open_trees, split_leaves
 from incdt_core.learners.boosted.new_trees import NewTrees, exact
@@ -38,12 +35,6 @@ from incdt_schemas.records.quality import CurvePoint
 # In iterations times the learning rate, for each time that the rows grow by a factor of e.
 _BOOSTING_A_GROWTH = 20.0
 _MOST_PACE = 8.0
-# The most between two passes. Theirs is a large holdout, which shows smaller gains than the head's.
-_BOOSTING_A_PASS = 30.0
-_PATIENCE_IN_PASSES = 6.0
-_LEAST_PROGRESS_IN_PASSES = 0.0002
-# Every pass makes the model slower, so the n-th needs trees that gain n times this share of the lead over a constant.
-_GAIN_WORTH_A_PASS = 0.003
 _LEAST_ROWS_OF_A_GROWING_CLASS = 100
 # Fresh rows validate the newest trees, so their splits need only a part of the evidence that the first trees' did.
 _FIRST_STRICTNESS = 0.4
@@ -135,10 +126,11 @@ class Booster:
         params = hyper.first_params(rows.count, self.positive, self._objective(), is_followed)
         most = hyper.first_allowance(params, rows.count, is_followed)
         if self.held_folds and math.isfinite(most.boosting):
-            params = dataclasses.replace(params, stays_lowest=True)
+            half = round(most.boosting / params.boosting_at(Capacity.lowest()) / 2)
+            params = dataclasses.replace(params, small_iterations=half, highest_rate=params.learning_rate)
         found = boost_until_stopped(params, self.loss, rows, self.baseline, most, self.held_folds)
         self.capacity = found.capacities[-1]
-        self.trees = self._with_shares(found.new.trees)
+        self.trees = self.with_shares(found.new.trees)
         self.newest = NewTrees.joined([])
         self.iteration_count = found.iterations
         self.scores = self.errors = None
@@ -191,11 +183,8 @@ class Booster:
         )
         return EnsembleSnapshot(self.setup, self.loss, frozen)
 
-    def advance(self, snapshot: EnsembleSnapshot, statistics: RoundStatistics, passes_left: int | None = None) -> None:
-        """Corrects the newest trees by the round's rows, renews the pool, and grows the next trees.
-
-        `passes_left` is given where the round ends a pass over a table that may have further ones.
-        """
+    def advance(self, snapshot: EnsembleSnapshot, statistics: RoundStatistics, *, grows: bool = True) -> Ensemble:
+        """Corrects the newest trees by the round's rows, renews the pool, and grows the next. Returns those it kept."""
         sums, is_pass = statistics.sums, self.wants_pass
         if self.positive == UNSETTLED:
             self.hyper.require_positive()
@@ -212,11 +201,10 @@ class Booster:
             self._set_baseline(np.where(is_new, exact(self.loss.usual(self.pool, self.class_rows)), self.baseline))
         if not self.trees.tree_count:
             self._set_baseline(exact(self.loss.baseline(self.pool, self.class_rows)))
-        if passes_left is None:
-            self._grow_newest(by_column, 0.0 if self._is_filling else self._boosting_after(sums.class_rows))
-        else:
-            self.end_pass(passes_left)
+        if grows:
+            self.grow_newest(by_column, 0.0 if self._is_filling else self._boosting_after(sums.class_rows))
         self._make_room()
+        return kept
 
     def model(self) -> EnsembleModel:
         # The first trees of all wait for fresh rows, since only unseen rows can tell them from noise.
@@ -229,7 +217,7 @@ class Booster:
     def _objective(self) -> Objective:
         return self.loss.objective(self.softness, self.pool)
 
-    def _params(self) -> IterationParams:
+    def params(self) -> IterationParams:
         # Before a pass, the pool is only a part of what it will be.
         rows = min(self.rows_seen, self.most_pool_rows) if self.wants_pass else self.pool.count
         return self.hyper.later_params(rows, self.positive, self._objective(), self.strictness)
@@ -245,7 +233,7 @@ class Booster:
             0 if self.holds_all and not self.wants_pass else min(histogram_bytes, self.setup.settings.memory // 64)
         )
         latest = self.newest.trees if self.newest.trees.tree_count else self.trees
-        return open_trees(latest, self._params(), most_bytes)
+        return open_trees(latest, self.params(), most_bytes)
 
     def _kept_trees(self, frozen: Frozen, sums: GradientSums) -> Ensemble:
         """Those of the newest that the round's rows bear out, and those that these rows have split."""
@@ -265,10 +253,10 @@ class Booster:
         if kept.tree_count < newest.trees.tree_count:
             return kept
         opened = self._open_trees(frozen.histogram_bytes)
-        split = split_leaves(opened, sums.histograms, units, self._params(), trust / share_of_rows)
+        split = split_leaves(opened, sums.histograms, units, self.params(), trust / share_of_rows)
         has_room = self.trees.nbytes + kept.nbytes + split.nbytes <= self.hyper.most_model_bytes
         has_room &= self.trees.tree_count + kept.tree_count + split.tree_count <= self.hyper.most_trees
-        return Ensemble.joined([kept, self._with_shares(split)]) if has_room and split.tree_count else kept
+        return Ensemble.joined([kept, self.with_shares(split)]) if has_room and split.tree_count else kept
 
     def _adapt(self, kept_share: float, realised: float) -> None:
         """Rounds add more trees while fresh rows keep them, and larger ones while the pool's gains come true."""
@@ -309,17 +297,29 @@ class Booster:
         chances = np.minimum(np.concatenate([priorities[old], offered.priorities[new]]) * ceiling, 1)
         self.pool, self.scores = pool._replace(weights=pool.weights / chances), scores
 
-    def _loop(self, by_column: Array) -> BoostingLoop:
+    def shrink_pool(self) -> None:
+        if self.pool.count > self.most_pool_rows:
+            priority = Priority.balanced(*self._pool_gradients(), self.pool.weights, self.rows_seen)
+            self._renew_pool(priority, Offered.none(self.encoding), math.inf)
+
+    def thin_pool(self) -> None:
+        """A pass draws a new one, so only as much is saved as balances its priorities and corrects its trees."""
+        stride = self.pool.stride_for(_MOST_ROWS_FOR_CORRECTING)
+        self.scores = np.ascontiguousarray(self.pool_scores()[:, ::stride])
+        pool = self.pool.evenly(_MOST_ROWS_FOR_CORRECTING)
+        self.pool = pool._replace(weights=pool.weights * stride)
+
+    def loop(self, by_column: Array) -> BoostingLoop:
         pool, holdout = self.pool, None
         if self.held_folds:
             held = np.flatnonzero(pool.folds < self.held_folds)
             holdout = Holdout(held, pool.take(held))
             pool = pool._replace(weights=pool.weights * (pool.folds >= self.held_folds))
         usual = self.loss.usual(self.pool, self.class_rows)
-        return BoostingLoop(self._params(), pool, by_column, self.pool_scores().copy(), usual, self.capacity, holdout)
+        return BoostingLoop(self.params(), pool, by_column, self.pool_scores().copy(), usual, self.capacity, holdout)
 
-    def _grow_newest(self, by_column: Array, boosting: float) -> None:
-        loop, params = self._loop(by_column), self._params()
+    def grow_newest(self, by_column: Array, boosting: float) -> None:
+        loop, params = self.loop(by_column), self.params()
         spare_bytes = self.hyper.most_model_bytes // 4
         grown: list[NewTrees] = []
         while boosting > 0 and len(grown) < max(self.hyper.most_trees // max(len(params.outputs), 1) // 4, 1):
@@ -331,53 +331,7 @@ class Booster:
         self.iteration_count += len(grown)
         self.capacity = loop.capacity
         newest = NewTrees.joined(grown[: len(grown) - (spare_bytes < 0)])
-        self.newest = newest._replace(trees=self._with_shares(newest.trees))
-
-    def end_pass(self, passes_left: int) -> None:
-        """Grows trees while the pool's held-out rows gain. If they gain enough, another pass corrects those trees."""
-        hyper, params = self.hyper, self._params()
-        iterations = (hyper.most_trees - self.trees.tree_count) // max(len(params.outputs), 1)
-        spare_bytes = hyper.most_model_bytes - self.trees.nbytes
-        most = Allowance(iterations, spare_bytes, _BOOSTING_A_PASS, _LEAST_PROGRESS_IN_PASSES, _PATIENCE_IN_PASSES)
-        held = np.flatnonzero(self.pool.folds < self.held_folds)
-        loops = [self._loop(self.pool.by_column())]
-        found = boost_while_it_pays(params, loops, [held], self.pool, most, self.iteration_count)
-        self.iteration_count += found.iterations + 1
-        self.capacity = found.capacities[-1]
-        new = found.new._replace(trees=self._with_shares(found.new.trees))
-        self.wants_pass = bool(passes_left) and self._is_worth_a_pass(found)
-        # A pool of most of the rows leaves little to correct.
-        is_corrected = self.wants_pass and 2 * self.pool.count < self.rows_seen
-        if self.wants_pass:
-            self._thin_pool()
-        else:
-            self.held_folds = 0
-        if self.pool.count > self.most_pool_rows:
-            priority = Priority.balanced(*self._pool_gradients(), self.pool.weights, self.rows_seen)
-            self._renew_pool(priority, Offered.none(self.encoding), math.inf)
-        if is_corrected:
-            self.newest = new
-        elif self.trees.tree_count or found.is_clear:
-            add_scores(Tests.of(new.trees, self.encoding), self.pool.by_column(), self.pool_scores())
-            self.trees = Ensemble.joined([self.trees, new.trees])
-
-    def _is_worth_a_pass(self, found: Stopped) -> bool:
-        if self.hyper.settings.passes != "auto" and self.trees.tree_count:
-            return found.gain > 0
-        rows = self.pool.take(found.held_out)
-        usual = constant_scores(self.loss.usual(self.pool, self.class_rows), rows.count)
-        losses = rows.weights * row_losses(self._objective(), usual, rows.labels, np.arange(rows.count))
-        lead = math.fsum(losses) - found.loss
-        # The trees grow on the pool, and a pass scores all rows with them.
-        cost = (self.passes + 1) * math.sqrt(self.rows_seen / max(self.pool.count, 1))
-        return found.is_clear and found.gain > _GAIN_WORTH_A_PASS * cost * lead
-
-    def _thin_pool(self) -> None:
-        """A pass draws a new one, so only as much is saved as balances its priorities and corrects its trees."""
-        stride = self.pool.stride_for(_MOST_ROWS_FOR_CORRECTING)
-        self.scores = np.ascontiguousarray(self.pool_scores()[:, ::stride])
-        pool = self.pool.evenly(_MOST_ROWS_FOR_CORRECTING)
-        self.pool = pool._replace(weights=pool.weights * stride)
+        self.newest = newest._replace(trees=self.with_shares(newest.trees))
 
     def _make_room(self) -> None:
         """Past the cap, the trees that move scores least give way. Their means stay in the baseline."""
@@ -397,7 +351,7 @@ class Booster:
             add_scores(Tests.of(dropped, self.encoding), self.pool.by_column(), self.scores)
         self.trees = trees.take(is_kept)
 
-    def _with_shares(self, trees: Ensemble) -> Ensemble:
+    def with_shares(self, trees: Ensemble) -> Ensemble:
         rows = self.pool.evenly(_MOST_ROWS_FOR_SHARES)
         weights = leaf_weights(Tests.of(trees, self.encoding), rows.by_column(), rows.weights)
         # A leaf that none of these rows reach still holds some.

@@ -79,7 +79,7 @@ class IterationParams:
     # Whether splits need less evidence as the trees explain more.
     eases: bool = False
     # For a head that many rows follow. At first any split pays, and large trees would only leave them noise to undo.
-    stays_lowest: bool = False
+    small_iterations: int = 0
 
     def rate_at(self, capacity: Capacity) -> float:
         return capacity.learning_rate(self.learning_rate, self.highest_rate)
@@ -147,7 +147,7 @@ class BoostingLoop:
         grown = map_in_threads(lambda placed: self._grow(number, *placed), outputs, self._threads)
         grown = [(tree, leaves) for tree, leaves in grown if len(tree.trees.leaf)]
         new = NewTrees.joined(tree for tree, _ in grown)
-        if self._holdout and grown and (self.capacity.level or not self._params.stays_lowest):
+        if self._holdout and grown and (self.capacity.level or number >= self._params.small_iterations):
             self._judge(new, [leaves for _, leaves in grown], self._holdout)
         self._add(grown)
         return new

@@ -24,6 +24,8 @@ _HOLDOUT_SHARE = 0.1
 _MOST_HOLDOUT_ROWS = 30_000
 # In iterations times the learning rate. Large trees take longer steps, so each level adds half as much.
 _PATIENCE = 2.0
+# Over a stretch of that length, the holdout's loss must fall by this share.
+_LEAST_PROGRESS = 0.0005
 # Small trees cannot see columns that matter only together. So before it stops, boosting tries this many of the largest.
 _PROBING_ITERATIONS = 3
 # The trees must beat a constant by this many standard errors, or there are none.
@@ -62,8 +64,6 @@ class Allowance(NamedTuple):
     bytes: int
     # In iterations times the learning rate.
     boosting: float = math.inf
-    # Over a stretch of the patience, the holdout's loss must fall by this share.
-    least_progress: float = 0.0005
     least_patience: float = 0.0
 
 
@@ -190,7 +190,7 @@ def boost_while_it_pays(
         # A loss near 0 can go on falling by the same share for ever. But the first deviance is that of the large means
         # alone, and a tail's loss is no measure of what the other rows can gain.
         floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
-        least_fall = 0 if objective.is_heavy_tailed else most.least_progress * (lowest[-1] + floor)
+        least_fall = 0 if objective.is_heavy_tailed else _LEAST_PROGRESS * (lowest[-1] + floor)
         # The loss of a heavy tail wanders more.
         stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2)
         patience = math.ceil(max(stretch, most.least_patience) / step)

@@ -26,7 +26,7 @@ _ROWS_FOR_TWO_TREES = 200_000
 _LOW_RATE = 0.05
 _MOST_WORK_AT_THE_LOW_RATE = 100_000
 # For large trees. A step's noise falls with the root of the rows.
-_HIGHEST_RATE = 0.4
+_HIGHEST_RATE = 0.35
 _ROWS_FOR_THE_HIGHEST_RATE = 1_000_000
 # In iterations times the learning rate.
 _BOOSTING_OF_A_LARGE_HEAD = 10

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from incdt_core import TreeClassifier, TreeRegressor
-from incdt_core.learners.boosted import booster, snapshot, state
+from incdt_core.learners.boosted import passes, snapshot, state
 from incdt_core.learners.boosted.gradient_sums import GradientSums, Units
 from incdt_core.learners.boosted.leaf_histograms import histograms_of
 from incdt_core.learners.boosted.new_trees import NewTrees
@@ -41,7 +41,7 @@ def excess_loss(estimator, **sizes):
 def short_passes():
     """A small pool would be used up in one of the usual length."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(booster, "_BOOSTING_A_PASS", 2.0)
+        patch.setattr(passes, "_BOOSTING_A_PASS", 3.0)
         yield
 
 
@@ -69,7 +69,7 @@ def test_held_out_rows_give_deep_structure_large_trees_and_noise_small_ones():
 
 def test_a_further_pass_lowers_the_loss_and_counts_each_row_once():
     learnt = cells(40_000, sizes=PAIRS)[0]
-    twice, thrice = (TreeClassifier(**IN_PASSES | {"passes": passes}).fit(learnt, "label") for passes in (2, 3))
+    twice, thrice = (TreeClassifier(**IN_PASSES | {"passes": most}).fit(learnt, "label") for most in (2, 3))
     assert excess_loss(thrice, sizes=PAIRS) < 0.95 * excess_loss(twice, sizes=PAIRS)
     assert (twice.facts_["passes"], thrice.facts_["passes"]) == (2, 3)
     assert thrice.model_.class_rows.tolist() == np.bincount(learnt["label"].to_numpy()).tolist()
