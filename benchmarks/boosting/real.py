@@ -25,7 +25,7 @@ from . import peers
 PUBLIC_TABLES = Path(__file__).resolve().parents[3] / "shared/data/tables"
 WORK = Path(os.environ.get("BENCHMARK_DIR", tempfile.gettempdir()), "incdt-boosting")
 # The peers get the same columns.
-BOOSTED = ["--label", "label", "--learner", "boosted"]
+BOOSTED = ["--label", "label", "--learner", "boosted", "--set", "derive=off"]
 _TIMES = {"flights_3m": "date", "grocery_promos": "week"}
 
 

@@ -194,9 +194,9 @@ class RoundsLearner(Learner):
         return False
 
     @classmethod
-    def quick_settings(cls, settings: TrainSettings, encoding: Encoding, rows: int) -> TrainSettings:
+    def quick(cls, setup: Setup, rows: int) -> Self:
         """For a model of that many recent rows, which is fitted again every period."""
-        return settings
+        return cls(setup)
 
     @property
     @abc.abstractmethod

@@ -81,7 +81,8 @@ class BoostedLearner(RoundsLearner):
             )
 
     @classmethod
-    def quick_settings(cls, settings: TrainSettings, encoding: Encoding, rows: int) -> TrainSettings:
+    def quick(cls, setup: Setup, rows: int) -> Self:
+        encoding, settings = setup.encoding, setup.settings
         haste = _HASTE if rows >= _ROWS_FOR_HASTE else 1
         own, trees = settings.learner_settings, _QUICK_TREES // haste
         trees *= encoding.class_count if encoding.class_count > 2 else 1
@@ -89,7 +90,10 @@ class BoostedLearner(RoundsLearner):
             "learning_rate": own["learning_rate"] or _QUICK_LEARNING_RATE * haste,
             "max_trees": min(own["max_trees"] or trees, trees),
         }
-        return settings.model_copy(update={"learner_settings": own | quick})
+        learner = cls(setup._replace(settings=settings.model_copy(update={"learner_settings": own | quick})))
+        # Large trees fit single days, which a random holdout rewards and later rows do not.
+        learner._booster.hyper.small_trees = math.inf
+        return learner
 
     @classmethod
     def row_fields(cls, *, continues: bool) -> tuple[str, ...]:

@@ -126,8 +126,7 @@ class Booster:
         params = hyper.first_params(rows.count, self.positive, self._objective(), is_followed)
         most = hyper.first_allowance(params, rows.count, is_followed)
         if self.held_folds and math.isfinite(most.boosting):
-            half = round(most.boosting / params.boosting_at(Capacity.lowest()) / 2)
-            params = dataclasses.replace(params, small_iterations=half, highest_rate=params.learning_rate)
+            params = dataclasses.replace(params, highest_rate=params.learning_rate)
         found = boost_until_stopped(params, self.loss, rows, self.baseline, most, self.held_folds)
         self.capacity = found.capacities[-1]
         self.trees = self.with_shares(found.new.trees)

@@ -78,8 +78,8 @@ class IterationParams:
     adapts_l2: bool
     # Whether splits need less evidence as the trees explain more.
     eases: bool = False
-    # For a head that many rows follow. At first any split pays, and large trees would only leave them noise to undo.
-    small_iterations: int = 0
+    # The level rises only from this iteration on.
+    small_iterations: float = 0
 
     def rate_at(self, capacity: Capacity) -> float:
         return capacity.learning_rate(self.learning_rate, self.highest_rate)
@@ -138,8 +138,8 @@ class BoostingLoop:
         self._first_errors = np.abs(gradients).sum(axis=1, dtype=np.float64)
 
     @property
-    def has_holdout(self) -> bool:
-        return self._holdout is not None
+    def chooses_capacity(self) -> bool:
+        return self._holdout is not None and math.isfinite(self._params.small_iterations)
 
     def iterate(self, number: int) -> NewTrees:
         """`number` decides the rows and columns that are drawn."""

@@ -178,7 +178,7 @@ def boost_while_it_pays(
     grown: list[NewTrees] = []
     capacities, most_bytes, boosting = [loops[0].capacity], most.bytes, 0.0
     # The iteration from which the patience runs, and the losses from which large trees are being tried.
-    patient_from, may_probe, before_probe = 0, loops[0].has_holdout, None
+    patient_from, may_probe, before_probe = 0, loops[0].chooses_capacity, None
     while len(grown) < most.iterations and most_bytes > 0 and boosting < most.boosting:
         boosting += (step := params.boosting_at(loops[0].capacity))
         grown.append(map_in_threads(lambda loop: loop.iterate(first_iteration + len(grown)), loops, threads)[0])

@@ -30,6 +30,8 @@ _HIGHEST_RATE = 0.35
 _ROWS_FOR_THE_HIGHEST_RATE = 1_000_000
 # In iterations times the learning rate.
 _BOOSTING_OF_A_LARGE_HEAD = 10
+# For each output. At first any split pays, and large trees would leave noise behind. Later rows often want only these.
+_SMALL_TREES = 64
 _LEAST_SHARE_OF_GAIN = 0.0005
 # The square of two standard errors.
 _TAIL_COST = 4.0
@@ -57,6 +59,7 @@ class Hyperparameters:
         self.pool_rows_in_passes = self.pool_rows if is_lowered else self.most_rows
         self.most_model_bytes = setup.settings.memory // 4
         self.most_trees = self.settings.max_trees or MOST_ROWS
+        self.small_trees: float = _SMALL_TREES
 
     def positive(self, class_rows: Array, is_followed: bool) -> int:
         """From the head's rows, where they leave no doubt which class all rows will show to be the rarer."""
@@ -81,7 +84,15 @@ class Hyperparameters:
             # Claims are rare, so a large table of them is as noisy as a small one.
             params = dataclasses.replace(params, learning_rate=_LOW_RATE)
         limits = params.limits._replace(least_leaves=4)
-        return dataclasses.replace(params, limits=limits, column_share=0.6, row_share=0.7, eases=not is_followed)
+        small_iterations = self.small_trees / self.trees_an_output(rows)
+        return dataclasses.replace(
+            params,
+            limits=limits,
+            column_share=0.6,
+            row_share=0.7,
+            eases=not is_followed,
+            small_iterations=small_iterations,
+        )
 
     def later_params(
         self, pool_rows: int, positive: int, objective: gradients.Objective, strictness: float

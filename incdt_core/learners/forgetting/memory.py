@@ -201,10 +201,8 @@ class Memory:
             rows.codes[:, is_unused] = MISSING_CODE
             targets = rows.outcomes[:, 0].astype(np.int32) if encoding.label.is_plain else rows.outcomes
             if half_life not in fitted:
-                quick = learner_class.quick_settings(settings, encoding, len(targets))
-                learner = learner_class(
-                    Setup(encoding, quick if settings.half_life == "auto" else settings, setup.design_effect)
-                )
+                own = Setup(encoding, settings, setup.design_effect)
+                learner = learner_class.quick(own, len(targets)) if settings.half_life == "auto" else learner_class(own)
                 learner.learn_head(CodedRows(rows.codes, targets, folds=rows.folds, is_plain=True), is_followed=False)
                 fitted[half_life] = learner.model(encoding)
         self.models = [self.models[0], *(fitted[each] for each in half_lives)]
