@@ -26,6 +26,8 @@ _MOST_HOLDOUT_ROWS = 30_000
 _PATIENCE = 2.0
 # Over a stretch of that length, the holdout's loss must fall by this share.
 _LEAST_PROGRESS = 0.0005
+# Beyond this many iterations that share grows with their cube. Such late gains seldom hold for later rows.
+_PLAIN_ITERATIONS = 450
 # Small trees cannot see columns that matter only together. So before it stops, boosting tries this many of the largest.
 _PROBING_ITERATIONS = 3
 # The trees must beat a constant by this many standard errors, or there are none.
@@ -191,6 +193,7 @@ def boost_while_it_pays(
         # alone, and a tail's loss is no measure of what the other rows can gain.
         floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
         least_fall = 0 if objective.is_heavy_tailed else _LEAST_PROGRESS * (lowest[-1] + floor)
+        least_fall *= max(len(grown) ** 3 / _PLAIN_ITERATIONS**3, 1)
         # The loss of a heavy tail wanders more.
         stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2)
         patience = math.ceil(max(stretch, most.least_patience) / step)

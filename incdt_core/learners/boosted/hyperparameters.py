@@ -31,7 +31,8 @@ _ROWS_FOR_THE_HIGHEST_RATE = 1_000_000
 # In iterations times the learning rate.
 _BOOSTING_OF_A_LARGE_HEAD = 10
 # For each output. At first any split pays, and large trees would leave noise behind. Later rows often want only these.
-_SMALL_TREES = 64
+_SMALL_TREES = 16
+_SMALL_TREES_OF_A_LARGE_HEAD = 64
 _LEAST_SHARE_OF_GAIN = 0.0005
 # The square of two standard errors.
 _TAIL_COST = 4.0
@@ -84,7 +85,8 @@ class Hyperparameters:
             # Claims are rare, so a large table of them is as noisy as a small one.
             params = dataclasses.replace(params, learning_rate=_LOW_RATE)
         limits = params.limits._replace(least_leaves=4)
-        small_iterations = self.small_trees / self.trees_an_output(rows)
+        is_large = is_followed and rows >= _ROWS_FOR_TWO_TREES
+        small_iterations = (_SMALL_TREES_OF_A_LARGE_HEAD if is_large else self.small_trees) / self.trees_an_output(rows)
         return dataclasses.replace(
             params,
             limits=limits,
