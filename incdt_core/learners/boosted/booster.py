@@ -318,7 +318,12 @@ class Booster:
         return BoostingLoop(self.params(), pool, by_column, self.pool_scores().copy(), usual, self.capacity, holdout)
 
     def grow_newest(self, by_column: Array, boosting: float) -> None:
-        loop, params = self.loop(by_column), self.params()
+        params = self.params()
+        # A small round adds its iteration only now and then, or many nights would pile up trees.
+        chance = int(self._hashes(_KEYS_OF_ROUNDS + self.rows_seen, 1)[0]) % 1000 / 1000
+        if boosting <= chance * params.boosting_at(self.capacity):
+            return
+        loop = self.loop(by_column)
         spare_bytes = self.hyper.most_model_bytes // 4
         grown: list[NewTrees] = []
         while boosting > 0 and len(grown) < max(self.hyper.most_trees // max(len(params.outputs), 1) // 4, 1):
