@@ -27,7 +27,7 @@ _PRIVATE_MEMBERS = {
         *("__init__", "output_names", "used_columns", "used_values", "from_arrays", "to_arrays", "reweighted"),
         *("regression_loss", "predictions", "scores", "usual", "score_one", "score_row", "prediction_of"),
         *("score_values", "stops", "has_fixed_scores", "class_rows", "leaf_rows", "size", "tests_by_column"),
-        *("information_gained", "importances", "outline", "html", "noun"),
+        *("information_gained", "information_by_input", "used_inputs", "importances", "outline", "html", "noun"),
         *("speaking_of", "errors", "exposure_place", "exposures", "intervals", "with_interval"),
         *("conformed", "graph_columns", "unseen", "warns_of_unseen", "choose", "cut_off", "leaves", "with_cut_off"),
     }
