@@ -79,7 +79,7 @@ def real(variant: str, *names: str) -> None:
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             model, (learner, *settings) = f"{folder}/model", name.split("+")
             if learner == "boosted":
-                options = [part for each in settings for part in ("--set", each)]
+                options = [f"--{each}" if each.startswith("shards=") else f"--set={each}" for each in settings]
                 run = trained(learnt, model, *options, *["--time", _TIMES[variant.split("+")[0]]] * is_later)
                 facts, rows = json.loads(run.output), pq.read_table(test)
                 curve = [(run.cpu_seconds, log_loss(rows["label"], load_model(model).predict_proba(rows)))]

@@ -50,7 +50,7 @@ def open_trees(trees: Ensemble, params: IterationParams, most_bytes: int) -> Ens
         by_split = latest.leaf, latest.column, latest.cut, 0 * latest.gain, latest.right_codes
         by_tree = np.array([output], np.int32), np.array([count + 1], np.int32)
         by_leaf = np.zeros(count + 1), np.ones(count + 1, np.float32)
-        parts.append(Ensemble(*by_tree, *(array[:count] for array in by_split), *by_leaf))
+        parts.append(Ensemble._make([*by_tree, *(array[:count] for array in by_split), *by_leaf]))
     return Ensemble.joined(parts)
 
 
@@ -122,7 +122,7 @@ def _with_splits(tree: Ensemble, splits: list[tuple[Any, ...]], values: Array) -
         for old, new in zip(earlier, zip(*splits, strict=True), strict=True)
     )
     leaf_count = np.array([len(values)], np.int32)
-    return Ensemble(tree.output, leaf_count, *by_split, exact(values), np.ones(len(values), np.float32))
+    return Ensemble._make([tree.output, leaf_count, *by_split, exact(values), np.ones(len(values), np.float32)])
 
 
 @kernel_intrinsic

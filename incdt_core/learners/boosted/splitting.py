@@ -76,9 +76,9 @@ def _deal_into_buckets(keys: Array, ordering: Array, count: int) -> None:
     for bucket in range(MOST_CODES):
         starts[bucket] = total = total + starts[bucket]
     for at in range(count):
-        bucket = np.uint8(buckets[at])
-        ordering[np.uint8(starts[bucket])] = codes[at]
-        starts[bucket] += 1
+        own = np.uint8(buckets[at])
+        ordering[np.uint8(starts[own])] = codes[at]
+        starts[own] += 1
 
 
 @hot_kernel
