@@ -37,7 +37,7 @@ def open_trees(trees: Ensemble, params: IterationParams, most_bytes: int) -> Ens
     # Each leaf may be split once. A split of a monotone column would bind the values on both of its sides.
     leaves = min(most_bytes // max(leaf_bytes * len(outputs), 1), limits.max_leaves // 2)
     parts = []
-    for output in outputs if leaves else ():
+    for output in outputs if leaves and leaf_bytes else ():
         is_latest = np.arange(trees.tree_count) == np.flatnonzero(trees.output == output).max(initial=-1)
         latest = trees.take(is_latest)
         depths, count = [0], 0
