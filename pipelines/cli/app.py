@@ -26,7 +26,7 @@ class _Command(TyperCommand):
         own = {name for parameter in self.params for name in parameter.opts}
         for option in (word.partition("=")[0] for word in args if word.startswith("--") and "--label" in own):
             if option not in own and (advice := advice_for(option[2:].replace("-", "_"))):
-                raise InputError(f"There is no option {option}. {advice} Settings are passed as --set KEY=VALUE.")
+                raise InputError(f"There is no option {option}. {advice} Pass a setting with --set.")
         return super().parse_args(ctx, args)
 
 

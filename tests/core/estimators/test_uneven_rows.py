@@ -100,6 +100,7 @@ def test_a_tree_with_damped_weights_takes_a_new_class():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("settings", [{}, {"keep_order": True}, {"learner": "boosted", "loss": "gamma"}])
+@pytest.mark.slow
 def test_the_label_of_a_row_with_no_weight_changes_nothing(settings):
     X, random = columns(1000)
     y, weights = np.exp(X.a + 0.1 * random.normal(size=len(X))), np.arange(len(X)) % 10 > 0
@@ -120,6 +121,7 @@ def test_balanced_classes_make_no_ordinary_column_a_leak():
 
 @both_learners
 @pytest.mark.parametrize("way", [{}, {"keep_order": True}], ids=["head", "order"])
+@pytest.mark.slow
 def test_a_column_that_varies_within_an_id_is_learnt_and_a_fixed_one_is_not(learner, way):
     X, random = columns(8000)
     shop = random.integers(0, 20, len(X))

@@ -49,7 +49,7 @@ def test_values_of_one_run_of_rows_are_learnt(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["text", "missing elsewhere"])
 @pytest.mark.parametrize("learn", [in_order, as_sharded_stream])
-@pytest.mark.some_cases
+@pytest.mark.slow
 def test_a_run_between_two_revisions_is_learnt(kind, learn, tmp_path):
     run = slice(270_000, 310_000)
     table = with_a_run(kind, run)
@@ -72,6 +72,7 @@ def test_every_day_of_a_sorted_table_gets_a_bin_in_one_pass_and_a_fair_sample_ne
     assert positive_scores(estimator, table.filter(day == 134)).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_second_pass_gives_one_fingerprint_for_any_shards_and_row_groups(tmp_path):
     table, found = with_a_run("beyond a flag"), set()
     for shards, row_group in (1, ROWS), (3, 9001):

@@ -70,6 +70,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_until_an_imported_constant_or_kernel_changes(run, tmp_path):
     assert run(IMPORTED) == "1 2 3 4 5 6 7 compiled 7"
     assert run(IMPORTED) == "1 2 3 4 5 6 7 compiled 0"

@@ -88,6 +88,7 @@ def test_a_run_that_cannot_write_the_cache_leaves_no_folder_behind(tmp_path):
         pytest.param("nbi", lambda _: b"", marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_file_is_compiled_again_and_replaced(start, tmp_path, suffix, damage):
     start().wait()
     (path,) = (tmp_path / "cache").rglob(f"*.{suffix}")

@@ -65,6 +65,7 @@ def test_a_loss_with_an_exposure_finds_the_rate_and_is_measured_as_scikit_learn_
 
 
 @pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+@pytest.mark.slow
 def test_a_retraining_with_an_exposure_passes_a_good_day_and_holds_a_shuffled_one(learner, tmp_path):
     model, days = tmp_path / "model", tmp_path / "days"
     write(days / "0.parquet", claims(4000))
@@ -170,6 +171,7 @@ def test_an_interval_that_cannot_be_had_is_refused(tmp_path, customers, customer
 
 
 @pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+@pytest.mark.slow
 def test_a_stream_takes_an_exposure_and_writes_intervals(learner, tmp_path):
     model, rows = tmp_path / "model", claims(6000, 1, "tweedie")
     arguments = ["stream", tmp_path / "in", "--model", model, "--stop-after-idle", 0, "--output", tmp_path / "out"]

@@ -67,6 +67,7 @@ def learn_by(way, folder, days):
 @pytest.mark.parametrize(
     "way", ["one table", "regrow", "continue", "in order", "partial_fit", "fit and partial_fit", "stream"]
 )
+@pytest.mark.slow
 def test_days_with_empty_columns_are_learnt_before_and_after_the_first_values(way, tmp_path):
     typed = learn_by(way, tmp_path / "typed", [day(0, AS_DOUBLE), day(1), day(2, AS_NAN), day(3, AS_TEXT)])
     untyped = learn_by(way, tmp_path / "untyped", [day(0, UNTYPED), day(1), day(2, UNTYPED), day(3, UNTYPED)])

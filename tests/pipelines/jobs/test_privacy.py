@@ -135,6 +135,7 @@ def test_an_earlier_formats_rows_are_carried_forward_only_on_request(tmp_path):
     assert leaks(tmp_path / "asked/versions/000002", table) == {RESERVOIR_FILE}
 
 
+@pytest.mark.slow
 def test_a_small_table_regrows_from_codes_as_well_as_from_raw_rows(tmp_path):
     fresh, errors = rows(10**6, 20_000), {}
     for reservoir in ("auto", "16MB"):

@@ -56,7 +56,7 @@ def test_evaluate_predict_and_explain_agree_with_scikit_learn(learner, tmp_path)
 
 @both_learners
 @pytest.mark.parametrize("head_rows", [2000, 100_000])
-@pytest.mark.some_cases
+@pytest.mark.slow
 def test_retraining_promotes_a_good_day_measures_drift_and_holds_a_shuffled_one(learner, head_rows, tmp_path):
     days, model = tmp_path / "days", tmp_path / "model"
     write(days / "0.parquet", amounts(4000))

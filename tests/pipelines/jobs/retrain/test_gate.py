@@ -151,7 +151,7 @@ def test_swings_of_the_base_rate_and_a_counter_that_jumps_pass(nights):
 
 
 @pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
-@pytest.mark.some_cases
+@pytest.mark.slow
 def test_a_lasting_change_is_followed_on_its_second_night(nights, learner):
     def changed(seed):
         table = day(seed)

@@ -72,6 +72,7 @@ def test_a_young_tree_is_regrown_from_raw_rows_into_the_tree_of_one_training(nig
 
 
 @pytest.mark.parametrize("head_rows", [2000, 4000], ids=["going on", "regrowing, then rounds"])
+@pytest.mark.slow
 def test_one_result_for_any_shards_and_row_groups(tmp_path, head_rows):
     results = []
     for shards, row_group_size in ((1, None), (3, 700)):

@@ -67,6 +67,7 @@ def by_sharded_stream(table, path, model):
         for seed in range(4)
     ],
 )
+@pytest.mark.slow
 def test_every_row_counts_once_and_the_signal_is_kept(learner, seed, tmp_path):
     random, model = np.random.default_rng([seed, len(learner)]), tmp_path / "model"
     table = changing_day(random, 9000).select(["signal", "product", "plan", "level", "count", "label"])
@@ -91,6 +92,7 @@ def test_every_row_counts_once_and_the_signal_is_kept(learner, seed, tmp_path):
 
 
 @pytest.mark.parametrize("learner", ["hoeffding", "boosted"])
+@pytest.mark.slow
 def test_a_grouped_value_that_becomes_common_gets_its_own_rate(learner, tmp_path):
     def sales(seed, popular):
         random = np.random.default_rng(seed)

@@ -50,6 +50,7 @@ def restore(model, state):
         pytest.param(lambda path: "/_work/" in path, 25, id="work folder", marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.slow
 def test_a_kill_at_any_write_leaves_a_store_that_opens_and_retrains(
     nights, tmp_path, monkeypatch, is_wanted, least_states
 ):

@@ -37,7 +37,7 @@ def shuffled_days(count):
 
 
 @each_learner
-@pytest.mark.some_cases
+@pytest.mark.slow
 def test_nights_teach_the_model_to_forget_and_the_export_has_it(nights, tmp_path, learner):
     nights.start(drifting(0).drop_columns("when"), learner=learner)
     for number in range(1, 7):
@@ -63,7 +63,7 @@ def test_a_table_that_stays_the_same_keeps_the_plain_model(nights, learner):
 
 @each_learner
 @pytest.mark.parametrize("half_life", ["auto", "1d"])
-@pytest.mark.some_cases
+@pytest.mark.slow
 def test_a_first_training_forgets_by_the_time_column(tmp_path, learner, half_life):
     table, later = shuffled_days(8), drifting(8)
     path, timed = write(tmp_path / "t.parquet", table), {"time": "when", "ignore": "when", "learner": learner}

@@ -10,6 +10,7 @@ from support import command, streams
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_flushes_and_a_second_writer_is_refused(tmp_path, number):
     model, source = tmp_path / "model", tmp_path / "input"
     source.mkdir()

@@ -50,6 +50,7 @@ def concept(seed):
     return grid, random.dirichlet(np.full(len(cells), 2.0)), (1 - noise) * np.eye(classes)[answers] + noise / classes
 
 
+@pytest.mark.slow
 def test_the_true_error_lies_within_the_bound_as_often_as_the_confidence_says():
     within, widths, nodes = [], [], []
     for seed in range(200):
