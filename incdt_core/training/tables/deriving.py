@@ -29,7 +29,7 @@ from incdt_core.rows.clusters import LEAST_NOTABLE_EFFECT
 from incdt_core.rows.id_correlation import known_id_hashes, with_id_correlations
 from incdt_core.rows.labelled import Rows as LabelledRows
 from incdt_core.rows.reservoir import joined_tables, with_columns
-from incdt_core.runtime.hashing import row_hashes
+from incdt_core.runtime.hashing import hash_limit, row_hashes
 from incdt_core.runtime.threads import read_ahead
 from incdt_core.training.tables.job import Plan, Profile, TrainingJob
 from incdt_core.training.tables.windows import even_windows
@@ -52,6 +52,8 @@ _MOST_TRIED_CELLS = 8_000_000
 _MOST_TRIED_CHARACTERS = 8_000_000
 # As a file's number, for the hashes of rows that come from the reservoir.
 _REGROWN = 2**40 + 1
+# And for those that draw a sample of the whole table.
+_DRAWN = 2**40 + 2
 
 
 class _Sample(NamedTuple):
@@ -173,6 +175,10 @@ def _columns(plan: Plan, encoding: Encoding) -> list[str]:
     return list(dict.fromkeys([encoding.label.name, *encoding.inputs, *plan.settings.side_columns]))
 
 
+def _all_slices(plan: Plan) -> list[Slice]:
+    return [piece for task in plan.table.tasks(len(plan.features)) for piece in task]
+
+
 def _read(job: TrainingJob, slices: list[Slice], names: list[str]) -> Iterator[tuple[pa.RecordBatch, Array, Array]]:
     """Batches, with their holdout hashes and whether the gate judges on each row."""
     plan = job.plan
@@ -192,10 +198,16 @@ def _sample(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> _Sample:
             for cells in batch.columns
         ]
         most = min(most, _MOST_TRIED_CHARACTERS * min(plan.table.rows, _LEAST_TRIED_ROWS) // int(1 + sum(lengths)))
-    windows, parts = even_windows(plan, int(np.clip(most, _LEAST_TRIED_ROWS, _MOST_TRIED_ROWS))), []
+    most, parts = int(np.clip(most, _LEAST_TRIED_ROWS, _MOST_TRIED_ROWS)), []
+    # Windows that have missed a part of the table would miss it again.
+    windows = _all_slices(plan) if job.inspection.misled else even_windows(plan, most)
+    limit = hash_limit(most / plan.table.rows if job.inspection.misled else 1.0)
     inputs = encoding.replace(columns=tuple(encoding.inputs.values()))
+    places = range(0)
     for batch, hashes, is_judged in _read(job, windows, _columns(plan, encoding)):
-        is_taken = (label.positions(batch.column(0)) != NO_LABEL) & ~is_judged
+        places = range(places.stop, places.stop + batch.num_rows)
+        is_drawn = row_hashes(plan.settings.seed, _DRAWN, places) <= limit
+        is_taken = (label.positions(batch.column(0)) != NO_LABEL) & ~is_judged & is_drawn
         taken = with_learnt_values(inputs, pa.table(batch.filter(is_taken)))
         parts.append((without_dictionaries(taken), hashes[is_taken]))
     tables, all_hashes = zip(*parts, strict=True)
@@ -237,17 +249,14 @@ def _counted(job: TrainingJob, encoding: Encoding, ordering: Ordering, known: Co
     """Leaves the entries by part in the work folder, and the statistics of the gate's candidate."""
     plan, settings, statistics = job.plan, job.plan.settings, encoding.statistics
     assert statistics
-    earlier = joined_counts(
-        stored_counts(statistics), counts_from_file(job.earlier_raw_rows(UNSETTLED_COUNTS_FILE), statistics)
-    )
+    earlier = joined_counts(stored_counts(statistics), _unsettled(job, chosen_anew=known))
     learnt, tally = (
         Learnt(job, encoding, ordering),
         Tally(statistics, settings.memory, earlier | known, ordering.part_count),
     )
     sources = [name for each in statistics.counts for name in each.sources]
     names = list(dict.fromkeys([encoding.label.name, *sources, *ordering.copied, *settings.side_columns]))
-    everything = [piece for task in plan.table.tasks(len(plan.features)) for piece in task]
-    for batch, hashes, is_judged in _read(job, everything, names):
+    for batch, hashes, is_judged in _read(job, _all_slices(plan), names):
         tally.add(counted_in(encoding, batch, learnt.places(batch, hashes, is_judged).parts))
     if job.regrown_rows is not None:
         regrown = _regrown(job, encoding)
@@ -261,6 +270,15 @@ def _counted(job: TrainingJob, encoding: Encoding, ordering: Ordering, known: Co
         job.save_unjudged(settled(statistics, unjudged, settings.memory, has_ids=ordering.has_ids, shares=shares))
     statistics = settled(statistics, found, settings.memory, has_ids=ordering.has_ids, shares=shares)
     return encoding.replace(statistics=statistics)
+
+
+def _unsettled(job: TrainingJob, chosen_anew: Counted) -> Counted:
+    """The file follows the earlier version's statistics. One that is chosen anew counts its rows itself."""
+    content = job.earlier_raw_rows(UNSETTLED_COUNTS_FILE)
+    if not (content and (statistics := job.current.model.encoding.statistics)):
+        return {}
+    found = counts_from_file(content, statistics)
+    return {subject: entries for subject, entries in found.items() if subject not in chosen_anew}
 
 
 def _aged(
