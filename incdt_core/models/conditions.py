@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from incdt_core.features.profiling import MOST_OWN_CODES
 from incdt_core.models.description import printable, threshold_text
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
@@ -71,8 +70,7 @@ def shorter_side(column: Column, condition: Condition) -> Condition:
     """The same known values, by the shorter list. Not for a column whose values may have outnumbered its codes."""
     others = len(column.categories) - len(condition.categories)
     named = len(condition.categories)
-    is_open = column.groups or column.is_hashed or len(column.categories) >= MOST_OWN_CODES
-    if is_open or not 0 < others < named + condition.is_complement:
+    if column.may_lack_codes or not 0 < others < named + condition.is_complement:
         return condition
     categories = frozenset(range(len(column.categories))) - condition.categories
     return dataclasses.replace(condition, categories=categories, is_complement=not condition.is_complement)

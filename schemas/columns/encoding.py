@@ -120,6 +120,11 @@ class Column(Record):
         return self
 
     @property
+    def may_lack_codes(self) -> bool:
+        """Whether its values may have outnumbered its codes."""
+        return bool(self.groups) or self.is_hashed or len(self.categories) >= MOST_OWN_CODES
+
+    @property
     def sources(self) -> tuple[str, ...]:
         """The inputs that it reads."""
         return self.derivation.sources if self.derivation else (self.name,)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from incdt_schemas.columns.encoding import MOST_OWN_CODES, Batch, Column, Encoding, cells_of
+from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.errors import listing, quoted
 
 _LEAST_ROWS = 20
@@ -53,7 +53,7 @@ class Unseen:
 
     def _notable_share(self, column: Column) -> float:
         usual = column.uncoded_share
-        if not (usual or column.groups or column.is_hashed or len(column.categories) >= MOST_OWN_CODES):
+        if not (usual or column.may_lack_codes):
             return _NOTABLE_SHARE
         chance = _DEVIATIONS * math.sqrt(usual * (1 - usual) / self.rows)
         return usual + max(_NOTABLE_SHARE_AMONG_MANY * (1 - usual), chance, _NOTABLE_SHARE)

@@ -169,8 +169,8 @@ class BoostedLearner(RoundsLearner):
     def take(self, statistics: RoundStatistics, revision: Revision) -> None:
         """Rows that were counted on other trees, or under other codes, are counted again in their round."""
         is_current = statistics.identity == self._booster.rows_seen and not revision.changes_codes
-        counted = [at for at, part in enumerate(self._waiting) if isinstance(part, RoundStatistics)][:1]
-        for at in counted if is_current else ():
+        at = next((at for at, part in enumerate(self._waiting) if isinstance(part, RoundStatistics)), None)
+        if is_current and at is not None:
             # Only one part keeps sums, since each one's histograms are large.
             self._waiting[at] = cast(RoundStatistics, self._waiting[at]).with_sums_of(statistics)
             statistics = statistics.without_sums()

@@ -175,10 +175,6 @@ def _columns(plan: Plan, encoding: Encoding) -> list[str]:
     return list(dict.fromkeys([encoding.label.name, *encoding.inputs, *plan.settings.side_columns]))
 
 
-def _all_slices(plan: Plan) -> list[Slice]:
-    return [piece for task in plan.table.tasks(len(plan.features)) for piece in task]
-
-
 def _read(job: TrainingJob, slices: list[Slice], names: list[str]) -> Iterator[tuple[pa.RecordBatch, Array, Array]]:
     """Batches, with their holdout hashes and whether the gate judges on each row."""
     plan = job.plan
@@ -200,7 +196,7 @@ def _sample(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> _Sample:
         most = min(most, _MOST_TRIED_CHARACTERS * min(plan.table.rows, _LEAST_TRIED_ROWS) // int(1 + sum(lengths)))
     most, parts = int(np.clip(most, _LEAST_TRIED_ROWS, _MOST_TRIED_ROWS)), []
     # Windows that have missed a part of the table would miss it again.
-    windows = _all_slices(plan) if job.inspection.misled else even_windows(plan, most)
+    windows = plan.table.first_rows(plan.table.rows) if job.inspection.misled else even_windows(plan, most)
     limit = hash_limit(most / plan.table.rows if job.inspection.misled else 1.0)
     inputs = encoding.replace(columns=tuple(encoding.inputs.values()))
     places = range(0)
@@ -256,7 +252,7 @@ def _counted(job: TrainingJob, encoding: Encoding, ordering: Ordering, known: Co
     )
     sources = [name for each in statistics.counts for name in each.sources]
     names = list(dict.fromkeys([encoding.label.name, *sources, *ordering.copied, *settings.side_columns]))
-    for batch, hashes, is_judged in _read(job, _all_slices(plan), names):
+    for batch, hashes, is_judged in _read(job, plan.table.first_rows(plan.table.rows), names):
         tally.add(counted_in(encoding, batch, learnt.places(batch, hashes, is_judged).parts))
     if job.regrown_rows is not None:
         regrown = _regrown(job, encoding)

@@ -50,10 +50,9 @@ def model_of_sample(sample: pa.Table, setup: Setup, train: TrainFrame) -> Model:
         "columns": (),
         "rename": {},
     }
-    text = plain["text"] = tuple(each.name for each in columns if each.is_text and each.name in names)
-    plain["categorical"] = tuple(
-        each.name for each in columns if each.is_categorical and each.name in {*names} - {*text}
-    )
+    named = [setup.encoding.inputs[name] for name in names]
+    plain["text"] = tuple(each.name for each in named if each.is_text)
+    plain["categorical"] = tuple(each.name for each in named if each.is_categorical and not each.is_text)
     settings = settings.model_copy(update=plain)
     return train(sample.select(list(dict.fromkeys([settings.label, *settings.side_columns, *names]))), settings).model
 

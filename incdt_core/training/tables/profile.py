@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -175,7 +176,7 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
         has_ratios = ratios.ratios_among(unweighted, rows, self.job.plan.settings, row_hashes(0, 0, range(len(rows))))
         return candidates.USUAL_TRIAL_ROWS if has_ratios else 0
 
-    @property
+    @cached_property
     def _selects(self) -> bool:
         return self.job.plan.settings.derives and is_selection_due(self.job)
 

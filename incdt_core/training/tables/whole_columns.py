@@ -112,5 +112,5 @@ def _folded_path(job: TrainingJob, name: str) -> str:
 
 def _batches(job: TrainingJob, names: list[str]) -> Iterator[tuple[Slice, pa.RecordBatch]]:
     table = job.plan.table
-    everything = [piece for task in table.tasks(len(job.plan.features)) for piece in task]
+    everything = table.first_rows(table.rows)
     return read_ahead(table.read(everything, [job.survey.label.name, *names], as_dictionaries=True))
