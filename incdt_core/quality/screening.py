@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from incdt_core.models.description import percent
 from incdt_core.models.model import Model
 from incdt_core.quality.gate import STANDARD_ERRORS, usual_lead
 from incdt_core.quality.losses import as_sampled, judged_losses, log_losses
@@ -44,6 +45,8 @@ _OUTLIER_FACTOR = 30
 _SURPRISE = 20
 # Whole numbers with no more values than this, such as a day of the month, jump about by nature.
 _MOST_SMALL_COUNTS = 64
+# A column that was empty for this share of the learnt rows may be empty again. The signal still judges such rows.
+_SHARE_LEARNT_EMPTY = 0.1
 
 
 class Observed(NamedTuple):
@@ -223,8 +226,8 @@ class Screen:
             if (labels == labels[0]).all() and surprise > _SURPRISE:
                 yield "constant", f"{name} is always {quoted(self._label.classes[labels[0]])}"
             if rows >= _LEAST_ROWS and usual[commonest] >= 0.85 and max(share, 1 - usual[commonest]) <= 0.25:
-                was = f"{quoted(self._label.classes[commonest])} in {share:.0%}, where {usual[commonest]:.0%} is usual"
-                yield "flipped", f"{name} is {was}, so it may be flipped"
+                shares = f"{percent(share)}, where {percent(usual[commonest])} is usual"
+                yield "flipped", f"{name} is {quoted(self._label.classes[commonest])} in {shares}, so it may be flipped"
             return
         if (before := self._levels.get(self._label.name)) is None:
             return
@@ -250,8 +253,9 @@ class Screen:
             return
         column, now = self._columns[name], level_of(name, values)
         subject, present = f"column {quoted(name)}", values[~np.isnan(values)]
-        if now.missing >= 0.98 and before.missing <= (0.9 if is_hurt else 0.2):
-            yield "emptied", f"{subject} is {now.missing:.0%} missing, where {before.missing:.0%} is usual"
+        may_be_empty = self._training.filled_late.get(name, 0) > _SHARE_LEARNT_EMPTY * self._training.rows
+        if now.missing >= 0.98 and before.missing <= (0.9 if is_hurt else 0.2) and not may_be_empty:
+            yield "emptied", f"{subject} is {percent(now.missing)} missing, where {percent(before.missing)} is usual"
         is_zeroed = not column.is_categorical and before.commonest < 0.02 and np.isin(present[:1], (0, -1)).all()
         if now.commonest == 1 and len(present) >= _LEAST_ROWS and before.commonest < 0.9 and (is_hurt or is_zeroed):
             yield "constant", f"{subject} has one value, where it usually varies"

@@ -44,7 +44,7 @@ class Unseen:
     def warnings(self, encoding: Encoding) -> list[str]:
         columns = {column.name: column for column in encoding.columns}
         return [
-            f"In {rows / self.rows:.0%} of the rows, {quoted(name)} holds a category that the model does not know, "
+            f"In {rows:,} of {self.rows:,} rows, {quoted(name)} holds a category that the model does not know, "
             f"such as {listing(example[:60] for example in self.examples[name])}. "
             "Check how the column is written, or retrain."
             for name, rows in self.rows_by_column.most_common()

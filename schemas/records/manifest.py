@@ -85,6 +85,8 @@ class Training(Record):
     # What the gate expects of the next rows.
     periods: tuple[Period, ...] = ()
     levels: tuple[Level, ...] = ()
+    # By column, the rows that were learnt before it had any value.
+    filled_late: dict[str, Count] = Field(default_factory=dict)
     blend: Blend | None = None
     # The columns of an estimator's X, in order, so that a loaded one takes the same arrays.
     frame_columns: tuple[str, ...] = ()

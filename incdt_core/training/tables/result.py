@@ -76,6 +76,9 @@ def collect(job: TrainingJob) -> Trained:
     if plan.builds_on_version:
         # They speak of the latest rows, which the gate's own sample holds.
         training = training.replace(levels=trained.training.levels)
+    else:
+        # A fresh start has learnt other rows than its parent.
+        training = training.replace(filled_late={})
     return dataclasses.replace(trained, training=training, raw_rows=raw_rows)
 
 

@@ -188,9 +188,9 @@ def test_unseen_categories_are_reported_by_the_command_and_the_library(tmp_path)
     train(write(tmp_path / "a.parquet", known), model)
     rows = pa.table({"plan": ["basic ", "PLUS", "N/A", None] * 25})
     told = run("predict", write(tmp_path / "b.parquet", rows), "--model", model, "--output", tmp_path / "out").err
-    assert 'In 25% of the rows, "plan" holds a category that the model does not know, such as "PLUS"' in told
+    assert 'In 25 of 100 rows, "plan" holds a category that the model does not know, such as "PLUS"' in told
     for scorer in (load_model(model), TreeClassifier.load(model)):
-        with pytest.warns(UserWarning, match="In 25% of the rows"):
+        with pytest.warns(UserWarning, match="In 25 of 100 rows"):
             scorer.predict(rows)
         with warnings.catch_warnings(action="error"):
             scorer.predict(known)

@@ -136,6 +136,24 @@ def test_a_broken_day_is_quarantined_and_the_next_is_promoted(nights, kind, lear
     assert [(file["path"], file["fault"]) for file in nights.run("versions")["quarantined"]] == [(str(bad), fault)]
 
 
+def test_a_column_that_is_nearly_empty_is_not_said_to_be_wholly_so(nights):
+    nights.start()
+    nights.add(replaced(day(1), "amount", np.where(np.arange(2000) < 8, 0.5, np.nan)))
+    assert '"amount" is 99.6% missing, where 0.0% is usual' in nights.held_back()["gate"]["reason"]
+
+
+@pytest.mark.parametrize(("filled_rows", "is_quarantined"), [(2000, False), (12_000, True)])
+def test_a_column_may_be_empty_again_while_a_tenth_of_the_learnt_rows_lack_it(nights, filled_rows, is_quarantined):
+    def without_amount(table):
+        return replaced(table, "amount", pa.nulls(len(table), pa.float64()))
+
+    nights.start(without_amount(day(0, 1000)))
+    nights.add(day(1, filled_rows))
+    assert "amount" in nights.retrain()["importances"]
+    nights.add(without_amount(day(2)))
+    assert bool((nights.held_back() if is_quarantined else nights.retrain())["quarantined"]) == is_quarantined
+
+
 @pytest.mark.slow
 def test_swings_of_the_base_rate_and_a_counter_that_jumps_pass(nights):
     def night(number, kept_share):

@@ -88,6 +88,25 @@ def test_every_row_around_a_broken_stretch_is_learnt_or_set_aside(stream, shards
     assert 2000 <= set_aside.num_rows <= (2000 if shards == 1 else 4100)
 
 
+@pytest.mark.parametrize("learner", ["hoeffding", pytest.param("boosted", marks=pytest.mark.slow)])
+def test_a_column_that_filled_late_may_be_empty_again_and_another_may_not(stream, learner):
+    def without(name):
+        return lambda table: replaced(table, name, pa.nulls(len(table), pa.float64()))
+
+    stream.send(10_000, without("x0"))
+    stream.run("--learner", learner)
+    for _ in range(2):
+        stream.send(12_000)
+        assert "x0" in stream.run()["importances"]
+    stream.send(6000, without("x0"))
+    stream.send(6000)
+    after = stream.run()
+    assert (after["rows"], after["holds"]) == (46_000, 0)
+    stream.send(3000, without("x1"))
+    stream.run(status=3)
+    assert '"x1" is 100.0% missing' in stream.log()[-1]["reason"]
+
+
 @pytest.mark.slow
 def test_a_hold_ends_for_a_real_change_and_not_for_noise(stream):
     def by_another_rule(table):
