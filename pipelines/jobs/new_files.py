@@ -70,18 +70,34 @@ def choose(
     return Choice(kinds.new, kinds, checksums, entries, followed.snapshots, quarantined, retried, vanished)
 
 
+def refuse_learnt_without_files(current: ModelVersion, sample: RowSample, new_rows: int) -> None:
+    """A model from a frame, a pipeline or messages has no ledger, so only the rows can show what it has learnt."""
+    training = current.manifest.training
+    if not training.ledger and _come_again(current, sample, new_rows, training.rows):
+        raise CorrectionError(
+            f"Version {current.version} was not trained from files, and seems to have learnt these files' rows, "
+            "which would count twice",
+            "Pass only the new files, or --full. If every row in them is new, pass --rows-are-new.",
+        )
+
+
 def refuse_compacted(choice: Choice, current: ModelVersion, sample: RowSample, file_rows: list[int]) -> None:
     """Old files may also just have expired. What tells the two apart is whether their rows have come again."""
     if not choice.vanished:
         return
     new_rows = sum(file_rows)
-    known = sample.take(sample.is_fair).share_learnt_by(current)
     # Files that expired long ago are gone too, so the merged ones are the latest.
     merged_rows = np.cumsum([entry.rows for entry in reversed(choice.vanished)])
     is_merged = np.isin(file_rows, merged_rows[1:]).any() or new_rows in merged_rows[len(file_rows) :]
-    if is_merged or (known >= _LEAST_KNOWN_SHARE and 2 * known * new_rows >= min(choice.vanished[-1].rows, new_rows)):
+    if is_merged or _come_again(current, sample, new_rows, choice.vanished[-1].rows):
         raise CorrectionError(
             f"The learnt {listing((entry.path for entry in choice.vanished), 3)} seem to have been compacted into the "
             "new files, so their rows would count twice",
             "Pass --full to count each row once. If every row in the new files is new, pass --rows-are-new.",
         )
+
+
+def _come_again(current: ModelVersion, sample: RowSample, new_rows: int, learnt_rows: int) -> bool:
+    """Whether the new rows repeat most of these learnt ones, or are mostly repeats themselves."""
+    known = sample.take(sample.is_fair).share_learnt_by(current)
+    return known >= _LEAST_KNOWN_SHARE and 2 * known * new_rows >= min(learnt_rows, new_rows)

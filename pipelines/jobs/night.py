@@ -27,7 +27,7 @@ from incdt_core.training.tables.row_sample import RowSample, SampleTimesStep
 from incdt_pipelines.console import say
 from incdt_pipelines.jobs import train
 from incdt_pipelines.jobs.input_table import open_table
-from incdt_pipelines.jobs.new_files import Choice, refuse_compacted
+from incdt_pipelines.jobs.new_files import Choice, refuse_compacted, refuse_learnt_without_files
 from incdt_pipelines.jobs.runner import Runner
 from incdt_pipelines.jobs.work_folders import RunFolder
 from incdt_schemas.columns.values import Kind
@@ -95,6 +95,8 @@ class Night:
         if sample := self._sample(plan):
             file_rows = [plan.table.files[at].rows for at in self._positions(plan, choice.sorted_files.new)]
             refuse_compacted(choice, self._current, sample, file_rows)
+            if not (self._request.is_full or self._request.rows_are_new):
+                refuse_learnt_without_files(self._current, sample, sum(file_rows))
             screening = Judge(self._current, plan).screened(sample, retried, train_frame)
         if self._request.accepts:
             screening = screening.replace(faults={}, is_change=False, is_accepted=True)

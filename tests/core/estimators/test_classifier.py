@@ -145,7 +145,7 @@ def test_a_saved_model_serves_the_command(frame, tmp_path):
     succeed("predict", path, "--model", model, "--output", tmp_path / "scores")
     scores = pq.read_table(tmp_path / "scores")
     assert sorted(scores.column(scores.num_columns - 1).to_pylist()) == sorted(fit.predict_proba(frame)[:, -1])
-    succeed("retrain", path, "--model", model)
+    succeed("retrain", path, "--model", model, "--rows-are-new")
     assert ModelStore(model).manifest().training.rows == 2 * len(frame)
     # The identifier is no part of the tree, yet an array still has its column.
     array = frame.drop(columns="label").to_numpy()

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from incdt_core import load_model
+from incdt_core import TreeClassifier, load_model
 from support.command import refuse, run, train
 from support.days import day, replaced, with_shuffled_labels
 from support.tables import write
@@ -66,6 +66,17 @@ def test_compacted_files_are_refused_and_expired_ones_are_not(nights, files):
     nights.add(pa.concat_tables(days[1:])[::-1])
     assert "count twice" in refuse(*nights.retrain_arguments())
     assert nights.retrain("--full")["rows"] == 2000 * (files + 1)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_the_files_of_rows_that_were_learnt_from_a_frame_are_refused(nights, method):
+    getattr(TreeClassifier(), method)(day(0, 9000), "label").save(nights.model)
+    old = nights.add(day(0, 9000))
+    nights.add(day(1))
+    assert "count twice" in refuse(*nights.retrain_arguments())
+    assert nights.retrain("--rows-are-new", "--no-promote")["rows"] == 20_000
+    old.unlink()
+    assert nights.retrain()["rows"] == 11_000
 
 
 @pytest.mark.parametrize("settings", [{}, {"head_rows": 1000}, {"learner": "boosted"}], ids=str)
