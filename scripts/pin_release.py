@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,6 +34,10 @@ SHARED_DATA = REPOSITORY.parent / "shared/data"
 FIRST_DAY, SECOND_DAY, THIRD_DAY = (FIXTURES / f"days/day-{number}.parquet" for number in (1, 2, 3))
 # A first and a third day from tests/support/orders.py, which have every kind of derived feature.
 ORDERS = FIXTURES / "orders"
+# Three days for the parts of format 3, and a day with flipped labels.
+POLICIES = FIXTURES / "policies"
+BROKEN_DAY = FIXTURES / "broken-policies.parquet"
+_INSTALLED = Path(sys.executable).with_name("incdt")
 
 # Runs a command with --json, and returns what it printed.
 Command = Callable[..., dict[str, Any]]
@@ -48,7 +53,7 @@ LEARNERS = listed_choices("--learner")
 
 
 def installed_command(name: str, *arguments: object) -> dict[str, Any]:
-    line = [Path(sys.executable).with_name("incdt"), name, "--json", *map(str, arguments)]
+    line = [_INSTALLED, name, "--json", *map(str, arguments)]
     return json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -70,6 +75,30 @@ def day_of_customers(rows: int, seed: int) -> pa.Table:
             "plan": plan,
             "joined": np.datetime64("2026-01-01") + random.randint(0, 5, rows),
             "label": ((calls > 4) | (plan == "plus")) != (random.rand(rows) < 0.05),
+        }
+    )
+
+
+def day_of_policies(rows: int, day: int) -> pa.Table:
+    """Three labels, an exposure, very uneven weights, many towns, and a column that is empty on the first day."""
+    random = np.random.RandomState(day)
+    customer, calls = random.randint(0, 3000, rows), random.randint(0, 8, rows)
+    town, years = customer % 300, random.choice([0.25, 0.5, 1.0], rows)
+    risk = 0.05 + 0.5 * (calls > 4) + 0.3 * (town % 7 < 2)
+    has_claim = random.rand(rows) < risk
+    return pa.table(
+        {
+            "customer": customer,
+            "day": np.full(rows, np.datetime64("2026-01-01") + day),
+            "calls": calls,
+            "plan": np.array(["basic", "plus", "family"])[customer % 3],
+            "town": [f"town {number}" for number in town],
+            "bonus": pa.array(random.randint(0, 3, rows), mask=np.full(rows, day == 0)),
+            "years": years,
+            "worth": 10 ** random.choice(4, rows, p=[0.6, 0.3, 0.08, 0.02]),
+            "claims": has_claim * random.poisson(4 * years),
+            "premium": np.ceil(random.gamma(4, 10 * risk)),
+            "label": has_claim,
         }
     )
 
@@ -136,7 +165,21 @@ _IN_FORMAT_2 = (
     *("boosted-quantile", "boosted-poisson", "with-cost", "boosted-retrained", "boosted-stream", "boosted-saved"),
 )
 STORED_MODELS = [*LEARNERS, "retrained", "stream", "saved", "saved-in-warm-up", "vfdt-drift", *_IN_FORMAT_2[3:]]
-_IN_FORMAT_3 = ("blended", "boosted-blended", "boosted-tweedie", "boosted-derived")
+_CLAIMS = {"task": "regression", "label": "claims"}
+_BOOSTED = {"learner": "boosted", "max_trees": 20}
+_ON_POLICIES: dict[str, dict[str, Any]] = {
+    "exposure": {**_CLAIMS, "exposure": "years"},
+    "boosted-exposure": {**_BOOSTED, **_CLAIMS, "exposure": "years"},
+    "boosted-zeros": {**_BOOSTED, **_CLAIMS, "loss": "quantile"},
+    "boosted-gamma": {**_BOOSTED, "task": "regression", "label": "premium", "loss": "gamma"},
+    "damped": {"weight": "worth"},
+    "boosted-damped": {**_BOOSTED, "weight": "worth"},
+    "boosted-passes": {**_BOOSTED, "max_trees": 60, "head_rows": 2000, "passes": 3},
+    "database": {"time": "day", "id": "customer"},
+    "quarantined": {"columns": "calls,plan,bonus", "id": "customer", "memory": "16MB", "reservoir": "auto"},
+    "boosted-streamed": {**_BOOSTED, "columns": "calls,town", "id": "customer", "memory": "16MB", "reservoir": "auto"},
+}
+_IN_FORMAT_3 = ("blended", "boosted-blended", "boosted-tweedie", "boosted-derived", *_ON_POLICIES)
 STORED_MODELS += _IN_FORMAT_3
 
 
@@ -145,7 +188,28 @@ def _way_of(name: str) -> str:
 
 
 def _days_of(name: str) -> Path:
-    return ORDERS if _way_of(name) == "derived" else FIRST_DAY.parent
+    return POLICIES if name in _ON_POLICIES else ORDERS if _way_of(name) == "derived" else FIRST_DAY.parent
+
+
+def _as_database(days: Path) -> str:
+    """The address of a table, beside the folder, that holds its files' rows."""
+    with duckdb.connect(path := days.with_suffix(".duckdb")) as database:
+        database.execute("CREATE TABLE policies AS FROM read_parquet(?)", [sorted(map(str, days.iterdir()))])
+    return f"{path}?table=policies"
+
+
+def _learn_policies(name: str, days: Path, model: Path, command: Command) -> None:
+    settings = {"label": "label", "columns": "calls,plan", "memory": "2MB", "reservoir": "off"} | _ON_POLICIES[name]
+    options = ["--model", model, *assignments(settings)]
+    if name == "boosted-streamed":
+        command("stream", days, *options, "--keep-versions", 1, "--stop-after-idle", 0)
+        return
+    command("train", _as_database(days) if name == "database" else days, *options)
+    if name == "quarantined":
+        shutil.copy(POLICIES / SECOND_DAY.name, days)
+        shutil.copy(BROKEN_DAY, days)
+        # Status 3 tells of the broken day.
+        subprocess.run([_INSTALLED, "retrain", days, "--model", model], check=False, capture_output=True)
 
 
 def store_model(name: str, destination: Path, command: Command) -> None:
@@ -159,7 +223,9 @@ def store_model(name: str, destination: Path, command: Command) -> None:
         if way in ("retrained", "stream", "saved") and way != name:
             small = _SMALL | {"learner": "boosted", "max_trees": 40}
         shared_options = ["--model", model, "--label", "label", *assignments(small)]
-        if way == "retrained":
+        if name in _ON_POLICIES:
+            _learn_policies(name, days, model, command)
+        elif way == "retrained":
             command("train", days, *shared_options, "--id", "customer")
             shutil.copy(SECOND_DAY, days)
             command("retrain", days, "--model", model)
@@ -173,8 +239,9 @@ def store_model(name: str, destination: Path, command: Command) -> None:
             settings = assignments({"learner": name} | _STORED_SETTINGS.get(name, {}))
             command("train", days, *shared_options, "--ignore", "customer", *settings)
         shutil.copytree(model, destination, ignore=shutil.ignore_patterns(".lock"))
-    rows = pq.read_table(_days_of(name) / THIRD_DAY.name)[:60]
-    pq.write_table(load_model(destination).predict(rows, keep=rows.column_names), f"{destination}.parquet")
+    rows, stored = pq.read_table(_days_of(name) / THIRD_DAY.name)[:60], load_model(destination)
+    scores = stored.predict(rows, keep=rows.column_names, interval=None if stored.classes else 0.9)
+    pq.write_table(scores, f"{destination}.parquet")
 
 
 def stored_folder(name: str) -> Path:
@@ -187,6 +254,12 @@ def store_missing_models() -> None:
         if not day.exists():
             day.parent.mkdir(parents=True, exist_ok=True)
             pq.write_table(day_of_customers(rows, seed), day, compression="zstd")
+    if not POLICIES.exists():
+        POLICIES.mkdir()
+        for number, rows in enumerate([8600, 600, 600]):
+            pq.write_table(day_of_policies(rows, number), POLICIES / f"day-{number + 1}.parquet", compression="zstd")
+        good = day_of_policies(600, 3)
+        pq.write_table(good.drop_columns("label").append_column("label", pc.invert(good["label"])), BROKEN_DAY)
     for name in STORED_MODELS:
         if not (destination := stored_folder(name)).exists():
             store_model(name, destination, installed_command)
@@ -196,10 +269,16 @@ def go_on(stored: Path, folder: Path, command: Command) -> dict[str, Any]:
     """Has a copy of a stored model, `folder`/model, learn the third day as its user would."""
     model, days = shutil.copytree(stored, folder / "model"), shutil.copytree(_days_of(stored.name), folder / "days")
     way = _way_of(stored.name)
-    if way == "stream":
-        return command("stream", days, "--model", model, "--output", folder / "predictions", "--stop-after-idle", 0)
-    if way != "retrained":
+    if way not in ("stream", "retrained", "quarantined"):
         (days / SECOND_DAY.name).unlink(missing_ok=True)
+    if way in ("stream", "streamed"):
+        return command("stream", days, "--model", model, "--output", folder / "predictions", "--stop-after-idle", 0)
+    if way == "database":
+        # A watermark belongs to an address, so the copy is told where its table now is.
+        address, manifest = _as_database(days), model / "versions/000001/manifest.json"
+        (watermark,) = json.loads(manifest.read_text())["training"]["watermarks"]
+        manifest.write_text(manifest.read_text().replace(watermark["path"], address))
+        return command("retrain", address, "--model", model, "--set", "gate_metric=none")
     if way.startswith("saved"):
         # Rows from Python are in no ledger, so their file would be learnt again.
         (days / FIRST_DAY.name).unlink()

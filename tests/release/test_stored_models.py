@@ -1,15 +1,17 @@
 """A model that a release has stored opens in every later one, scores as it did, and goes on learning."""
 
 import json
+import shutil
 
 import numpy as np
 import pin_release
 import pyarrow.parquet as pq
 import pytest
-from pin_release import FINGERPRINTS, FIXTURES, THIRD_DAY
+from pin_release import BROKEN_DAY, FINGERPRINTS, FIXTURES, THIRD_DAY
 
 from incdt_core import load_model
 from incdt_core.learners.registry import LEARNERS
+from incdt_core.store.versions import ModelVersion
 from incdt_schemas.columns.derived.derivation import Transform
 from incdt_schemas.storage import files
 from support.command import succeed
@@ -25,6 +27,33 @@ def test_every_learner_has_a_stored_model():
 def test_a_stored_model_has_every_kind_of_derived_feature():
     derived = load_model(FIXTURES / "format-3/boosted-derived").encoding.derived
     assert {column.derivation.transform for column in derived} == set(Transform)
+
+
+def test_the_models_of_format_3_have_its_parts():
+    def version(name):
+        return ModelVersion(FIXTURES / "format-3" / name)
+
+    def label(name):
+        return version(name).model.encoding.label
+
+    def state(name):
+        return version(name).store.trained(version(name).manifest).state
+
+    assert label("exposure").exposure.column == label("boosted-exposure").exposure.column == "years"
+    assert label("damped").weights.damping and label("boosted-damped").weights.damping
+    assert label("boosted-zeros").regression.has_tied_zeros
+    assert state("boosted-passes")["passes"][0] > 1
+    assert version("database").manifest.training.watermarks[0].last == "2026-01-01"
+    assert version("blended").manifest.training.blend and "recent_model2_leaf" in state("boosted-blended")
+    retrained = version("quarantined").manifest.training
+    assert retrained.periods and retrained.levels and retrained.filled_late == {"bonus": 8600}
+    assert {"binned-recent-rows.arrow", "unsettled-counts.arrow"} <= set(version("boosted-streamed").manifest.checksums)
+
+
+def test_a_stored_quarantine_still_keeps_its_file_out(tmp_path):
+    model = shutil.copytree(FIXTURES / "format-3/quarantined", tmp_path / "model")
+    result = succeed("retrain", BROKEN_DAY, "--model", model)
+    assert (result["status"], result["quarantined"]) == ("nothing new", [str(BROKEN_DAY)])
 
 
 @each_model
@@ -60,6 +89,8 @@ def check_scores(stored):
     assert model.fingerprint == newest["fingerprint"]
     if not model.classes:
         assert np.allclose(model.predict(then)["prediction"], then["prediction"], rtol=1e-12)
+        for bound in {"lower", "upper"} & set(then.column_names):
+            assert np.allclose(model.predict(then, interval=0.9)[bound], then[bound], rtol=1e-12)
         return
     assert model.predict(then)["prediction"] == then["prediction"]
     assert np.allclose(model.predict_proba(then)[:, 1], then["probability_true"], rtol=0, atol=1e-12)
