@@ -101,7 +101,9 @@ def with_labels(rows: pa.Table, labels: pa.Array, name: str, classes: Any = None
 
 def aligned(rows: pa.Table, columns: Sequence[str], needed: Sequence[str], settings: TrainSettings) -> pa.Table:
     """The needed ones of the columns seen at fit time: by name where both sides have names, or else by position."""
-    names = column_names.aligned(column_names.renamed(rows.schema.names, settings.rename), columns)
+    if (names := rows.schema.names) == needed == columns and not settings.rename:
+        return rows
+    names = column_names.aligned(column_names.renamed(names, settings.rename), columns)
     if not is_named(names) and set(columns) == {name[1:] for name in names}:
         # A file gave pandas' numbers as names.
         names = [name[1:] for name in names]

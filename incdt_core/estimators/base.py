@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -117,14 +116,13 @@ class TreeEstimator(BaseEstimator):
         return settings_of(parameters | {"weight": name}, label, rows.schema.names), rows.append_column(name, weights)
 
     def _scores(self, rows: pa.Table) -> Array:
-        return self.model_.scores(self._readable(rows))
+        return self.model_.score_conformed(self._readable(rows))
 
     def _readable(self, rows: pa.Table) -> Batch:
         model = self.model_
         needed = list(model.encoding.inputs)
         conformed = model.conformed(aligned(rows, self._fitted.columns, needed, self._fitted.settings))
-        for warning in model.unseen(conformed).warnings(model.encoding):
-            warnings.warn(warning, stacklevel=4)
+        model.warn_of_unseen(conformed, stacklevel=5)
         return conformed
 
     def explain(self, X: Any) -> pa.Table:
@@ -225,7 +223,9 @@ class TreeEstimator(BaseEstimator):
         return list(map(str, self._learnt().trained().training.notices))
 
     def _learnt(self) -> Fitted:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            # It builds the estimator's tags, which is too slow for every prediction.
+            check_is_fitted(self)
         return self._fitted
 
     @property

@@ -150,10 +150,15 @@ class EnsembleModel(Model):
     def margins(self, codes: Array) -> Array:
         """float64 [outputs, rows]."""
         from incdt_core.models.ensemble_predictor import add_scores
+        from incdt_core.models.vector_tests import NUMBER_ROWS
 
+        rows = codes.shape[1]
+        if rows % NUMBER_ROWS:
+            # Rows that do not fill a vector would take each split one by one.
+            codes = np.concatenate([codes, np.zeros((len(codes), -rows % NUMBER_ROWS), np.uint8)], axis=1)
         sums = np.zeros((len(self.baseline), codes.shape[1]))
         add_scores(self._tests, codes, sums)
-        return sums + self.baseline[:, np.newaxis]
+        return sums[:, :rows] + self.baseline[:, np.newaxis]
 
     def outputs(self, margins: Array) -> Array:
         """float64 [rows, outputs]: probabilities, or the target."""

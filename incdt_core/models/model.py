@@ -19,7 +19,7 @@ from incdt_core.models.one_row import RowReader
 from incdt_schemas.arrays import Array, Arrays
 from incdt_schemas.columns.derived.keys import MISSING_NAME
 from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
-from incdt_schemas.columns.unseen import Unseen
+from incdt_schemas.columns.unseen import LEAST_ROWS, Unseen
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.held_out import HeldOutErrors
@@ -181,8 +181,16 @@ class Model(abc.ABC):
         """The probabilities, or float64 [rows, 1] of targets."""
         rows = self.conformed(arrow_rows(rows, _CONVERTING))
         if self.warns_of_unseen:
+            self.warn_of_unseen(rows, stacklevel=4)
+        return self.score_conformed(rows)
+
+    def warn_of_unseen(self, rows: Batch, stacklevel: int) -> None:
+        if rows.num_rows >= LEAST_ROWS:
             for text in self.unseen(rows).warnings(self.encoding):
-                warnings.warn(text, stacklevel=3)
+                warnings.warn(text, stacklevel=stacklevel)
+
+    def score_conformed(self, rows: Batch) -> Array:
+        """`scores`, for rows that `conformed` gave."""
         scores = self._score(rows)
         return scores * self.exposures(rows)[:, np.newaxis] if self.encoding.label.exposure else scores
 
@@ -322,10 +330,10 @@ class Model(abc.ABC):
         return self.encoding.conformed(rows, self.used_columns.tolist())
 
     def unseen(self, rows: Batch) -> Unseen:
-        return Unseen.of(self.encoding, self.used_columns, rows)
+        return Unseen.of(self.encoding, self.used_columns.tolist(), rows)
 
     def _score(self, rows: Batch) -> Array:
-        return self.score_values(self.used_values(rows))
+        return self.score_values(self.encoding.values(rows, self.used_columns.tolist()))
 
     def stops(self, values: Array) -> Array:
         """int64 [rows]: the node where each row of `used_values` stops, or 0 if no one node scores a row."""

@@ -42,6 +42,7 @@ from incdt_schemas.columns.values import (
     by_name,
     has_names,
     is_bytes,
+    is_plainly,
     is_present,
     kind_of,
     plain,
@@ -61,6 +62,8 @@ MOST_CODES = MOST_BINS + 1
 # A column with more values than codes gives this many a code each. The other codes stay free for groups of the rest.
 MOST_OWN_CODES = 224
 UNSEEN_CATEGORY = -1
+# Python finds this many names among the categories before Arrow has built its set of them.
+_FEW_CELLS = 128
 
 NO_LABEL = -1
 UNKNOWN_CLASS = -2
@@ -134,7 +137,7 @@ class Column(Record):
         """Its name in a sample of learnt rows."""
         return LEARNT + self.name if self.derivation else self.name
 
-    @property
+    @cached_property
     def is_categorical(self) -> bool:
         return self.kind is Kind.CATEGORY
 
@@ -174,11 +177,17 @@ class Column(Record):
     def known(self) -> Categories:
         return Categories(self.position_of_name, are_values=self.source_kind not in (Kind.CATEGORY, Kind.EMPTY))
 
+    def knows(self, cells: pa.Array | pa.ChunkedArray) -> bool:
+        """Whether a glance shows that each cell is one of its categories, as it spells them, or is missing."""
+        return _are_few_names(cells) and self.known.are_known(cells.to_pylist())
+
     def conformed(self, cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         """Any container's cells as `values` takes them: numbers read from text, and categories spelt as learnt."""
         if self.is_text:
             return conform(cells, self.kind, self.name)
         if self.is_categorical:
+            if self.knows(cells):
+                return cells
             return self.known.respelled(cells if has_names(cells.type) else conform(cells, self.kind, self.name))
         if self.kind is Kind.NUMBER and is_period(cells.type):
             # The first release learnt periods by their ordinal numbers.
@@ -204,6 +213,10 @@ class Column(Record):
             return to_numbers(cells)
         if self.is_text:
             return np.where(is_present(cells), UNSEEN_CATEGORY, np.nan)
+        if _are_few_names(cells):
+            position = self.position_of_name.get
+            found = [np.nan if name is None else position(name, UNSEEN_CATEGORY) for name in cells.to_pylist()]
+            return np.array(found, np.float64)
         names, values = self._lookup
         return values.take(positions_among(cells, names, unknown=len(names), missing=len(names) + 1))
 
@@ -380,6 +393,10 @@ class _Halves(Label):
         return np.where(np.isnan(targets), NO_LABEL, targets > self.middle).astype(np.int32)
 
 
+def _are_few_names(cells: pa.Array | pa.ChunkedArray) -> bool:
+    return len(cells) <= _FEW_CELLS and pa.types.is_string(cells.type)
+
+
 def _parse_type(name: str) -> pa.DataType:
     if decimal := re.fullmatch(r"decimal128\((\d+), (\d+)\)", name):
         return pa.decimal128(int(decimal[1]), int(decimal[2]))
@@ -471,10 +488,13 @@ class Encoding(Record):
 
     def conformed(self, batch: Batch, wanted: Sequence[int]) -> Batch:
         """With the inputs of the wanted features as `Column.conformed` gives them."""
+        schema = batch.schema
         for column in self.inputs_of(wanted):
-            cells = cells_of(batch, column.name)
-            if (conformed := self.conformed_cells(column, cells)) is not cells:
-                batch = batch.set_column(batch.schema.get_field_index(column.name), column.name, conformed)
+            position = _position_in(schema, column.name)
+            cells = batch.column(position)
+            if column.is_categorical or not is_plainly(cells.type, column.kind):
+                conformed = self.conformed_cells(column, cells)
+                batch = batch if conformed is cells else batch.set_column(position, column.name, conformed)
         return batch
 
     def values(self, batch: Batch, wanted: Sequence[int] | None = None) -> Array:
@@ -488,11 +508,12 @@ class Encoding(Record):
     def cells(self, batch: Batch, columns: Iterable[Column]) -> Iterator[pa.Array | pa.ChunkedArray]:
         """What each feature's `values` takes. A derived one is worked out, unless the batch is of learnt rows."""
         sources = self.sources(batch)
+        schema = batch.schema
         for column in columns:
-            if column.derivation and batch.schema.get_field_index(column.sample_name) < 0:
+            if column.derivation and schema.get_field_index(column.sample_name) < 0:
                 yield pa.array(sources.feature(column.derivation))
             else:
-                yield cells_of(batch, column.sample_name)
+                yield batch.column(_position_in(schema, column.sample_name))
 
     def sources(self, batch: Batch, look_up: LookUp | None = None) -> Sources:
         return Sources(self.inputs, partial(cells_of, batch), self.statistics, look_up)
@@ -512,7 +533,11 @@ class Encoding(Record):
         is_new = known.positions(keys_of(coded.dictionary)) < 0
         if not is_new.any():
             return coded
-        new, as_values = coded.dictionary.filter(is_new), holds_values(cells.type)
+        new = coded.dictionary.filter(is_new)
+        as_values = holds_values(cells.type)
+        is_value = as_values or column.source_kind is not Kind.CATEGORY
+        if all(name is not None and column.known.is_plainly_new(name, is_value) for name in new.to_pylist()):
+            return coded
         named = column.known.respelled(new, as_values=as_values)
         tidy = composed(folded(new, as_values=column.source_kind is not Kind.CATEGORY))
         meant = pc.if_else(known.positions(keys_of(tidy)) >= 0, tidy, plain(named))
@@ -522,7 +547,11 @@ class Encoding(Record):
 
 
 def cells_of(batch: Batch, name: str) -> pa.Array | pa.ChunkedArray:
-    position = batch.schema.get_field_index(name)
+    return batch.column(_position_in(batch.schema, name))
+
+
+def _position_in(schema: pa.Schema, name: str) -> int:
+    position = schema.get_field_index(name)
     if position < 0:
-        raise InputError(f"The rows have no column {quoted(name)}. {suggestion(name, batch.schema.names)}")
-    return batch.column(position)
+        raise InputError(f"The rows have no column {quoted(name)}. {suggestion(name, schema.names)}")
+    return position

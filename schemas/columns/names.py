@@ -3,9 +3,10 @@
 import collections
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -69,29 +70,34 @@ class Categories:
 
     def __init__(self, names: Collection[str], *, are_values: bool = False) -> None:
         self._names, self._are_values = pa.array(list(names), pa.string()), are_values
+        # A missing cell is not new either.
+        self._known = frozenset([*names, None])
         self._by_key: dict[bool, tuple[pa.Array, pa.Array]] = {}
         self._key_sets: dict[bool, frozenset[str]] = {}
 
     def respelled(
-        self, cells: pa.Array | pa.ChunkedArray, missing: Iterable[str] = _NO_CATEGORY, *, as_values: bool = False
+        self, cells: pa.Array | pa.ChunkedArray, missing: Sequence[str] = _NO_CATEGORY, *, as_values: bool = False
     ) -> pa.DictionaryArray:
         """Each value as the category that it means. Any other keeps its spelling, unless that is `missing`."""
         coded = by_name(cells)
-        is_new = pc.and_not(coded.dictionary.is_valid(), pc.is_in(coded.dictionary, self._names))
-        if not is_new.true_count:
+        names = coded.dictionary.to_pylist()
+        if self.are_known(names):
             return coded
-        new = coded.dictionary.filter(is_new)
         as_values = as_values or self._are_values or holds_values(cells.type)
-        is_missing = pc.is_in(pc.utf8_trim(new, spellings.PADDING), pa.array(list(missing), pa.string()))
-        keys, names = self._keyed(as_values)
+        if all(name not in missing and self.is_plainly_new(name, as_values) for name in set(names) - self._known):
+            return coded
+        is_new = pa.array([name not in self._known for name in names])
+        new = coded.dictionary.filter(is_new)
+        is_missing = pc.is_in(pc.utf8_trim(new, spellings.PADDING), pa.array(missing, pa.string()))
+        keys, categories = self._keyed(as_values)
         meant = pc.coalesce(
-            names.take(pc.index_in(self._keys(new, as_values), keys)), pc.if_else(is_missing, None, new)
+            categories.take(pc.index_in(self._keys(new, as_values), keys)), pc.if_else(is_missing, None, new)
         )
         dictionary = pc.replace_with_mask(coded.dictionary, is_new, meant)
         return pa.DictionaryArray.from_arrays(coded.indices, dictionary, safe=False)
 
     def is_plainly_new(self, name: str, is_value: bool) -> bool:
-        """Whether `respelled` is sure to keep a name that is no category. It spares one cell that call."""
+        """Whether `respelled` is sure to keep a name that is no category. It spares compiling every folding."""
         as_values = self._are_values or is_value
         if not _PLAIN_NAME.fullmatch(name) or name.lower() in _TRUTH or (as_values and name[0] == "0"):
             return False
@@ -99,15 +105,30 @@ class Categories:
             self._key_sets[as_values] = frozenset([*self._keyed(as_values)[0].to_pylist(), *_NO_CATEGORY])
         return name not in self._key_sets[as_values]
 
-    def unseen(self, cells: pa.Array | pa.ChunkedArray, most_examples: int) -> tuple[int, list[str]]:
-        """How many cells mean no category and are not missing, and the commonest of them."""
-        coded = self.respelled(cells)
-        is_new = pc.and_not(coded.dictionary.is_valid(), pc.is_in(coded.dictionary, self._names))
-        if not is_new.true_count:
+    def are_known(self, names: Iterable[str | None]) -> bool:
+        """Arrow would build its set of the categories anew for each batch, however small."""
+        return self._known.issuperset(names)
+
+    def unseen(
+        self, cells: pa.Array | pa.ChunkedArray, most_examples: int, is_counted: Callable[[str], bool] | None = None
+    ) -> tuple[int, list[str]]:
+        """How many cells mean no category and are not missing, and the commonest of them.
+
+        A name that `is_counted` in label statistics is not unseen either.
+        """
+        coded = by_name(cells)
+        if self.are_known(spelt := coded.dictionary.to_pylist()):
             return 0, []
-        at, rows = pc.value_counts(coded.indices.filter(is_new.take(coded.indices))).flatten()
-        commonest = at.take(pc.array_sort_indices(rows, "descending")[:most_examples])
-        return pc.sum(rows, min_count=0).as_py(), coded.dictionary.take(commonest).to_pylist()
+        names = self.respelled(coded, as_values=holds_values(cells.type)).dictionary.to_pylist()
+        is_new = [
+            name not in self._known and not (is_counted and is_counted(own))
+            for own, name in zip(spelt, names, strict=True)
+        ]
+        if not any(is_new):
+            return 0, []
+        indices = coded.indices.drop_null().to_numpy()
+        rows = collections.Counter(indices[np.array(is_new)[indices]].tolist())
+        return rows.total(), [names[at] for at, _ in rows.most_common(most_examples)]
 
     @cached_property
     def _is_yes_or_no(self) -> bool:

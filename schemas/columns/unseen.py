@@ -9,7 +9,7 @@ from typing import Self
 from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
 from incdt_schemas.errors import listing, quoted
 
-_LEAST_ROWS = 20
+LEAST_ROWS = 20
 _NOTABLE_SHARE = 0.05
 # Of the rows that had a code in training. A column with more values than codes meets new ones all the time.
 _NOTABLE_SHARE_AMONG_MANY = 0.4
@@ -27,11 +27,9 @@ class Unseen:
     def of(cls, encoding: Encoding, used: Iterable[int], batch: Batch) -> Self:
         unseen = cls(batch.num_rows)
         for column in encoding.inputs_of(used):
-            if column.is_categorical and not column.is_text:
-                cells = cells_of(batch, column.name)
-                if (known := encoding.hashed_values(column)) is not None:
-                    cells = cells.filter(known.positions(encoding.sources(batch).keys([column.name])) < 0)
-                rows, examples = column.known.unseen(cells, _EXAMPLES)
+            if column.is_categorical and not column.is_text and not column.knows(cells := cells_of(batch, column.name)):
+                hashed = encoding.hashed_values(column)
+                rows, examples = column.known.unseen(cells, _EXAMPLES, hashed.holds if hashed else None)
                 if rows:
                     unseen.rows_by_column[column.name], unseen.examples[column.name] = rows, examples
         return unseen
@@ -48,7 +46,7 @@ class Unseen:
             f"such as {listing(example[:60] for example in self.examples[name])}. "
             "Check how the column is written, or retrain."
             for name, rows in self.rows_by_column.most_common()
-            if self.rows >= _LEAST_ROWS and rows >= self.rows * self._notable_share(columns[name])
+            if self.rows >= LEAST_ROWS and rows >= self.rows * self._notable_share(columns[name])
         ]
 
     def _notable_share(self, column: Column) -> float:

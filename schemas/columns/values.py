@@ -1,6 +1,7 @@
 """Arrow columns of any type as the two things that a tree tests: numbers and category names."""
 
 import enum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ class Kind(enum.StrEnum):
     # No value has shown the kind yet.
     EMPTY = "empty"
 
-    @property
+    @cached_property
     def family(self) -> "Kind":
         """Kinds of one family share a scale, so one can stand in for another."""
         return {Kind.BOOLEAN: Kind.NUMBER, Kind.DATE: Kind.TIMESTAMP}.get(self, self)
@@ -35,6 +36,10 @@ _KIND_OF_PLAIN = {
     pa.bool_().id: Kind.BOOLEAN,
     pa.string().id: Kind.CATEGORY,
 }
+_BYTES = {each.id for each in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))}
+# Making these takes longer than casting a hundred cells.
+_AS_TEXT = pc.CastOptions.safe(pa.string())
+_NAMED = pa.dictionary(pa.int32(), pa.string())
 
 
 def plain_type(arrow_type: pa.DataType) -> pa.DataType:
@@ -52,9 +57,13 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
     return pa.float32() if types.is_float16(arrow_type) else arrow_type
 
 
+def is_plainly(arrow_type: pa.DataType, kind: Kind) -> bool:
+    """Whether it is one of the commonest types of that kind."""
+    return _KIND_OF_PLAIN.get(arrow_type.id) is kind
+
+
 def is_bytes(arrow_type: pa.DataType) -> bool:
-    tests = (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary)
-    return any(holds(plain_type(arrow_type)) for holds in tests)
+    return plain_type(arrow_type).id in _BYTES
 
 
 def has_names(arrow_type: pa.DataType) -> bool:
@@ -64,13 +73,11 @@ def has_names(arrow_type: pa.DataType) -> bool:
 
 def kind_of(arrow_type: pa.DataType) -> Kind | None:
     """None for what a tree cannot test: lists, structs, maps and bytes."""
+    arrow_type = plain_type(arrow_type)
     if (known := _KIND_OF_PLAIN.get(arrow_type.id)) is not None:
         return known
-    arrow_type = plain_type(arrow_type)
     for holds, kind in (
         (types.is_null, Kind.EMPTY),
-        (types.is_boolean, Kind.BOOLEAN),
-        (types.is_string, Kind.CATEGORY),
         (types.is_date, Kind.DATE),
         (types.is_timestamp, Kind.TIMESTAMP),
         (types.is_integer, Kind.NUMBER),
@@ -89,8 +96,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         if column.num_chunks > 1 and plain_type(column.type) != column.type:
             return pa.concat_arrays([plain(chunk) for chunk in column.chunks])
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    target = plain_type(column.type)
-    if column.type == target:
+    target = plain_type(arrow_type := column.type)
+    if arrow_type == target:
         return column
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary).take(column.indices)
@@ -98,6 +105,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return plain(pc.run_end_decode(column))
     if isinstance(column, pa.ExtensionArray):
         return extensions.values_of(column) if extensions.type_for(column.type) else plain(column.storage)
+    if types.is_string(target):
+        return pc.call_function("cast", [column], _AS_TEXT)
     return column.cast(target)
 
 
@@ -163,7 +172,7 @@ def to_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if types.is_decimal(column.type) and column.type.scale > 0:
         return pc.replace_substring_regex(column.cast(pa.string()), r"\.?0+$", "")
     if not types.is_floating(column.type):
-        return column.cast(pa.string())
+        return column if types.is_string(column.type) else column.cast(pa.string())
     is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
     as_whole = pc.if_else(is_whole, column, None).cast(pa.int64(), safe=False).cast(pa.string())
     return pc.if_else(pc.is_nan(column), None, pc.coalesce(as_whole, column.cast(pa.string())))
@@ -182,7 +191,9 @@ def by_name(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
         column = column.chunk(0)
     if not (isinstance(column, pa.DictionaryArray) and len(column.dictionary) <= len(column)):
         column = plain(column)
-        column = (to_text(column) if types.is_null(column.type) else column).dictionary_encode()
+        column = pc.call_function("dictionary_encode", [to_text(column) if types.is_null(column.type) else column])
+    if column.type == _NAMED:
+        return column
     return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int32()), to_text(column.dictionary), safe=False)
 
 
@@ -197,7 +208,9 @@ def positions_among(column: pa.Array | pa.ChunkedArray, names: pa.Array, *, unkn
     if column.type != pa.string():
         coded = by_name(column)
         return spread(positions_among(coded.dictionary, names, unknown=unknown, missing=missing), coded, missing)
-    positions = pc.index_in(column, value_set=names).fill_null(unknown)
+    positions = pc.index_in(column, value_set=names)
+    if positions.null_count:
+        positions = positions.fill_null(unknown)
     if column.null_count:
         positions = pc.if_else(column.is_valid(), positions, pa.scalar(missing, pa.int32()))
     return positions.to_numpy()

@@ -20,6 +20,8 @@ from incdt_schemas.sources.source import Layout, Part, Selection, TableSource
 from incdt_schemas.sources.table import Table, TableFile, encoded
 
 _GROUP_ROWS = 50_000
+_FEW_ROWS = 128
+_TYPE_OF_NUMBERS = {dtype: pa.from_numpy_dtype(dtype) for dtype in map(np.dtype, "?bhiqBHIQfd")}
 _ARROW_UNITS = ("D", "s", "ms", "us", "ns")
 # A block this large is turned on its side within the processor's cache.
 _TRANSPOSED_CELLS = 32_000
@@ -37,10 +39,10 @@ def frame_to_arrow(frame: Any) -> pa.Table:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if polars and isinstance(frame, polars.LazyFrame):
         frame = frame.collect()
-    if hasattr(frame, "columns"):
-        check_columns(len(frame.columns), "X")
+    if (labels := getattr(frame, "columns", None)) is not None:
+        check_columns(len(labels), "X")
     if pandas and isinstance(frame, pandas.DataFrame):
-        table = pa.table([cells_to_arrow(series) for _, series in frame.items()], names=_names(list(frame.columns)))
+        table = pa.table(list(_pandas_columns(frame)), names=_names(frame.columns.tolist()))
     elif polars and isinstance(frame, polars.DataFrame):
         table = pa.table([cells_to_arrow(series) for series in frame.iter_columns()], names=frame.columns)
     elif isinstance(frame, Mapping):
@@ -49,8 +51,8 @@ def frame_to_arrow(frame: Any) -> pa.Table:
         if len({len(cells) for cells in columns.values()}) > 1:
             raise InputError("The columns of X differ in length. Give each a value, or None, for every row.")
         table = pa.table(columns)
-    elif hasattr(frame, "__arrow_c_stream__") and (hasattr(frame, "columns") or hasattr(frame, "schema")):
-        table = pa.table(frame)
+    elif hasattr(frame, "__arrow_c_stream__") and (labels is not None or hasattr(frame, "schema")):
+        table = frame if isinstance(frame, pa.Table) else pa.table(frame)
         table = pa.table([_plain_chunks(cells) for cells in table.columns], names=table.schema.names)
     elif isinstance(frame, list | tuple) and frame and all(isinstance(row, Mapping) for row in frame):
         return frame_to_arrow(
@@ -76,6 +78,27 @@ def _names(labels: list[Any]) -> list[str]:
 def cells_to_arrow(cells: Any) -> pa.Array:
     """One column. Where Python objects are of mixed types, numbers become floats and anything else text."""
     return decoded_if_text(plain(cells if isinstance(cells, pa.Array | pa.ChunkedArray) else _from_python(cells)))
+
+
+def _pandas_columns(frame: Any) -> Iterator[pa.Array]:
+    """Where rows are few, a Series for each column costs more than an object for each cell."""
+    if len(frame) > _FEW_ROWS:
+        yield from (cells_to_arrow(series) for _, series in frame.items())
+        return
+    by_column = frame.to_numpy(dtype=object).T
+    for position, dtype in enumerate(frame.dtypes.tolist()):
+        if (arrow_type := _arrow_type_of(dtype)) is not None:
+            yield pa.array(by_column[position].tolist(), arrow_type, from_pandas=True)
+        else:
+            yield cells_to_arrow(by_column[position] if dtype == np.dtype(object) else frame.iloc[:, position])
+
+
+def _arrow_type_of(dtype: Any) -> pa.DataType | None:
+    """What a column of one of pandas' commonest types becomes, whatever its cells."""
+    if isinstance(dtype, np.dtype):
+        return _TYPE_OF_NUMBERS.get(dtype)
+    name = dtype.categories.dtype.name if dtype.name == "category" else dtype.name
+    return pa.string() if name in ("str", "string") else None
 
 
 def _from_python(cells: Any) -> pa.Array | pa.ChunkedArray:
@@ -123,6 +146,8 @@ def records_to_arrow(records: Sequence[Mapping[str, Any]], names: Iterable[str])
 def _plain_chunks(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_bytes(cells.type):
         return pa.chunked_array([cells_to_arrow(cells)])
+    if cells.type == plain_type(cells.type):
+        return cells
     return pa.chunked_array([plain(chunk) for chunk in cells.chunks], plain_type(cells.type))
 
 

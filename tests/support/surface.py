@@ -29,6 +29,7 @@ _PRIVATE_MEMBERS = {
         *("score_values", "stops", "has_fixed_scores", "class_rows", "leaf_rows", "size", "tests_by_column"),
         *("information_gained", "information_by_input", "used_inputs", "importances", "outline", "html", "noun"),
         *("speaking_of", "errors", "exposure_place", "exposures", "intervals", "with_interval"),
+        *("score_conformed", "warn_of_unseen"),
         *("conformed", "graph_columns", "unseen", "warns_of_unseen", "choose", "cut_off", "leaves", "with_cut_off"),
     }
 }

@@ -189,23 +189,27 @@ class Memory:
         encoding = self.encoding
         learner_class = cast(type[RoundsLearner], learner_type(setup.settings.learner))
         settings = setup.settings
-        fitted: dict[float, Model] = {}
+        # By their rows, which half-lives share until some have aged.
+        fitted: dict[bytes, Model] = {}
+        recent = []
         # A column that only rises lets trees fit days that never return.
         is_dropped = [any(map(settings.drops, column.sources)) for column in encoding.columns]
         is_unused = self._is_rising | np.array(is_dropped, np.bool_)
         most_rows = most_kept_rows(settings, len(encoding.columns))
         for half_life in half_lives:
-            rows = self.kept.take(self.kept.remaining(half_life, self.now, most_rows))
+            remaining = self.kept.remaining(half_life, self.now, most_rows)
+            rows = self.kept.take(remaining)
             if np.count_nonzero(rows.outcomes[:, 1]) < _LEAST_FITTED_ROWS:
                 return
             rows.codes[:, is_unused] = MISSING_CODE
             targets = rows.outcomes[:, 0].astype(np.int32) if encoding.label.is_plain else rows.outcomes
-            if half_life not in fitted:
+            if (key := remaining.tobytes()) not in fitted:
                 own = Setup(encoding, settings, setup.design_effect)
                 learner = learner_class.quick(own, len(targets)) if settings.half_life == "auto" else learner_class(own)
                 learner.learn_head(CodedRows(rows.codes, targets, folds=rows.folds, is_plain=True), is_followed=False)
-                fitted[half_life] = learner.model(encoding)
-        self.models = [self.models[0], *(fitted[each] for each in half_lives)]
+                fitted[key] = learner.model(encoding)
+            recent.append(fitted[key])
+        self.models = [self.models[0], *recent]
 
     @property
     def _is_rising(self) -> Array:

@@ -21,6 +21,7 @@ MISSING_NAME = "<missing>"
 LARGEST_NUMBER = 2.0**62
 # Starts what a stored sample holds in place of a rare value. Its key and its ONNX key follow, in hexadecimal.
 PSEUDONYM = "\x01#"
+_STARTS_AS_A_PSEUDONYM = pc.MatchSubstringOptions(PSEUDONYM)
 
 
 def key_of(name: str) -> int:
@@ -28,13 +29,13 @@ def key_of(name: str) -> int:
 
 
 def md5_keys(names: pa.Array) -> Array:
-    digests = [hashlib.md5(name, usedforsecurity=False).digest() for name in names.cast(pa.binary()).to_pylist()]
+    digests = [hashlib.md5(name.encode(), usedforsecurity=False).digest() for name in names.to_pylist()]
     return (np.frombuffer(b"".join(digests), ">u8")[::2] >> np.uint64(64 - KEY_BITS)).astype(np.int64)
 
 
 def keys_of(names: pa.Array, hashed: Callable[[pa.Array], Array] = md5_keys) -> Array:
     """int64 [names]."""
-    names = names.fill_null(MISSING_NAME)
+    names = names.fill_null(MISSING_NAME) if names.null_count else names
     keys, is_pseudonym = hashed(names), are_pseudonyms(names)
     if is_pseudonym.any():
         start = len(PSEUDONYM) + (0 if hashed is md5_keys else KEY_DIGITS)
@@ -43,6 +44,9 @@ def keys_of(names: pa.Array, hashed: Callable[[pa.Array], Array] = md5_keys) -> 
 
 
 def are_pseudonyms(names: pa.Array) -> Array:
+    # For a few names, compiling the pattern would take longer than hashing them.
+    if not pc.call_function("starts_with", [names], _STARTS_AS_A_PSEUDONYM).true_count:
+        return np.zeros(len(names), np.bool_)
     matches = pc.match_substring_regex(names, f"^{PSEUDONYM}[0-9a-f]{{{2 * KEY_DIGITS}}}$")
     return np.asarray(matches.fill_null(False))
 

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, model_validator
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array, require, stored_array
 from incdt_schemas.columns.derived.derivation import OF_WORDS, Derivation, Transform
-from incdt_schemas.columns.derived.keys import KEY_BITS
+from incdt_schemas.columns.derived.keys import KEY_BITS, key_of
 from incdt_schemas.records.record import Record
 
 # Sums are integers, in which a row of the usual weight adds this much.
@@ -103,6 +103,9 @@ class Lookup(NamedTuple):
         found = int(self.keys.searchsorted(key))
         return found if found < len(self.keys) and self.keys[found] == key else -1
 
+    def holds(self, name: str) -> bool:
+        return self.position(key_of(name)) >= 0
+
 
 class LabelStatistics(Record):
     # One for each outcome. A regression has one outcome and no class.
@@ -125,9 +128,10 @@ class LabelStatistics(Record):
 
     def counts_of(self, derivation: Derivation) -> Counts:
         subject = derivation.sources, derivation.transform in OF_WORDS
-        found = [counts for counts in self.counts if counts.subject == subject]
-        require(found, "a feature has no label statistics")
-        return found[0]
+        for counts in self.counts:
+            if counts.subject == subject:
+                return counts
+        raise ValueError("a feature has no label statistics")
 
     def output_of(self, derivation: Derivation) -> int:
         """Its column in `values`."""

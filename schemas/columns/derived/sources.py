@@ -6,7 +6,6 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.derived.derivation import Derivation
@@ -104,8 +103,12 @@ class Sources:
 
     def _column_keys(self, name: str, hashed: Callable[[pa.Array], Array]) -> Array:
         coded = self.names(name)
-        keys = keys_of(pa.concat_arrays([coded.dictionary, pa.array([MISSING_NAME])]), hashed)
-        return keys[pc.fill_null(coded.indices, len(keys) - 1).to_numpy()]
+        names = coded.dictionary
+        indices = coded.indices
+        if indices.null_count:
+            indices = indices.fill_null(len(names))
+            names = pa.concat_arrays([names, pa.array([MISSING_NAME], pa.string())])
+        return keys_of(names, hashed)[indices.to_numpy()]
 
     def _as_scored(self, counts: Counts, keys: Array, rows: Array) -> Array:
         assert self._statistics
