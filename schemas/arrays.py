@@ -103,3 +103,10 @@ def stored_array(arrays: Arrays, name: str, dtype: type, shape: tuple[int | None
     require(array.dtype == dtype and array.ndim == len(shape), f"{name} is lost or mistyped")
     require([wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)], f"{name} is misshapen")
     return array.copy()
+
+
+def offsets_of(counts: Array) -> Array:
+    """int64 [counts + 1]: where each of these runs starts, and where the last one ends."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
+    return offsets

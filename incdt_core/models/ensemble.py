@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
-from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
+from incdt_schemas.arrays import Array, Arrays, offsets_of, require, stored_array, within
 from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
 
 MOST_LEAVES = 256
@@ -66,7 +66,7 @@ class Ensemble(NamedTuple):
     @property
     def first_leaves(self) -> Array:
         """int64 [trees + 1]. Tree t's first split is its first leaf less t."""
-        return np.concatenate([[0], np.cumsum(self.leaf_count, dtype=np.int64)])
+        return offsets_of(self.leaf_count)
 
     def take(self, is_taken: Array) -> "Ensemble":
         """The trees of a mask."""

@@ -21,7 +21,7 @@ from incdt_core.models.ensemble_predictor import Tests, add_values, find_leaves
 from incdt_core.runtime.compilation import kernel
 from incdt_core.runtime.hashing import row_hashes
 from incdt_core.runtime.threads import even_ranges, map_in_threads
-from incdt_schemas.arrays import Array
+from incdt_schemas.arrays import Array, offsets_of
 from incdt_schemas.columns.encoding import Encoding
 
 # For a tree at the lowest level of `Capacity`. At the others, twice as many times the level.
@@ -115,7 +115,8 @@ class BoostingLoop:
         self._params, self._rows, self._by_column, self.scores = params, rows, by_column, scores
         self.capacity = capacity
         self._holdout = holdout
-        self._gradients, self._hessians = np.zeros((2, *scores.shape), np.float32)
+        self._derivatives = np.zeros((2, *scores.shape), np.float32)
+        self._gradients, self._hessians = self._derivatives
         self._add([])
         self._code_counts = np.diff(params.encoding.code_offsets)
         # A column with one code, or with one and none missing, can split nothing.
@@ -135,7 +136,7 @@ class BoostingLoop:
         self._probed = slice(None, None, rows.count // _PROBED_ROWS + 1)
         labels, weights = rows.labels[self._probed].copy(), rows.weights[self._probed].copy()
         gradients, _ = gradients_of(params.objective, constant_scores(baseline, len(labels)), labels, weights)
-        self._first_errors = np.abs(gradients).sum(axis=1, dtype=np.float64)
+        self._first_errors = np.abs(gradients).sum(axis=1, dtype=np.float64).tolist()
 
     @property
     def chooses_capacity(self) -> bool:
@@ -146,7 +147,7 @@ class BoostingLoop:
         outputs = list(enumerate(self._params.outputs)) if len(self._useful) and self._row_count else []
         grown = map_in_threads(lambda placed: self._grow(number, *placed), outputs, self._threads)
         grown = [(tree, leaves) for tree, leaves in grown if len(tree.trees.leaf)]
-        new = NewTrees.joined(tree for tree, _ in grown)
+        new = NewTrees.joined([tree for tree, _ in grown])
         if self._holdout and grown and (self.capacity.level or number >= self._params.small_iterations):
             self._judge(new, [leaves for _, leaves in grown], self._holdout)
         self._add(grown)
@@ -179,36 +180,31 @@ class BoostingLoop:
         self.capacity = self.capacity.after(new, self._weight, np.concatenate(sums), weight, self._params.design_effect)
 
     def _limits_for(self, output: int) -> Limits:
-        errors = np.abs(self._gradients[output, self._probed]).sum(dtype=np.float64)
-        hessian = np.abs(self._hessians[output, self._probed]).sum(dtype=np.float64)
+        errors, hessian = np.abs(self._derivatives[:, output, self._probed]).sum(axis=1, dtype=np.float64).tolist()
         # Rounded, so that the last digit of a sum cannot change a tree.
         unexplained = round(min(errors / (self._first_errors[output] or 1), 1.0), 2)
         cubed = max(unexplained * unexplained * unexplained, 1e-3)
         share = _L2_SHARE_IN_NOISE * min(self._rows.count / _ROWS_FOR_THE_FULL_L2, 1)
         l2 = float(f"{share * cubed * unexplained * hessian * self._probed.step:.2e}") * self._params.adapts_l2
         strictness = min(max(2 * unexplained, _LEAST_STRICTNESS), 1) if self._params.eases else 1
-        limits = self._limits
-        eased = limits._replace(
-            evidence=limits.evidence * strictness,
-            choice_cost=limits.choice_cost * strictness,
-            least_share=limits.least_share * strictness,
-        )
-        return self.capacity.limits(eased, int(_LEAVES_IN_NOISE / cubed), l2)
+        return self.capacity.limits(self._limits, int(_LEAVES_IN_NOISE / cubed), l2, strictness)
 
     def _grow(self, number: int, place: int, output: int) -> tuple[NewTrees, Array]:
         """A tree, and each row's leaf in it."""
         params, useful, level = self._params, self._useful, self.capacity.level
-        key, *hashes = row_hashes(params.seed, number * len(params.outputs) + place, range(len(useful) + 1))
+        hashes = row_hashes(params.seed, number * len(params.outputs) + place, range(len(useful) + 1))
         share = _COLUMN_SHARE_OF_LARGE_TREES if level else params.column_share
-        chosen = np.sort(useful[np.argsort(hashes)[: math.ceil(share * len(useful))]])
+        chosen = useful[hashes[1:].argsort()[: math.ceil(share * len(useful))]]
+        chosen.sort()
         derivatives = self._gradients[output], self._hessians[output]
         # Always a float, or a large pool would compile `draw` a second time.
         wanted = float(min(params.row_share * self._row_count, _MOST_SAMPLED_ROWS * max(2 * level, 1)))
         least = _LEAST_PART_OF_EVEN_CHANCE * min(wanted / self._row_count, 1) * (params.objective.kind == TWEEDIE)
-        sample = draw(self._by_column, *derivatives, chosen, wanted, np.float32(least), key)
-        offsets = np.concatenate([[0], np.cumsum(self._code_counts[chosen])])
-        by_column = params.encoding.categorical, params.directions, params.column_effects
-        columns = Columns(offsets, *(array[chosen] for array in by_column))
+        sample = draw(self._by_column, *derivatives, chosen, wanted, np.float32(least), hashes[0])
+        offsets = offsets_of(self._code_counts[chosen])
+        columns = Columns(
+            offsets, params.encoding.categorical[chosen], params.directions[chosen], params.column_effects[chosen]
+        )
         try:
             buffer = self._buffers.get_nowait()
         except queue.Empty:
@@ -217,7 +213,7 @@ class BoostingLoop:
         limits, rate = self._limits_for(output), params.rate_at(self.capacity)
         tree = GrownTree.first(*grow(sample, columns, limits, histograms))
         self._buffers.put(buffer)
-        value, low, high = (exact(each * rate) for each in (tree.value, tree.low, tree.high))
+        value, low, high = exact(np.array([tree.value, tree.low, tree.high]) * rate)
         trees = Ensemble(
             output=np.array([output], np.int32),
             leaf_count=np.array([len(value)], np.int32),

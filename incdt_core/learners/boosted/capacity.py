@@ -70,15 +70,15 @@ class Capacity(NamedTuple):
         rate = min(_PART_OF_THE_BEST_RATE * realised / (promised or 1), most) * self.level / TOP_LEVEL
         return max(round(rate, 2), least)
 
-    def limits(self, limits: Limits, leaves: int, l2: float) -> Limits:
-        """From the leaves and the L2 penalty of the lowest level."""
+    def limits(self, limits: Limits, leaves: int, l2: float, strictness: float = 1.0) -> Limits:
+        """From the leaves, the L2 penalty and the part of the evidence of the lowest level."""
         part = _EVIDENCE[self.level]
         return limits._replace(
             max_leaves=min(limits.max_leaves, leaves << self.level),
             l2=max(limits.l2, min(l2, _L2_OF_LARGE_TREES * limits.l2), l2 / 4**self.level),
-            evidence=limits.evidence * part,
-            choice_cost=limits.choice_cost * part,
-            least_share=limits.least_share * part,
+            evidence=limits.evidence * strictness * part,
+            choice_cost=limits.choice_cost * strictness * part,
+            least_share=limits.least_share * strictness * part,
         )
 
 

@@ -20,6 +20,10 @@ _FOLDS = 5
 # In rows times trees an iteration. A small table is cross-validated, and a middling one is refitted with its holdout.
 _MOST_WORK_TO_CROSS_VALIDATE = 15_000
 _MOST_WORK_TO_REFIT = 100_000
+# The folds need only show how far to go, so they take up to three steps as one. Long steps stop a little too soon.
+_MOST_HASTE = 3
+_MOST_RATE_IN_HASTE = 0.16
+_STRETCH_AFTER_HASTE = 1.15
 _HOLDOUT_SHARE = 0.1
 _MOST_HOLDOUT_ROWS = 30_000
 # In iterations times the learning rate. Large trees take longer steps, so each level adds half as much.
@@ -67,6 +71,8 @@ class Allowance(NamedTuple):
     # In iterations times the learning rate.
     boosting: float = math.inf
     least_patience: float = 0.0
+    # How many of the final model's iterations each of these stands for.
+    haste: int = 1
 
 
 def held_folds_for(rows: int, share: float | None = None) -> int:
@@ -91,9 +97,11 @@ def boost_until_stopped(
         scores = constant_scores(start, rows.count)
         return BoostingLoop(params, weighted, by_column, scores, start, Capacity.lowest(), holdout)
 
-    def search(masks: list[Array], params: IterationParams) -> Stopped:
+    def search(masks: list[Array], params: IterationParams, haste: int) -> Stopped:
+        params = dataclasses.replace(params, learning_rate=params.learning_rate * haste)
+        allowed = most._replace(iterations=most.iterations // haste, bytes=most.bytes // haste, haste=haste)
         loops = [loop_over(~mask, params, len(masks) > 1) for mask in masks]
-        return boost_while_it_pays(params, loops, list(map(np.flatnonzero, masks)), judged, most)
+        return boost_while_it_pays(params, loops, list(map(np.flatnonzero, masks)), judged, allowed)
 
     work = rows.count * len(params.outputs)
     folds = [rows.folds % _FOLDS == fold for fold in range(_FOLDS)]
@@ -103,12 +111,16 @@ def boost_until_stopped(
     held_share = 1 / _FOLDS if is_sparse else min(_HOLDOUT_SHARE, _MOST_HOLDOUT_ROWS / rows.count)
     holdout = [rows.folds < max(held_folds_for(rows.count, held_share), held_folds)]
     is_crossed = work <= (_MOST_WORK_TO_REFIT if has_few_ids else _MOST_WORK_TO_CROSS_VALIDATE)
-    found = search(folds if is_crossed else holdout, params)
+    most_haste = min(int(_MOST_RATE_IN_HASTE / params.learning_rate), _MOST_HASTE, most.iterations)
+    # One far target would throw a long step.
+    haste = max(most_haste, 1) if is_crossed and not params.objective.is_heavy_tailed else 1
+    found = search(folds if is_crossed else holdout, params, haste)
     is_doubtful = len(found.held_out) < held_share * rows.count / 2 or has_few_ids or params.objective.is_heavy_tailed
-    if not is_crossed and found.evidence < _LEAST_EVIDENCE and (found.evidence > 0 or is_doubtful):
-        # A weak signal shows only in all the rows, and it takes few trees.
-        found = search(folds, params)
-        is_crossed = True
+    is_hint = haste > 1 and found.evidence > _LEAST_EVIDENCE / 2 if is_crossed else found.evidence > 0 or is_doubtful
+    if is_hint and not found.is_clear:
+        # A weak signal shows only in all the rows and in short steps, and it takes few trees.
+        is_crossed, haste = True, 1
+        found = search(folds, params, haste)
     if params.objective.is_heavy_tailed and found.iterations and params.encoding.label.regression:
         # A tail hides a fall in the loss, but not that higher scores go with higher targets.
         evidence = _rank_evidence(found.scores[0], rows.take(found.held_out)) / math.sqrt(params.design_effect)
@@ -117,13 +129,14 @@ def boost_until_stopped(
         constant = constant_scores(baseline, len(found.held_out))
         return Stopped(NewTrees.joined([]), 0, found.held_out, constant, [Capacity.lowest()])
     for bolder in _bolder(params, loss):
-        if (tried := search(folds if is_crossed else holdout, bolder)).loss >= found.loss:
+        if (tried := search(folds if is_crossed else holdout, bolder, haste)).loss >= found.loss:
             break
         found, params = tried, bolder
     if not (is_crossed or is_sparse) and work > _MOST_WORK_TO_REFIT:
         return found
     # More rows bear more trees.
-    iterations = min(math.ceil(found.iterations * (1 + (1 / _FOLDS if is_crossed else held_share))), most.iterations)
+    stretch = (1 + (1 / _FOLDS if is_crossed else held_share)) * (haste * _STRETCH_AFTER_HASTE if haste > 1 else 1)
+    iterations = min(math.ceil(found.iterations * stretch), most.iterations)
     loop, grown = loop_over(rows.folds >= held_folds, params, is_fold=False, is_refit=True), []
     spare_bytes = most.bytes
     for number in range(iterations):
@@ -193,9 +206,9 @@ def boost_while_it_pays(
         # alone, and a tail's loss is no measure of what the other rows can gain.
         floor = 0 if objective.kind == TWEEDIE else lowest[0] / 20
         least_fall = 0 if objective.is_heavy_tailed else _LEAST_PROGRESS * (lowest[-1] + floor)
-        least_fall *= max(len(grown) ** 3 / _PLAIN_ITERATIONS**3, 1)
+        least_fall *= max((most.haste * len(grown)) ** 3 / _PLAIN_ITERATIONS**3, 1)
         # The loss of a heavy tail wanders more.
-        stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2)
+        stretch = _PATIENCE * (1 + objective.is_heavy_tailed) * (1 + capacities[-1].level / 2) * math.sqrt(most.haste)
         patience = math.ceil(max(stretch, most.least_patience) / step)
         if before_probe is not None and len(grown) == patient_from + _PROBING_ITERATIONS:
             if _evidence(before_probe - now, rows.folds[held_out], params.design_effect) < _LEAST_EVIDENCE:

@@ -1,6 +1,6 @@
 """Trees that have just been grown, with what other rows need in order to correct them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -28,6 +28,8 @@ class NewTrees(NamedTuple):
     l2: Array
 
     @classmethod
-    def joined(cls, parts: Iterable["NewTrees"]) -> Self:
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         trees, *others = zip((Ensemble.empty(), np.zeros(0, np.int64), *np.zeros((5, 0))), *parts, strict=True)
         return cls(Ensemble.joined(trees), *map(np.concatenate, others))
