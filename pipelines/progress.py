@@ -6,14 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from numba.core import event
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from incdt_core.runtime.kernel_cache import WAITING_EVENT
 from incdt_pipelines.console import duration_text, say
 from incdt_schemas.storage import files
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 5
 _LOCAL_POLL_SECONDS = 0.2
@@ -47,13 +49,7 @@ def poll_seconds_for(folder: str) -> float:
 @contextlib.contextmanager
 def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], poll_seconds: float) -> Iterator[None]:
     """Follows the stages in order on another thread. `rows_done` takes a stage's name."""
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
+    bar = _bar() if sys.stderr.isatty() else None
     stopping, compiling = threading.Event(), _Compiling()
     # Read before the job goes on, so that rows from an earlier run do not count towards the rate.
     resumed = {stage.name: rows_done(stage.name) for stage in stages}
@@ -61,7 +57,8 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
     def follow() -> None:
         for stage in stages:
             started = last_line = time.monotonic()
-            task = bar.add_task(stage.name, total=stage.total_rows)
+            if bar:
+                task = bar.add_task(stage.name, total=stage.total_rows)
             while True:
                 has_ended, done = _poll(rows_done, stage)
                 if has_ended:
@@ -73,12 +70,14 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
                     status = f"{stage.name}: growing trees"
                 if compiling.kernels:
                     status = f"{stage.name}: compiling code, which is kept for later runs"
-                bar.update(task, completed=done, description=status)
-                if bar.disable and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                if bar:
+                    bar.update(task, completed=done, description=status)
+                elif time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                     say(status)
                     last_line = time.monotonic()
                 stopping.wait(poll_seconds)
-            bar.remove_task(task)
+            if bar:
+                bar.remove_task(task)
             if resumed[stage.name] < min(done, stage.total_rows):
                 say(
                     _status(
@@ -91,7 +90,7 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
 
     follower = threading.Thread(target=follow, daemon=True)
     with (
-        bar if not bar.disable else contextlib.nullcontext(),
+        bar or contextlib.nullcontext(),
         event.install_listener("numba:compile", compiling),
         event.install_listener(WAITING_EVENT, compiling),
     ):
@@ -101,6 +100,14 @@ def showing_progress(stages: Sequence[Stage], rows_done: Callable[[str], int], p
         finally:
             stopping.set()
             follower.join()
+
+
+def _bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    return Progress(text, BarColumn(), console=Console(stderr=True), transient=True)
 
 
 def showing_rows(name: str, total_rows: int, rows_done: Callable[[], int]) -> contextlib.AbstractContextManager[None]:

@@ -9,7 +9,7 @@ import pytest
 import typer
 import yaml
 
-from incdt_pipelines.cli.app import app
+from incdt_pipelines.cli.app import app_of
 from incdt_pipelines.jobs.beam_flags import parse_flags
 
 ROOT = Path(__file__).parents[1]
@@ -32,7 +32,7 @@ def test_the_images_have_the_versions_that_the_tests_run():
 def test_a_launchers_arguments_are_taken_and_name_the_clusters_services(name):
     (container,) = manifests(name)[0]["spec"]["template"]["spec"]["containers"]
     (command, *own), flags = container["args"][: (cut := container["args"].index("--"))], container["args"][cut + 1 :]
-    typer.main.get_command(app).commands[command].make_context(command, own)
+    typer.main.get_command(app_of()).commands[command].make_context(command, own)
     values, services = parse_flags(flags), [manifests(each)[1] for each in ("job-manager", "job-server")]
     served = {f"{each['metadata']['name']}:{port['port']}" for each in services for port in each["spec"]["ports"]}
     assert {values.job_endpoint, values.artifact_endpoint, values.flink_master} <= served

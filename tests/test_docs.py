@@ -10,7 +10,7 @@ import shutil
 import pytest
 import typer
 
-from incdt_pipelines.cli.app import app
+from incdt_pipelines.cli.app import app_of
 from incdt_pipelines.jobs.beam_flags import parse_flags
 from support import manual
 from support.command import succeed
@@ -81,7 +81,7 @@ def test_every_guide_has_an_example():
 
 
 def test_the_blocks_that_are_not_run_can_be_parsed(untouched_gcs):
-    commands, parsed = typer.main.get_command(app).commands, 0
+    commands, parsed = typer.main.get_command(app_of()).commands, 0
     for block in (block for page in PAGES for block in manual.blocks_of(page)):
         if block.language == "python":
             block.compiled()

@@ -14,7 +14,8 @@ from incdt_schemas.arrays import Array
 from incdt_schemas.columns.values import plain
 from incdt_schemas.records.reservoir_size import ReservoirSetting, ReservoirSize
 from incdt_schemas.records.settings import Seed, Settings
-from incdt_transforms.stages.elements import InBatches, Keyed
+from incdt_transforms.stages.elements import InBatches
+from incdt_transforms.stages.placement import Keyed
 
 _SINGLE, _REPEATED = "single", "repeated"
 

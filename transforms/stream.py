@@ -11,8 +11,9 @@ from incdt_core.training.streams.start_checks import new_job
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.settings import column_names
 from incdt_schemas.storage import files
-from incdt_transforms.stages.elements import InBatches, Keyed
+from incdt_transforms.stages.elements import InBatches
 from incdt_transforms.stages.inbox import LearnInbox, Spool
+from incdt_transforms.stages.placement import Keyed
 
 
 class LearnStream(beam.PTransform):

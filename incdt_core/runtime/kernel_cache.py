@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
@@ -132,7 +133,14 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import all of its compiler, which takes longer than training on a small table."""
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        if (stored := self._cache_file.load(self._index_key(signature, context.codegen()))) is None:
+            return None
+        (name, kind, (machine_code, bitcode)), description, *others = stored
+        # The bitcode is needed only to compile a caller. Until then numba gets a module that just names the entry.
+        entry = llvm.parse_assembly(f'@"{description.llvm_cpython_wrapper_name}" = global i8 0').as_bitcode()
+        loaded = self._impl.rebuild(context, ((name, kind, (machine_code, entry)), description, *others))
+        loaded.library._get_module_for_linking = functools.cache(functools.partial(llvm.parse_bitcode, bitcode))
+        return loaded
 
     def holds(self, signature: Any, context: Any) -> bool:
         return self._index_key(signature, context.codegen()) in self._cache_file._load_index()

@@ -3,21 +3,44 @@
 import gc
 import logging
 import os
+import pkgutil
 import signal
 import sys
+from collections.abc import Iterable
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
 
 from incdt_core.learners.foreign_names import advice_for
-from incdt_pipelines.cli import descriptions, exports, research, retrain, scoring, stream, train, versions
 from incdt_pipelines.cli.command import BEAM_FLAGS, as_command
 from incdt_pipelines.console import say
 from incdt_schemas.errors import InputError, JobError
 
 FAILED = 1
 BAD_INPUT = 2
+# The module of each command, in the order of the help.
+_MODULES = {
+    "train": "train",
+    "retrain": "retrain",
+    "backtest": "retrain",
+    "stream": "stream",
+    "predict": "scoring",
+    "evaluate": "scoring",
+    "prequential": "research",
+    "describe": "descriptions",
+    "report": "descriptions",
+    "export": "exports",
+    "mlflow": "exports",
+    "versions": "versions",
+    "promote": "versions",
+    "rollback": "versions",
+    "exclude": "versions",
+    "compare": "research",
+    "experiment": "research",
+    "generate": "research",
+    "compile": "train",
+}
 
 
 class _Command(TyperCommand):
@@ -30,36 +53,21 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-app = typer.Typer(
-    name="incdt",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for _command in (
-    train.train,
-    retrain.retrain,
-    retrain.backtest,
-    stream.stream,
-    scoring.predict,
-    scoring.evaluate,
-    research.prequential,
-    descriptions.describe,
-    descriptions.report,
-    exports.export,
-    exports.mlflow,
-    versions.versions,
-    versions.promote,
-    versions.rollback,
-    versions.exclude,
-    research.compare,
-    research.experiment,
-    research.generate,
-    train.compile,
-):
-    # Given as the short help, a summary is wrapped in the list of commands, where it would otherwise be cut.
-    app.command(cls=_Command, short_help=_command.__doc__)(as_command(_command))
+def app_of(names: Iterable[str] = _MODULES) -> typer.Typer:
+    """With these commands."""
+    app = typer.Typer(
+        name="incdt",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_root)
+    for name in names:
+        command = pkgutil.resolve_name(f"incdt_pipelines.cli.{_MODULES[name]}:{name}")
+        # Given as the short help, a summary is wrapped in the list of commands, where it would otherwise be cut.
+        app.command(cls=_Command, short_help=command.__doc__)(as_command(command))
+    return app
 
 
 def _print_version(is_asked: bool) -> None:
@@ -70,7 +78,6 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print incdt's version.")] = False,
 ) -> None:
@@ -81,6 +88,8 @@ def run(arguments: list[str]) -> int:
     """Runs one command and returns its exit status."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     BEAM_FLAGS.set(arguments[cut + 1 :])
+    # Setting up all commands would slow each of them.
+    app = app_of(_MODULES.keys() & arguments[:1] or _MODULES)
     try:
         app(args=arguments[:cut], prog_name="incdt")
     except SystemExit as ending:

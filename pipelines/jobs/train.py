@@ -153,7 +153,8 @@ def learn(job: RunFolder, runner: Runner) -> None:
     with showing_progress(stages, rows_done, poll_seconds_for(job.folder)):
         while (first := rounds_done(job)) <= plan.rounds:
             rounds = range(first, min(first + step, plan.rounds + 1))
-            chain = LearnTable(job, plan.settings, runner.shards, rounds, small_rounds(plan) * runner.chose_shards)
+            alone_until = small_rounds(plan) * runner.chose_shards
+            chain = LearnTable(job, plan.settings, runner.shards, rounds, alone_until, has_one_worker=runner.is_local)
             runner.run(lambda pipeline, chain=chain: start(pipeline) | chain)  # type: ignore[misc]
             job.require_own()
             remove_spent_files(job)

@@ -75,7 +75,7 @@ def _spelt(name, value):
 
 
 def commands():
-    root = typer.main.get_command(app.app)
+    root = typer.main.get_command(app.app_of())
     return {
         name: {
             title: [_usage(each) for each in command.params if each.required == is_required]

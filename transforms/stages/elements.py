@@ -15,7 +15,6 @@ from incdt_core.training.streams.sources.file_records import FROM_DICTIONARIES
 from incdt_schemas.errors import InputError
 from incdt_schemas.sources.frames import records_to_arrow
 
-Keyed = tuple[int, Any]
 Row = Mapping[str, Any]
 
 _BATCH_ROWS = 4096

@@ -19,8 +19,9 @@ from incdt_core.training.streams.sources.inbox import wait_for_room, write_to_in
 from incdt_core.training.streams.start_checks import begin
 from incdt_schemas.sources.text.json_lines import MESSAGE
 from incdt_schemas.storage import files
-from incdt_transforms.stages.elements import InBatches, Keyed
+from incdt_transforms.stages.elements import InBatches
 from incdt_transforms.stages.metrics import count_added
+from incdt_transforms.stages.placement import Keyed
 from incdt_transforms.stages.worker_cache import cached_stage, release
 
 _FILE_BYTES = 2_000_000

@@ -7,10 +7,12 @@ other hash these keys do as well as any.
 
 import functools
 import itertools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import FlinkRunnerOptions
+
+Keyed = tuple[int, Any]
 
 _MOST_PLACES = 1 << 20
 _WORD = 0xFFFFFFFF

@@ -25,8 +25,7 @@ from apache_beam.transforms.window import GlobalWindows
 from incdt_core.learners.rounds import Statistics
 from incdt_core.training.tables.rounds import Portion, Round
 from incdt_schemas.storage import files
-from incdt_transforms.stages.elements import Keyed
-from incdt_transforms.stages.placement import Placement, place_of
+from incdt_transforms.stages.placement import Keyed, Placement, place_of
 
 _SHIPMENTS_SUMMED_AT_ONCE = 16
 # On an object store a block spends most of its time waiting for its two requests.

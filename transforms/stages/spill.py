@@ -28,7 +28,8 @@ from incdt_schemas.sources.parquet import PARQUET
 from incdt_schemas.sources.source import Part
 from incdt_schemas.sources.table import Table, encoded
 from incdt_schemas.storage import files
-from incdt_transforms.stages.elements import Keyed, Row, is_batch, row_of, table_of
+from incdt_transforms.stages.elements import Row, is_batch, row_of, table_of
+from incdt_transforms.stages.placement import Keyed
 from incdt_transforms.stages.steps import RunStep
 
 _FILE_BYTES = 16_000_000

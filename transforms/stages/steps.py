@@ -11,8 +11,7 @@ import apache_beam as beam
 
 from incdt_core.runtime.steps import Step
 from incdt_core.runtime.threads import map_in_threads
-from incdt_transforms.stages.elements import Keyed
-from incdt_transforms.stages.placement import Placement
+from incdt_transforms.stages.placement import Keyed, Placement
 
 _MOST_TASKS_A_GROUP = 64
 

@@ -20,9 +20,9 @@ from incdt_core.training.streams.messages import Assignment, Message, Tick
 from incdt_core.training.streams.planner import Planner
 from incdt_core.training.streams.shard import Shard
 from incdt_schemas.storage import files
-from incdt_transforms.stages.elements import Keyed
 from incdt_transforms.stages.inbox import BatchMessages, Spool
 from incdt_transforms.stages.metrics import count_added
+from incdt_transforms.stages.placement import Keyed
 from incdt_transforms.stages.worker_cache import cached_stage
 
 _NAP_SECONDS = 0.02

@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.rounds import Round
-from incdt_core.training.tables.stages import Alone, stages_of
+from incdt_core.training.tables.stages import Alone, run_alone, stages_of
 from incdt_schemas.records.settings import TrainSettings
 from incdt_transforms.stages import metrics
 from incdt_transforms.stages.rounds import LearnRound
@@ -18,15 +18,25 @@ from incdt_transforms.stages.steps import RunStep
 class LearnTable(beam.PTransform):
     """The stages of a run up to the last of `rounds`. Round 0 is all that comes before the first round.
 
-    One worker learns the rounds up to `alone_until`.
+    One worker learns the rounds up to `alone_until`. Where the runner `has_one_worker` and there is one shard,
+    nothing can be spread, so the stages are one link: Beam takes longer to set each up than a small table to learn.
     """
 
     def __init__(
-        self, job: TrainingJob, settings: TrainSettings, shards: int, rounds: range, alone_until: int = 0
+        self,
+        job: TrainingJob,
+        settings: TrainSettings,
+        shards: int,
+        rounds: range,
+        alone_until: int = 0,
+        *,
+        has_one_worker: bool = False,
     ) -> None:
         super().__init__()
         self._job, self._rounds, self._shards = job, rounds, shards
         self._stages = list(stages_of(job, settings, shards, rounds, alone_until))
+        if has_one_worker and shards == 1:
+            self._stages = [Alone("LearnAlone", partial(run_alone, self._stages))]
 
     def expand(self, chain: beam.PCollection) -> beam.PCollection:
         pipeline = uuid.uuid4().hex

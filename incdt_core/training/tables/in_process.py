@@ -6,13 +6,12 @@ import tempfile
 import pyarrow as pa
 
 from incdt_core.runtime.compiling_ahead import compiling_ahead
-from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.store.versions import Trained
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_core.training.tables.later_rows import with_later_rows
 from incdt_core.training.tables.result import collect
 from incdt_core.training.tables.sorted_rows import shuffled_if_sorted
-from incdt_core.training.tables.stages import Alone, stages_of
+from incdt_core.training.tables.stages import run_alone, stages_of
 from incdt_core.training.tables.validation import validated
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.sources.frames import FrameTable
@@ -24,7 +23,7 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
         # Set and not saved, since it holds the rows.
         job.plan = Plan.of(settings, FrameTable.of(frame)).holding_out()
         job.plan = shuffled_if_sorted(job)
-        _learn(job)
+        run_alone(stages_of(job, job.plan.settings, 1, range(job.plan.rounds + 1)))
         trained = validated(finished(job), job)
     # No later run can be given the same frame as a file, so it has no place in a ledger.
     return dataclasses.replace(trained, training=trained.training.replace(ledger=()))
@@ -33,14 +32,3 @@ def train_frame(frame: pa.Table, settings: TrainSettings) -> Trained:
 def finished(job: TrainingJob) -> Trained:
     """What any run on a table has learnt."""
     return with_later_rows(collect(job), job, train_frame)
-
-
-def _learn(job: TrainingJob) -> None:
-    for stage in stages_of(job, job.plan.settings, 1, range(job.plan.rounds + 1)):
-        if isinstance(stage, Step):
-            if not stage.is_done():
-                run_in_process(stage)
-        else:
-            # One shard has no rounds to merge.
-            assert isinstance(stage, Alone)
-            stage.run()

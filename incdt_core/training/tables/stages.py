@@ -1,11 +1,11 @@
 """The order of a table's stages. Beam and the estimators both run this list."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from incdt_core.learners.registry import learner_type, learns_in_rounds
-from incdt_core.runtime.steps import Step
+from incdt_core.runtime.steps import Step, run_in_process
 from incdt_core.training.tables.encode import EncodeStep
 from incdt_core.training.tables.head import carry_version_over, learn_head
 from incdt_core.training.tables.in_order import learn_in_order
@@ -51,3 +51,15 @@ def stages_of(
     if alone_until >= max(rounds.start, 1):
         yield Alone("LearnAlone", partial(learn_rounds_alone, job, alone_until))
     yield from (Round(job, number) for number in rounds if number > alone_until)
+
+
+def run_alone(stages: Iterable[Stage]) -> None:
+    """The stages of one shard, one after another in this process."""
+    for stage in stages:
+        if isinstance(stage, Step):
+            if not stage.is_done():
+                run_in_process(stage)
+        else:
+            # One shard has no rounds to merge.
+            assert isinstance(stage, Alone)
+            stage.run()
