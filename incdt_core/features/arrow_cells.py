@@ -10,7 +10,7 @@ import numba
 import numpy as np
 import pyarrow as pa
 
-from incdt_core.runtime.compilation import cold_helper, inlined_kernel, kernel
+from incdt_core.runtime.compilation import cold_helper, hot_helper, inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import WORD_BITS, pointer_to
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import Column
@@ -29,7 +29,7 @@ _STORAGE_OF_TYPE = {
     pa.date32(): _DAYS,
 }
 _NO_GAPS = 0
-_HUGE = 2.0**53
+_LARGEST_FLAG = 2.0**31
 
 
 class CellSources:
@@ -94,43 +94,42 @@ def _word_at(address: int, first: int, count: int) -> np.uint64:
     return word
 
 
-@inlined_kernel
-def _add_either(cells: Array, edge: int, low: np.uint64, high: np.uint64, words: Array) -> None:
-    for row in range(len(words)):
-        words[row] |= high if cells[row] > edge else low
+@hot_helper
+def _add_known(cells: Array, edge: int, low: int, high: int, is_checked: bool, bit: np.uint64, words: Array) -> bool:
+    # In the cells' own type, many more of them fit into one vector.
+    own_edge, own_low, own_high = cells.dtype.type(edge), cells.dtype.type(low), cells.dtype.type(high)
+    has_other = (own_edge != edge) | (own_low != low) | (own_high != high)
+    for row in range(len(words) if is_checked else 0):
+        has_other |= (cells[row] != own_low) & (cells[row] != own_high)
+    for row in range(0 if has_other else len(words)):
+        words[row] |= bit << np.uint64(1) if cells[row] > own_edge else bit
+    return not has_other
 
 
 @inlined_kernel
-def _add_known(cells: Array, edge: int, low: float, high: float, bit: np.uint64, words: Array) -> bool:
-    if low > -np.inf:
-        whole_low, whole_high = np.int64(min(max(low, -_HUGE), _HUGE)), np.int64(min(max(high, -_HUGE), _HUGE))
-        has_other = False
-        for row in range(len(words)):
-            has_other |= (cells[row] != whole_low) & (cells[row] != whole_high)
-        if has_other or whole_low != low or whole_high != high:
-            return False
-    _add_either(cells, edge, bit, bit << np.uint64(1), words)
-    return True
+def _is_small_whole(value: float) -> bool:
+    return abs(value) < _LARGEST_FLAG and value == int(value)
 
 
 @kernel
 def add_flags(source: Array, start: int, edge: float, low: float, high: float, bit: np.uint64, words: Array) -> bool:
     """Sets `bit` in each row's word, or the next bit where its cell is above the edge. Spares a pass through floats.
 
-    False, with nothing done, unless the cells are whole numbers with no gaps, each equal to `low` or `high` if
+    False, with nothing done, unless the cells are small whole numbers with no gaps, each equal to `low` or `high` if
     those are finite.
     """
     storage, cells, first = source[0], pointer_to(source[1]), source[2] + start
-    if source[3] != _NO_GAPS or abs(edge) >= 2**31:
+    is_checked = low > -np.inf
+    if not is_checked:
+        low = high = 0.0
+    if source[3] != _NO_GAPS or not (_is_small_whole(low) and _is_small_whole(high) and abs(edge) < _LARGEST_FLAG):
         return False
-    stop, whole_edge = first + len(words), math.floor(edge)
+    stop, test = first + len(words), (math.floor(edge), int(low), int(high), is_checked, bit, words)
     if storage == _INT8:
-        return _add_known(numba.carray(cells, stop, np.int8)[first:], whole_edge, low, high, bit, words)
+        return _add_known(numba.carray(cells, stop, np.int8)[first:], *test)
     if storage == _INT32:
-        return _add_known(numba.carray(cells, stop, np.int32)[first:], whole_edge, low, high, bit, words)
-    return storage == _INT64 and _add_known(
-        numba.carray(cells, stop, np.int64)[first:], whole_edge, low, high, bit, words
-    )
+        return _add_known(numba.carray(cells, stop, np.int32)[first:], *test)
+    return storage == _INT64 and _add_known(numba.carray(cells, stop, np.int64)[first:], *test)
 
 
 @kernel

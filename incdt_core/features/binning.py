@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from incdt_core.features.bin_edges import BINS_A_TAIL_BIN
-from incdt_core.runtime.compilation import hot_kernel, inlined_kernel, kernel
+from incdt_core.runtime.compilation import hot_helper, hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
 
@@ -49,10 +49,9 @@ def codebook_of(encoding: Encoding) -> Codebook:
 def encode_rows(encoding: Encoding, values: Array) -> Array:
     """uint8 [rows, columns] from float64 [columns, rows]."""
     rows = np.empty(values.shape[::-1], np.uint8)
-    # One array type, so that the kernel compiles once.
-    cells = np.ascontiguousarray(values, np.float64).view()
-    cells.flags.writeable = False
-    _encode_rows(cells, codebook_of(encoding), rows)
+    # The one array type for which `code_column` is compiled.
+    cells = np.ascontiguousarray(values, np.float64)
+    _encode_rows(cells if cells.flags.writeable else cells.copy(), codebook_of(encoding), rows)
     return rows
 
 
@@ -100,6 +99,13 @@ def _lay_grids(book: Codebook) -> None:
                 book.halvings[column] += 1
 
 
+@hot_helper
+def _edges_below(value: float, edges: Array, least: np.uint64) -> np.uint64:
+    while value > edges[least]:
+        least += np.uint64(1)
+    return least
+
+
 @inlined_kernel
 def _code_numbers(values: Array, book: Codebook, column: int, edge_count: int, codes: Array) -> None:
     edges = book.edges[column]
@@ -115,13 +121,13 @@ def _code_numbers(values: Array, book: Codebook, column: int, edge_count: int, c
     scale, edges_below = book.scale[column], book.edges_below[column]
     for row in range(len(values)):
         codes[row] = _grid_cell(values[row], first_edge, scale)
-    # Each step runs over all rows, so that no load waits for the one before it.
     halvings = book.halvings[column]
     if not halvings:
         for row in range(len(values)):
             below = np.uint64(edges_below[codes[row]])
-            codes[row] = below + np.uint64(values[row] > edges[below])
+            codes[row] = _edges_below(values[row], edges, below + np.uint64(values[row] > edges[below]))
     else:
+        # Each step runs over all rows, so that no load waits for the one before it.
         for row in range(len(values)):
             codes[row] = edges_below[codes[row]]
         for power in range(halvings, -1, -1):
@@ -129,11 +135,10 @@ def _code_numbers(values: Array, book: Codebook, column: int, edge_count: int, c
             for row in range(len(values)):
                 # A product would compile to a branch, which the processor cannot foresee.
                 codes[row] += np.uint64(values[row] > probes[codes[row]]) << np.uint64(power)
+        for row in range(len(values)):
+            codes[row] = _edges_below(values[row], edges, codes[row])
     for row in range(len(values)):
-        below = codes[row]
-        while values[row] > edges[below]:
-            below += np.uint64(1)
-        codes[row] = below + np.uint64(not math.isnan(values[row]))
+        codes[row] += np.uint64(not math.isnan(values[row]))
 
 
 @kernel

@@ -128,10 +128,12 @@ def choose_at_any_time(gains: ColumnGains, leaves: Array, design_effect: float, 
         if best == NO_SPLIT:
             continue
         gain = max(gains.gain[leaf, best] / design_effect - gains.bias[leaf, best], 0.0)
+        # A loop, since a kernel that calls `sum` imports much of numba whenever it is loaded.
+        splittable = 0
+        for column in range(gains.gain.shape[1]):
+            splittable += gains.gain[leaf, column] >= 0
         # The mean of all cuts' martingales is one too. This is the part of it that the chosen column's best cuts give.
-        log_rivals = (
-            gains.log_candidates[leaf, best] + math.log((gains.gain[leaf] >= 0).sum()) - gains.log_support[leaf, best]
-        )
+        log_rivals = gains.log_candidates[leaf, best] + math.log(splittable) - gains.log_support[leaf, best]
         merits[leaf] = (
             log_e_value(gain, gains.classes[leaf, best] - 1, gains.rows[leaf, best] / design_effect) - log_rivals
         )

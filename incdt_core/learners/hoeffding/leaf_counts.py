@@ -28,6 +28,9 @@ from incdt_schemas.columns.encoding import Encoding
 
 # From a local disk, rows are routed while the processor's cache still holds them.
 _ROUTED_BYTES_AT_ONCE = 1_000_000
+# Beside its cells, a row that waits to be counted has a target, a leaf and a place in their order.
+_BYTES_BESIDE_A_ROW = 32
+_MOST_BATCH_BYTES = 256_000_000
 
 
 class Proposal(NamedTuple):
@@ -66,7 +69,7 @@ class TreeSnapshot(Snapshot):
         return Packer(self._tree, self._layout, shard_rows, block_count)
 
     def count(self, rows: RowRun, tally: Packer) -> None:
-        for batch in self._grouped(rows, tally.slot_of_node, tally.slot_count, tally.counts):
+        for batch in self._grouped(rows, tally.slot_of_node, tally.slot_count, tally.counts, COUNTED_BYTES_AT_ONCE):
             tally.add(batch)
 
     def merge(self, parts: Sequence[Shipment]) -> Shipment:
@@ -87,9 +90,13 @@ class TreeSnapshot(Snapshot):
         """`count` and `propose` for a worker that holds every leaf's histogram, and so needs no second set."""
         tree = self._tree
         counts = np.zeros_like(tree.counts)
-        for batch in self._grouped(rows, slots.of_node, len(slots.histograms), counts):
+        active = tree.active_leaves()
+        # Each batch brings every histogram from memory. Two batches may take the room that a second set would.
+        room = min(len(active) * self._grower.budget.histogram_bytes // 2, _MOST_BATCH_BYTES)
+        batch_bytes = max(room // (rows.row_bytes + _BYTES_BESIDE_A_ROW) * rows.row_bytes, COUNTED_BYTES_AT_ONCE)
+        for batch in self._grouped(rows, slots.of_node, len(slots.histograms), counts, batch_bytes):
             tree.target.add_to_histograms(batch, self._layout, slots.histograms)
-        return self._tested(tree.active_leaves(), counts, slots)
+        return self._tested(active, counts, slots)
 
     def _tested(self, active: Array, counts: Array, slots: Slots) -> Proposal:
         """Tests those of the active leaves that the round's `counts` have made due."""
@@ -99,7 +106,9 @@ class TreeSnapshot(Snapshot):
         leaves = np.flatnonzero(counts.any(axis=1))
         return Proposal(leaves, counts[leaves], due, splits)
 
-    def _grouped(self, rows: RowRun, slot_of_node: Array, slot_count: int, counts: Array) -> Iterator[GroupedRows]:
+    def _grouped(
+        self, rows: RowRun, slot_of_node: Array, slot_count: int, counts: Array, batch_bytes: int
+    ) -> Iterator[GroupedRows]:
         """Each batch holds until the next is taken. Adds all rows to `counts`, int64 [nodes, channels]."""
         tree = self._tree
         tests = CellTests.of(self._layout, tree.column, tree.right_codes)
@@ -116,7 +125,7 @@ class TreeSnapshot(Snapshot):
             tree.target.add_to_nodes(targets, leaves, counts)
             return GroupedRows.of(room[: batch.count], targets, leaves, slot_of_node, slot_count)
 
-        batches = rows.runs(COUNTED_BYTES_AT_ONCE)
+        batches = rows.runs(batch_bytes)
         # One is read and routed while the other is counted.
         rooms = np.empty((2, max(batch.count for batch in batches), rows.row_bytes), np.uint8)
         return read_ahead(map(grouped, batches, [*batches[1:], None], itertools.cycle(rooms)), len(rooms))

@@ -3,7 +3,8 @@
 The draft's pass also inspects the rows. Only where they show that its profile was misled does the job make another.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,13 +64,10 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         if not number:
             # The profile's results outlive its own step.
             release_freed_memory()
-        width = row_bytes(self.job)
-        capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // width, 1))
-        rows, ordered = np.zeros((2, capacity, width), np.uint8)
+        capacity = min(sum(len(piece.rows) for piece in slices), max(CHUNK_BYTES // row_bytes(self.job), 1))
         spans = self._spans() if self.job.is_draft else None
         encoder, copies = BatchEncoder(self.job.encoding, self.job.layout, spans), ClusterSample(COPY_SAMPLE_FILE)
-        encoded = enumerate(self._encoded_chunks(number, slices, rows, encoder, copies))
-        chunks = (self._write(self.job.own(f"{number}-{at}"), *chunk, ordered) for at, chunk in encoded)
+        chunks = self._chunks(number, self._encoded_batches(number, slices, capacity, encoder, copies), capacity)
         # The checksums mostly wait for the disk or the network, and bring local files into the system's cache.
         with meanwhile(lambda: self.job.plan.checksums_of(slices)) as checksums:
             written = Chunks(chunks=tuple(chunks), checksums=checksums.result())
@@ -121,33 +119,29 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
             job.save(self.job.profile)
             job.save(chunks)
 
-    def _encoded_chunks(
-        self, task: int, slices: list[Slice], rows: Array, encoder: BatchEncoder, copies: ClusterSample
+    def _encoded_batches(
+        self, task: int, slices: list[Slice], most_rows: int, encoder: BatchEncoder, copies: ClusterSample
     ) -> Iterator[tuple[Array, Array]]:
         """Rows in the table's order, with the round of each. A row with no label is in the round after the last."""
-        plan, encoding, capacity = self.job.plan, self.job.encoding, len(rows)
+        plan, encoding, width = self.job.plan, self.job.encoding, row_bytes(self.job)
         limits = np.array([hash_limit(share) for share in plan.shares])
-        rounds, filled = np.empty(capacity, np.uint8), 0
         stored = Checkpoint.load(self.job, START)[1] if "node" in plan.row_fields else None
         classes, copy_limit = pa.array(encoding.label.strata.classes, pa.string()), copies.limit(plan.rows_so_far)
         for place, whole in sampled_batches(self.job, task, slices):
-            for start in range(0, len(whole.labels), capacity):
-                batch, labels, hashes, is_judged, tail = whole.slice(start, capacity)
-                if filled + batch.num_rows > capacity:
-                    yield rows[:filled], rounds[:filled]
-                    filled = 0
-                target = slice(filled, filled + batch.num_rows)
-                contents = encoder.encode(batch.remove_column(0), rows[target], labels, place.rows[start])
+            for start in range(0, len(whole.labels), most_rows):
+                batch, labels, hashes, is_judged, tail = whole.slice(start, most_rows)
+                rows = np.zeros((batch.num_rows, width), np.uint8)
+                rounds = np.empty(batch.num_rows, np.uint8)
+                contents = encoder.encode(batch.remove_column(0), rows, labels, place.rows[start])
                 (sampled,) = ((contents <= copy_limit) & (labels != NO_LABEL)).nonzero()
                 strata = (tail["target"] > 0).astype(np.int32) if encoding.label.regression else labels
                 copies.add(contents[sampled], classes.take(strata[sampled]), plan.rows_so_far)
                 tail |= {"class": labels} | ({"node": stored.start_nodes(batch)} if stored else {})
-                self._fill_tail(rows[target], tail)
-                _find_rounds(hashes, limits, int(not plan.has_head), rounds[target])
-                rounds[target][is_judged] = plan.judged_round
-                rounds[target][labels == NO_LABEL] = plan.judged_round + 1
-                filled = target.stop
-        yield rows[:filled], rounds[:filled]
+                self._fill_tail(rows, tail)
+                _find_rounds(hashes, limits, int(not plan.has_head), rounds)
+                rounds[is_judged] = plan.judged_round
+                rounds[labels == NO_LABEL] = plan.judged_round + 1
+                yield rows, rounds
 
     def _regrown_chunks(self) -> list[Chunk]:
         """Where the tree is grown again, the rows that were learnt before join the head."""
@@ -155,7 +149,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         if job.regrown_rows is None:
             return []
         regrown = Learnt(job).regrown()
-        rows, ordered = np.zeros((2, regrown.num_rows, row_bytes(job)), np.uint8)
+        rows = np.zeros((regrown.num_rows, row_bytes(job)), np.uint8)
         encoder, folding = BatchEncoder(encoding, job.layout), Folding.load(job)
         folds = regrown_folds(job, job.profile.fold_key)
         filled = 0
@@ -165,22 +159,40 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         labels = label.positions(regrown[label.name])
         targets, weights = label.outcomes(regrown, labels).T
         self._fill_tail(rows, {"class": labels, "target": targets, "weight": weights, "fold": regrown_hashes(job)})
-        return [self._write(job.own("regrown"), rows, np.zeros(len(rows), np.uint8), ordered)]
+        return list(self._chunks("regrown", [(rows, np.zeros(len(rows), np.uint8))], len(rows)))
 
     def _fill_tail(self, rows: Array, fields: Arrays) -> None:
         tail = tail_cells(tail_of(self.job), rows)
         for name in tail.dtype.names or ():
             tail[name] = fields[name]
 
-    def _write(self, name: str, rows: Array, rounds: Array, ordered: Array) -> Chunk:
-        rows_by_round = _order_by_round(
-            rows.view(np.uint64), rounds, self.job.plan.judged_round + 2, ordered.view(np.uint64)
-        )[:-1]
+    def _chunks(self, stem: int | str, batches: Iterable[tuple[Array, Array]], capacity: int) -> Iterator[Chunk]:
+        """Writes rows by their rounds. Each batch is put in order while the processor's cache still holds it."""
+        ordered = np.empty((capacity, row_bytes(self.job)), np.uint8)
+        names = (self.job.own(f"{stem}-{at}") for at in itertools.count())
+        held: list[list[Array]] = []
+        filled = 0
+        for rows, rounds in batches:
+            if filled + len(rows) > capacity:
+                yield self._write(next(names), held)
+                held = []
+                filled = 0
+            room = ordered[filled : filled + len(rows)]
+            bounds = np.cumsum([0, *np.bincount(rounds, minlength=self.job.plan.judged_round + 2)])
+            _order_by_round(rows.view(np.uint64), rounds, bounds.copy(), room.view(np.uint64))
+            held.append([room[start:stop] for start, stop in itertools.pairwise(bounds[:-1].tolist())])
+            filled += len(rows)
+        yield self._write(next(names), held)
+
+    def _write(self, name: str, batches: list[list[Array]]) -> Chunk:
+        """Each batch has its rows of each round."""
+        by_round = list(zip(*batches, strict=True))
         with files.writing(self.job.path("rows", name)) as file:
-            file.write(ordered[: rows_by_round.sum()].reshape(-1).data)
-        if self.job.survey.rows * rows.shape[1] > _BYTES_THAT_REACH_THE_DISK:
+            for rows in itertools.chain.from_iterable(by_round):
+                file.write(rows.reshape(-1).data)
+        if self.job.survey.rows * row_bytes(self.job) > _BYTES_THAT_REACH_THE_DISK:
             disk_hints.write_soon(self.job.path("rows", name))
-        return Chunk(name=name, rows_by_round=tuple(rows_by_round.tolist()))
+        return Chunk(name=name, rows_by_round=tuple(sum(map(len, of_round)) for of_round in by_round))
 
 
 @kernel
@@ -200,16 +212,10 @@ def _find_rounds(hashes: Array, limits: Array, first_round: int, rounds: Array) 
 
 
 @kernel
-def _order_by_round(words: Array, rounds: Array, round_count: int, ordered: Array) -> Array:
-    """A stable counting sort into `ordered`. Returns the rows of each round."""
-    rows_by_round, next_row = np.zeros(round_count, np.int64), np.zeros(round_count, np.int64)
-    for row in range(len(rounds)):
-        rows_by_round[rounds[row]] += 1
-    for number in range(1, round_count):
-        next_row[number] = next_row[number - 1] + rows_by_round[number - 1]
+def _order_by_round(words: Array, rounds: Array, next_row: Array, ordered: Array) -> None:
+    """A stable counting sort into `ordered`. Overwrites `next_row`, which says where each round starts."""
     for row in range(len(rounds)):
         target = np.uint64(next_row[rounds[row]])
         next_row[rounds[row]] += 1
         for word in range(words.shape[1]):
             ordered[target, word] = words[row, word]
-    return rows_by_round
