@@ -22,7 +22,9 @@ from pyarrow import csv, parquet
 
 from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.runtime.threads import thread_count
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 
 REPOSITORY = Path(__file__).resolve().parents[1]

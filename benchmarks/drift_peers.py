@@ -18,7 +18,7 @@ from incdt_core.learners.registry import learner_type, resolve_settings
 from incdt_core.research.generators import make_generator
 from incdt_core.rows.labelled import Rows
 from incdt_core.training.in_order.one_pass import OnePassLearner
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import to_text
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -23,7 +23,9 @@ from incdt_core.models.tree_predictor import score_rows
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.raw_routing import leaves_of_rows
 from incdt_core.statistics.routing import CellTests, route
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 
 ROWS, COLUMNS = 65_536, 40
 

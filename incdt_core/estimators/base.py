@@ -34,7 +34,7 @@ from incdt_core.store import promotion
 from incdt_core.store.versions import ModelStore
 from incdt_core.training.tables.in_process import train_frame
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.errors import InputError, quoted, require_known, suggestion
 from incdt_schemas.records.reservoir_size import OFF
 from incdt_schemas.records.settings import TrainSettings

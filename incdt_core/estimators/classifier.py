@@ -13,7 +13,7 @@ from incdt_core.estimators.base import TreeEstimator
 from incdt_core.models.description import percent
 from incdt_core.scoring.evaluation import unmatched_labels
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.errors import InputError
 
 

@@ -24,7 +24,7 @@ from incdt_core.store.publishing import stop_notice
 from incdt_core.store.versions import Trained
 from incdt_core.training.in_order.score_first import ScoringLearner
 from incdt_schemas.columns.conforming import conform
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_text
 from incdt_schemas.errors import InputError, listing, quoted

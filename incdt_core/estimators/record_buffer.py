@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from incdt_core.estimators.records import Record, RecordLayout, column_of, with_text_keys
-from incdt_schemas.columns.encoding import REGRESSION_CLASS
+from incdt_schemas.columns.label import REGRESSION_CLASS
 from incdt_schemas.columns.outcomes import LARGEST_NUMBER
 from incdt_schemas.columns.values import to_text
 

@@ -15,7 +15,8 @@ from incdt_core.models.one_row import converter
 from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
 from incdt_core.training.in_order.score_first import ScoringLearner
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Encoding
+from incdt_schemas.columns.column import UNSEEN_CATEGORY
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
 
 Waiting = Sequence[tuple[Record, Any, str | None]]

@@ -9,7 +9,7 @@ import numpy as np
 from incdt_core.explain.partial_dependence import Dependence
 from incdt_core.models.description import printable, threshold_text
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.quality import Histogram
 

@@ -22,7 +22,8 @@ from incdt_core.models.tree_model import TreeModel
 from incdt_core.models.tree_predictor import Credit, walk
 from incdt_core.runtime.threads import even_ranges, map_in_threads
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Batch
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import UNSEEN_CATEGORY
 from incdt_schemas.records.manifest import Training
 
 # Below this, a change in log odds is too small to divide by.

@@ -12,7 +12,7 @@ from incdt_core.models.tree import EVERY_BRANCH
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.models.tree_predictor import walk
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 
 # A column with more categories is judged by its first ones.
 _MOST_CATEGORIES = 300

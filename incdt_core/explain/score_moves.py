@@ -10,7 +10,7 @@ from incdt_core.models.description import printable
 from incdt_core.models.tree_description import NodeRules
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, Column
+from incdt_schemas.columns.column import MOST_CODES, Column
 
 _MOST_GROUPS = 5
 _MOST_CONDITIONS = 3

@@ -6,7 +6,8 @@ import numpy as np
 
 from incdt_core.models.tree import BayesLeaves
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from onnx import TensorProto
 
 from incdt_core.exports.arithmetic import Operand
 from incdt_core.exports.onnx_operators import Graph
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, Column
 from incdt_schemas.columns.derived.derivation import OF_DATES, OF_WORDS, Derivation
 from incdt_schemas.columns.derived.keys import LARGEST_NUMBER, MISSING_NAME, joined_key
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError, quoted
 
 # ONNX Runtime's own operators.

@@ -16,7 +16,7 @@ from incdt_core.models.kinds import for_kind
 from incdt_core.models.model import ONNX_MISSING_TEXT, Model
 from incdt_core.models.tree import TIE
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Column
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Column
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
 

@@ -15,7 +15,7 @@ from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree import EVERY_BRANCH, NO_TABLE, BayesLeaves
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, Column
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, Column
 from incdt_schemas.errors import InputError
 
 # A file is one protocol buffer, which ends at 2 GB.

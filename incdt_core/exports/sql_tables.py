@@ -15,7 +15,8 @@ from incdt_core.exports.dialects import Ansi
 from incdt_core.exports.sql_conditions import ColumnSql, case
 from incdt_core.models.ensemble import MOST_LEAVES, Ensemble
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
 
 # Six bytes for a leaf's value. A thousand trees then round a margin by about 1e-13 of the largest value.

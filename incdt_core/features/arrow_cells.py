@@ -13,7 +13,7 @@ import pyarrow as pa
 from incdt_core.runtime.compilation import cold_helper, hot_helper, inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import WORD_BITS, pointer_to
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.values import MICROSECONDS_A_DAY, Kind, kind_of
 
 _BITS, _INT8, _UINT8, _INT16, _INT32, _INT64, _FLOAT32, _FLOAT64, _DAYS, _INDICES = range(10)

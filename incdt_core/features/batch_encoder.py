@@ -13,7 +13,8 @@ from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.hashing import absorb_values, absorbed, mix
 from incdt_core.runtime.intrinsics import WORD_BITS
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, Encoding
+from incdt_schemas.columns.column import MOST_CODES
+from incdt_schemas.columns.encoding import Encoding
 
 # Missing, and either side of one edge.
 _CODES_OF_A_FLAG = 3

@@ -9,7 +9,8 @@ import numpy as np
 from incdt_core.features.bin_edges import BINS_A_TAIL_BIN
 from incdt_core.runtime.compilation import hot_helper, hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 
 BLOCK_ROWS = 1024
 # Up to this many edges, vectorised comparisons beat a search.

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from incdt_core.runtime.hashing import id_hashes, value_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Column, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind, plain, to_text
 from incdt_schemas.storage.arrow_files import damaged, read_rows, rows_to_bytes
 

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from incdt_core.features.category_counts import FOLDS, MOST_COUNTED_VALUES, CategoryCounts
 from incdt_core.features.profiling import LEAST_SHARE_OF_AN_OWN_CODE, category_room, merged_notice
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_OWN_CODES, Column, Group, Label
+from incdt_schemas.columns.column import MOST_OWN_CODES, Column, Group
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import positions_among
 from incdt_schemas.records.notices import Notice, warning
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, RARE_CODE, Column
+from incdt_schemas.columns.column import MOST_CODES, RARE_CODE, Column
 
 # Every so many rows are checked: a prime, so as not to fall in step with days, weeks or months.
 CHECK_STRIDE = 11

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from incdt_core.features.bin_edges import cuts, distinct_values, finite_edges, readable_edges
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import MOST_OWN_CODES, UNSEEN_CATEGORY, Column
 from incdt_schemas.columns.declared import declared_in
 from incdt_schemas.columns.derived.keys import are_pseudonyms
 from incdt_schemas.columns.derived.words import has_phrases
-from incdt_schemas.columns.encoding import MOST_CLASSES, MOST_OWN_CODES, UNSEEN_CATEGORY, Column, Label
+from incdt_schemas.columns.label import MOST_CLASSES, Label
 from incdt_schemas.columns.selection import left_out
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
 from incdt_schemas.errors import InputError, quoted

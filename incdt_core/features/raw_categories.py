@@ -3,7 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
+from incdt_schemas.columns.batches import Batch, cells_of
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind, kind_of, plain, to_text
 
 

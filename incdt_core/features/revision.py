@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Column, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, RARE_CODE, Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
 
 

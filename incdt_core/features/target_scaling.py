@@ -3,7 +3,8 @@
 import numpy as np
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import REGRESSION_CLASS, Batch, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.label import REGRESSION_CLASS, Label
 from incdt_schemas.columns.outcomes import (
     MOST_TARGET,
     MOST_WEIGHT,

@@ -4,8 +4,9 @@ import math
 from datetime import datetime, timedelta
 
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.derivation import Transform
-from incdt_schemas.columns.encoding import Column, Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from incdt_core.models.tree import LEAF, NodeTests, Tree, build_tree
 from incdt_schemas.arrays import Array, Arrays, offsets_of, require, stored_array, within
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, RARE_CODE, Encoding
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 
 MOST_LEAVES = 256
 _MASK_BYTES = MOST_CODES // 8

@@ -16,7 +16,9 @@ from incdt_core.models.tree_description import branch_text, indented_nodes
 from incdt_core.runtime.collector import collector_paused
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, RARE_CODE, Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 _LARGEST_MARGIN = 1e200

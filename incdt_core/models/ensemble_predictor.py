@@ -16,7 +16,9 @@ from incdt_core.models.vector_tests import CATEGORY_ROWS, NUMBER_ROWS, split_cat
 from incdt_core.runtime.compilation import hot_kernel, kernel
 from incdt_core.runtime.threads import even_ranges, map_in_threads, thread_count
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import MOST_CODES
+from incdt_schemas.columns.encoding import Encoding
 
 # The leaves of this many rows, and a column's codes, stay in the processor's first cache.
 _SPLIT_ROWS = 2048

@@ -7,7 +7,7 @@ import numpy as np
 from incdt_core.features.binning import category_code
 from incdt_core.runtime.compilation import hot_kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES
 
 
 # Loading a kernel that allocates makes numba import SciPy, which adds a fifth to a service's start.

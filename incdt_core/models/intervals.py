@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.held_out import HeldOutErrors
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from incdt_core.models.ensemble import MOST_LEAVES
 from incdt_core.runtime.compilation import hot_kernel, kernel_intrinsic
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES
+from incdt_schemas.columns.column import MOST_CODES
 
 MASK_BYTES = MOST_LEAVES // 8
 MASK_WORDS = MOST_LEAVES // 64

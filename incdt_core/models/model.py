@@ -17,8 +17,10 @@ from incdt_core.models.cut_off import CutOff, predicted_classes
 from incdt_core.models.intervals import INTERVAL_NAMES, Intervals
 from incdt_core.models.one_row import RowReader
 from incdt_schemas.arrays import Array, Arrays
+from incdt_schemas.columns.batches import Batch, cells_of
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.keys import MISSING_NAME
-from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.unseen import LEAST_ROWS, Unseen
 from incdt_schemas.columns.values import plain
 from incdt_schemas.errors import InputError, quoted

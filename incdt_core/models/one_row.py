@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from incdt_core.models.row_sources import RowSources
+from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
 from incdt_schemas.columns.conforming import wrong_kind
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.sources.frames import cells_to_arrow

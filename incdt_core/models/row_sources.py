@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.conforming import wrong_kind
 from incdt_schemas.columns.derived.derivation import OF_DATES, Derivation
 from incdt_schemas.columns.derived.keys import LARGEST_NUMBER, MISSING_NAME, joined_key, key_of
 from incdt_schemas.columns.derived.label_statistics import Counts, word_score
 from incdt_schemas.columns.derived.words import keys_in
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import to_text
 from incdt_schemas.sources.frames import cells_to_arrow
 

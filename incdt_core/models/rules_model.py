@@ -12,7 +12,8 @@ from incdt_core.models.model import Model, Size, reweighted
 from incdt_core.models.rules import Rule, check_probabilities, rule_arrays, rules_from
 from incdt_core.models.tree import TIE
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 NO_RULE = -1

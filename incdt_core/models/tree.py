@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.limits import MOST_DEPTH
 
 LEAF = -1

@@ -11,7 +11,8 @@ from incdt_core.models import tree_description
 from incdt_core.models.model import Model, Size, reweighted
 from incdt_core.models.tree import Tree
 from incdt_schemas.arrays import Array, Arrays
-from incdt_schemas.columns.encoding import Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.encoding import Encoding
 
 
 class TreeModel(Model):

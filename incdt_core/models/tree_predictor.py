@@ -11,7 +11,8 @@ from incdt_core.models.tree import EVERY_BRANCH, LEAF, NO_TABLE, TIE, Tree
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.compilation import hot_kernel, inlined_kernel, kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.encoding import Encoding
 
 _BLOCK_ROWS = 1024
 

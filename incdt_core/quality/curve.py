@@ -16,7 +16,7 @@ from incdt_core.statistics.growing_tree import GrowingTree
 from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.weighted import WeightedSums
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.records.held_out import MOST_ERRORS, HeldOutErrors
 from incdt_schemas.records.quality import CurvePoint

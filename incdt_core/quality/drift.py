@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from incdt_core.features.bin_edges import cuts, finite_edges, readable_edges
 from incdt_core.models.model import Model
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Batch, Column
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import Kind, positions_among, to_text
 from incdt_schemas.records.quality import LARGE_PSI, MODERATE_PSI, Drift, Histogram, Reference, Shift

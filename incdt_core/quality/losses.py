@@ -10,7 +10,7 @@ import numpy as np
 from incdt_core.models.model import Model
 from incdt_core.rows.downsampling import kept_shares
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 
 # Rows fall into groups by the hash of their id. The spread between groups allows for an id's rows being alike.
 _GROUPS = 256

@@ -12,7 +12,7 @@ from incdt_core.models.intervals import USUAL_COVERAGE, are_enough
 from incdt_core.models.model import Model
 from incdt_core.quality.losses import log_losses, of_true_class
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
+from incdt_schemas.columns.label import NO_LABEL, UNKNOWN_CLASS
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.errors import InputError, quoted
 

@@ -6,7 +6,8 @@ import pyarrow as pa
 from incdt_core.models.model import Model
 from incdt_core.quality.losses import PairedLoss, as_sampled, losses_by_class, over_classes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Batch, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.label import NO_LABEL, Label
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import positions_among
 

@@ -17,7 +17,9 @@ from incdt_core.quality.losses import as_sampled, judged_losses, log_losses
 from incdt_core.quality.pairing import weights_in
 from incdt_core.quality.stacking import Link, Stack
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Column, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import quoted

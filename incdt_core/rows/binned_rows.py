@@ -12,8 +12,9 @@ from incdt_core.features.bin_edges import cuts, readable_edges, readable_thresho
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import HASH_COLUMN, RESERVOIR_FILE, row_bytes
 from incdt_schemas.arrays import Array, require
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.keys import KEY_DIGITS, PSEUDONYM, keys_of
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.outcomes import numbers_in
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, plain, to_numbers, to_text
 from incdt_schemas.storage.arrow_files import read_rows, rows_to_bytes, unpacked_bytes

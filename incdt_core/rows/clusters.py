@@ -13,7 +13,8 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import hash_limit, value_hashes
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import TrainSettings
 from incdt_schemas.storage.arrow_files import damaged, read_rows, rows_to_bytes

@@ -6,7 +6,8 @@ import numpy as np
 
 from incdt_core.rows.downsampling import kept_shares
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.errors import InputError, listing, quoted, suggestion
 from incdt_schemas.records.notices import Notice, warning
 from incdt_schemas.records.settings import TrainSettings

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 
 
 def kept_shares(label: Label, sampling_rates: Mapping[str, float]) -> Array:

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from incdt_core.runtime.hashing import id_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES, Encoding
+from incdt_schemas.columns.column import MOST_CODES
+from incdt_schemas.columns.encoding import Encoding
 
 _LEAST_PAIRS = 200
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from incdt_core.features.binning import encode_rows
 from incdt_core.rows.id_correlation import known_id_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.records.settings import TrainSettings
 
 ID_HASH_COLUMN = "_incdt_id_hash"

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, to_numbers, to_text, without_dictionaries
 from incdt_schemas.records.reservoir_size import ReservoirSize
 from incdt_schemas.storage.arrow_files import damaged, read_rows

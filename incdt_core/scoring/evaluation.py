@@ -15,7 +15,8 @@ from incdt_core.quality.metrics import AnyTally, merged, tally_of
 from incdt_core.rows.downsampling import kept_shares
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Batch, Label, cells_of
+from incdt_schemas.columns.batches import Batch, cells_of
+from incdt_schemas.columns.label import NO_LABEL, Label
 from incdt_schemas.columns.outcomes import weights_of
 from incdt_schemas.columns.values import to_text
 from incdt_schemas.errors import InputError, listing, quoted

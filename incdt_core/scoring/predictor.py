@@ -10,7 +10,7 @@ from incdt_core.explain.explainer import BaseExplainer, explainer_of
 from incdt_core.models.intervals import INTERVAL_NAMES
 from incdt_core.models.model import Model, check_kept
 from incdt_core.store.versions import ModelVersion
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 
 
 @dataclass

@@ -20,7 +20,9 @@ from incdt_core.scoring.table_steps import ScoringStep, Task
 from incdt_core.scoring.version_moves import MOST_COMPARED_ROWS, ComparedRows, Comparison
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.outcomes import TargetScale, targets_of
 from incdt_schemas.records.quality import Drift
 from incdt_schemas.sources.table import Table

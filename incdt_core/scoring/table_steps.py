@@ -13,7 +13,7 @@ from incdt_core.scoring.csv_output import csv_lines
 from incdt_core.scoring.evaluation import Evaluation, Tallies
 from incdt_core.scoring.predictor import Predictor
 from incdt_core.store.versions import ModelVersion
-from incdt_schemas.columns.encoding import NO_LABEL
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.unseen import Unseen
 from incdt_schemas.columns.values import without_dictionaries
 from incdt_schemas.records.settings import TrainSettings

@@ -10,7 +10,9 @@ from incdt_core.explain.score_moves import MoveSearch
 from incdt_core.models.model import Model
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Batch, Column
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.outcomes import targets_of
 
 MOST_COMPARED_ROWS = 30_000

@@ -12,7 +12,7 @@ from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import ROWS_AHEAD, WORD_BITS, add_bits, prefetch
 from incdt_core.runtime.threads import map_in_threads, thread_count, weighted_ranges
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 NO_SLOT = -1
 _CACHE_LINE_BYTES = 64

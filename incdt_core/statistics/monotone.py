@@ -12,7 +12,7 @@ import numpy as np
 from incdt_core.models.tree import LEAF, Tree
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 _NONE = -1
 _LEAST_MASS = 1e-300

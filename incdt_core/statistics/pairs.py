@@ -16,7 +16,7 @@ from incdt_core.statistics.sides import fill_sides
 from incdt_core.statistics.splits import MASK_BYTES, Splits
 from incdt_core.statistics.weighted import ROWS
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 MOST_PAIRED_ROWS = 8192
 _LEAST_PAIRED_ROWS = 100

@@ -10,7 +10,7 @@ from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.intrinsics import ROWS_AHEAD, prefetch
 from incdt_core.runtime.threads import map_in_threads, weighted_ranges
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 _BLOCK_ROWS = 128
 _BYTES = np.arange(256)

@@ -2,7 +2,7 @@
 
 from incdt_core.runtime.compilation import hot_kernel
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, RARE_CODE
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES, RARE_CODE
 
 
 @hot_kernel

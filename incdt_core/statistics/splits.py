@@ -15,7 +15,7 @@ from incdt_core.runtime.logarithms import n_log_n_table
 from incdt_core.statistics.sides import fill_sides, sort_codes
 from incdt_core.statistics.weighted import COARSE_UNIT, FINE_UNIT, ROWS, SQUARED_WEIGHT, WEIGHT, WEIGHT_UNIT
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES
 
 # The first two criteria are for counts, and the others for weighted sums.
 ENTROPY, GINI, WEIGHTED_ENTROPY, SQUARED_ERROR = range(4)

@@ -19,7 +19,7 @@ from incdt_core.runtime.compilation import inlined_kernel, kernel
 from incdt_core.runtime.threads import map_in_threads, weighted_ranges
 from incdt_core.statistics.counting import GroupedRows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.outcomes import MOST_WEIGHT
 
 ROWS, WEIGHT, SQUARED_WEIGHT = -3, -2, -1

@@ -10,7 +10,8 @@ from incdt_core.learners.forgetting.memory import with_encoding
 from incdt_core.rows.recent_rows import RECENT_ROWS_FILE
 from incdt_core.rows.reservoir import RESERVOIR_FILE
 from incdt_core.store.versions import Trained
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import warning

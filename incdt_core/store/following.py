@@ -12,7 +12,7 @@ import pyarrow as pa
 from incdt_core.models.model import Model
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.errors import InputError
 
 Scorer = TypeVar("Scorer")

@@ -20,7 +20,7 @@ from incdt_core.rows.downsampling import kept_shares
 from incdt_core.rows.reservoir import RESERVOIR_FILE, Reservoir
 from incdt_core.store.versions import Trained
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.errors import InputError, quoted
 from incdt_schemas.records.manifest import Training
 from incdt_schemas.records.notices import Notice, warning

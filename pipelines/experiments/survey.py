@@ -18,7 +18,7 @@ from incdt_pipelines.jobs.one_pass_input import planned_job, survey_of
 from incdt_pipelines.jobs.runner import Runner
 from incdt_pipelines.progress import showing_rows
 from incdt_pipelines.reports.charts import Axis, Panel, Series, chart
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.errors import InputError
 
 # In the thesis's order, and then incdt's own two.

@@ -20,7 +20,7 @@ from incdt_pipelines.jobs.one_pass_input import planned_job, survey_of
 from incdt_pipelines.jobs.runner import Runner
 from incdt_pipelines.progress import showing_rows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.values import is_present
 from incdt_schemas.errors import InputError, quoted

@@ -17,7 +17,7 @@ from incdt_core.store.measures import measures_of
 from incdt_core.store.versions import ModelVersion
 from incdt_pipelines.reports.page import rendering
 from incdt_pipelines.reports.page.model_sections import subject_type
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, JobError
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from incdt_schemas.columns.encoding import Batch, Column, Encoding, cells_of
+from incdt_schemas.columns.batches import Batch, cells_of
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.errors import listing, quoted
 
 LEAST_ROWS = 20

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.names import holds_values, is_value
 from incdt_schemas.columns.selection import choose_features
 from incdt_schemas.columns.times import times_of

@@ -11,8 +11,9 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 from pydantic import Field
 
-from incdt_schemas.columns.encoding import Column, Label
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.extensions import is_period
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import has_names, is_bytes, plain, to_numbers, to_text
 from incdt_schemas.errors import InputError, NoRowsError, quoted, suggestion
 from incdt_schemas.limits import MOST_BATCH_CELLS, cell_too_long, has_long_cell

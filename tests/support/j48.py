@@ -13,8 +13,10 @@ import pytest
 from incdt_core.learners.published.c45.fitting import grow_c45
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_model import TreeModel
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.declared import DECLARED_KEY
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.sources.text import arff
 from support.shared_data import REPOSITORY
 

@@ -2,7 +2,7 @@
 
 from incdt_core.learners.registry import resolve_settings
 from incdt_core.training.in_order.score_first import ScoringLearner
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 
 
 def online_for(table, learner, **settings):

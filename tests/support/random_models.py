@@ -14,7 +14,9 @@ from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree import EVERY_BRANCH, LEAF, NO_TABLE, BayesLeaves, Tree
 from incdt_core.models.tree_description import NodeRules
 from incdt_core.models.tree_model import TreeModel
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind, kind_of, to_numbers, to_text
 
 AWKWARD_TEXT = ["<script>alert(1)</script>", "x'); DROP TABLE t; --", 'a "b"', "c\\", "", "line\nbreak", "é`${x}%s&lt;"]

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind, kind_of, to_numbers
 from incdt_schemas.records.settings import TrainSettings
 

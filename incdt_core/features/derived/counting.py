@@ -9,9 +9,11 @@ import pyarrow as pa
 from incdt_core.features.derived.onnx_keys import murmur_keys
 from incdt_core.features.derived.ordering import FOLD_BITS, FOLD_MASK
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.columns.derived.label_statistics import ALL_ROWS, ONE_ROW, Counts, Entries, LabelStatistics
 from incdt_schemas.columns.derived.sources import Sources
-from incdt_schemas.columns.encoding import NO_LABEL, Batch, Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import NO_LABEL, Label
 from incdt_schemas.storage.arrow_files import damaged, read_rows, rows_to_bytes
 
 # By `Counts.subject`.

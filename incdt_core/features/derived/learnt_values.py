@@ -10,11 +10,12 @@ from incdt_core.features.derived.counting import Counted
 from incdt_core.features.derived.ordering import FOLD_BITS, FOLD_MASK, Places
 from incdt_core.runtime.compilation import kernel
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import LEARNT
 from incdt_schemas.columns.derived.keys import KEY_BITS
 from incdt_schemas.columns.derived.label_statistics import ALL_ROWS, Counts, Entries, LabelStatistics
 from incdt_schemas.columns.derived.sources import LookUp
 from incdt_schemas.columns.derived.words import MOST_CHARACTERS
-from incdt_schemas.columns.encoding import LEARNT, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import to_text
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)

@@ -11,7 +11,9 @@ import numpy as np
 from incdt_core.features.bin_edges import distinct_values
 from incdt_core.runtime.hashing import id_hashes, row_hashes, value_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Column, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import by_name, spread
 from incdt_schemas.records.record import Record
 

@@ -14,8 +14,9 @@ from incdt_core.features.derived.candidates import LEAST_ROWS, is_free
 from incdt_core.features.derived.counting import first_statistics, outcomes_of
 from incdt_core.features.derived.evidence import coarse_codes
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.derivation import OF_NUMBERS, Derivation
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.settings import TrainSettings
 

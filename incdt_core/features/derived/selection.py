@@ -18,6 +18,7 @@ from incdt_core.features.derived.ordering import Places
 from incdt_core.features.derived.ratios import ratios_among
 from incdt_core.features.profiling import Sample, profile_column
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
 from incdt_schemas.columns.derived.derivation import (
     CALENDAR,
     CATEGORIES,
@@ -28,7 +29,7 @@ from incdt_schemas.columns.derived.derivation import (
 )
 from incdt_schemas.columns.derived.label_statistics import Counts, Entries
 from incdt_schemas.columns.derived.words import has_phrases
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.settings import TrainSettings

@@ -15,7 +15,7 @@ from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.statistics.counting import NO_SLOT
 from incdt_core.statistics.splits import MASK_BYTES
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 TOP = 0
 # No link leads to TOP, so its number can stand for "none".

@@ -8,7 +8,7 @@ import numpy as np
 from incdt_core.features.revision import Revision
 from incdt_core.learners.adaptive.arena import Arena, Fields
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 
 # Leaves see a number in at most this many steps, since an exported table holds each.
 NUMERIC_CELLS = 64

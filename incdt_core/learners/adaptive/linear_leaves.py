@@ -17,7 +17,8 @@ from incdt_core.runtime.compilation import as_int64, hot_helper
 from incdt_core.runtime.logarithms import stable_exp, stable_log
 from incdt_core.statistics.bayes import bayes_cells
 from incdt_schemas.arrays import Array, require
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
 
 # The first rows of a model. RECENT holds the classes' shares of recent rows, which only descriptions use.
 RECENT, INTERCEPT, INTERCEPT_TRACE = 0, 1, 2

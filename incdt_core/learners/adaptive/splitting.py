@@ -18,7 +18,7 @@ from incdt_core.statistics.splits import (
     fill_splits,
 )
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE
+from incdt_schemas.columns.column import MISSING_CODE
 
 # A histogram is halved when a test finds this many rows in it, so that 32 bits never wrap round.
 MOST_HISTOGRAM_ROWS = 2**29

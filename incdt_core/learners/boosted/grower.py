@@ -10,7 +10,7 @@ from incdt_core.learners.boosted.splitting import ORDERING, Columns, Limits, fin
 from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel, kernel
 from incdt_core.statistics.sides import fill_sides
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CODES
+from incdt_schemas.columns.column import MOST_CODES
 
 
 class GrownTree(NamedTuple):

@@ -21,7 +21,8 @@ from incdt_core.models.ensemble import Ensemble
 from incdt_core.models.ensemble_predictor import Tests, find_leaves
 from incdt_core.runtime.compilation import kernel, kernel_intrinsic
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES, Encoding
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES
+from incdt_schemas.columns.encoding import Encoding
 
 # A cell has the four lanes of a sample's, as int64.
 _CELL_BYTES = 32

@@ -13,7 +13,7 @@ from incdt_core.learners.boosted.gradient_sampling import GRADIENT, HESSIAN, ROW
 from incdt_core.runtime.compilation import as_int64, hot_helper, hot_kernel
 from incdt_core.statistics.sides import sort_codes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MISSING_CODE, MOST_CODES
+from incdt_schemas.columns.column import MISSING_CODE, MOST_CODES
 
 # The length of `ordering`, whose last three quarters are room for sorting.
 ORDERING = 4 * (MOST_CODES + 1)

@@ -13,7 +13,8 @@ from incdt_core.learners.protocols import Setup
 from incdt_core.models.ensemble import Ensemble, number_masks
 from incdt_core.runtime.logarithms import stable_log
 from incdt_schemas.arrays import Arrays, prefixed, require, stored_array, under, within
-from incdt_schemas.columns.encoding import MOST_CODES, Encoding
+from incdt_schemas.columns.column import MOST_CODES
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.limits import MOST_ROWS
 
 _LARGEST = 1e30

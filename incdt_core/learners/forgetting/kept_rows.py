@@ -8,7 +8,8 @@ import numpy as np
 from incdt_core.features.revision import recoded
 from incdt_core.rows.labelled import Rows
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, UNSEEN_CATEGORY, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, MOST_CODES, UNSEEN_CATEGORY
+from incdt_schemas.columns.encoding import Encoding
 
 _MANY_BINS = 8
 

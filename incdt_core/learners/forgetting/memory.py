@@ -26,7 +26,8 @@ from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.model import Model
 from incdt_core.models.tree_model import TreeModel
 from incdt_schemas.arrays import Array, Arrays, prefixed, require, stored_array, under
-from incdt_schemas.columns.encoding import MISSING_CODE, Encoding
+from incdt_schemas.columns.column import MISSING_CODE
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.records.quality import Blend
 from incdt_schemas.records.reservoir_size import OFF
 from incdt_schemas.records.settings import TrainSettings

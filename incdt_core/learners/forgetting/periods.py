@@ -16,7 +16,8 @@ from incdt_core.models.model import Model
 from incdt_core.rows.labelled import Rows
 from incdt_core.rows.reservoir import with_columns
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Encoding
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.times import latest_of, length_of, times_of
 from incdt_schemas.records.quality import Blend
 from incdt_schemas.records.settings import TrainSettings

@@ -9,7 +9,7 @@ from pydantic import Field
 from incdt_core.research.generators.interface import LABEL, Generator
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CLASSES
+from incdt_schemas.columns.label import MOST_CLASSES
 from incdt_schemas.records.settings import Seed, Settings
 
 

@@ -16,7 +16,7 @@ from incdt_core.models.model import Model
 from incdt_core.quality.losses import log_losses, of_true_class
 from incdt_core.research.races.race import Checkpoint
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import to_text
 
 # Of the normal distribution, for an interval of 95%.

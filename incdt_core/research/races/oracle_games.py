@@ -17,7 +17,9 @@ from incdt_core.research.generators.interface import LABEL
 from incdt_core.research.generators.oracle import Oracle, OracleSettings
 from incdt_core.rows.labelled import Rows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 
 # The article's 3,000 rows at its quota of 100.

@@ -14,7 +14,9 @@ from incdt_core.research.generators.random_tree import RandomTree, RandomTreeSet
 from incdt_core.research.races.learning_curves import judge
 from incdt_core.research.races.race import EncodedEntrant, Race
 from incdt_core.rows.labelled import Rows
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 
 _FIRST_TEST_ROW = 10**15

@@ -20,7 +20,9 @@ from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ID_SAMPLE_FILE, ClusterSa
 from incdt_core.rows.labelled import Rows
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import UNSEEN_CATEGORY, Encoding, Label
+from incdt_schemas.columns.column import UNSEEN_CATEGORY
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind, is_present
 from incdt_schemas.records.notices import Notice
 

@@ -65,8 +65,11 @@ from incdt_core.training.in_order.periods import Periods
 from incdt_core.training.in_order.sampler import Sampler
 from incdt_core.training.in_order.schedule import PROBE_GAP, is_regrouping_due, replay_span, revision_gap, warm_up_rows
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.batches import Batch, cells_of
+from incdt_schemas.columns.column import LEARNT
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import LEARNT, UNKNOWN_CLASS, Batch, Encoding, Label, cells_of
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import UNKNOWN_CLASS, Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import targets_of, weights_of
 from incdt_schemas.columns.selection import affordable_bins

@@ -13,7 +13,8 @@ from incdt_core.quality.losses import log_losses, of_true_class
 from incdt_core.quality.metrics import Tally
 from incdt_core.training.in_order.score_first import ScoringLearner
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.label import Label
 
 MOST_LISTED_DRIFTS = 1000
 # Bounds the arrays of rows by classes.

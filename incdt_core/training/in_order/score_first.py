@@ -9,7 +9,9 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.in_order.schedule import PROBE_GAP
-from incdt_schemas.columns.encoding import Batch, Encoding, Label
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 
 
 class ScoringLearner(OnlineLearner):

@@ -9,7 +9,7 @@ from incdt_core.models.model import Model
 from incdt_core.quality.curve import point_from_losses, row_losses
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Batch
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.records.quality import CurvePoint
 
 _LEAST_WINDOW_GAP = 500

@@ -27,7 +27,7 @@ from incdt_core.training.streams.sources.interface import GivenUpError, Records,
 from incdt_core.training.streams.sources.registry import open_source
 from incdt_core.training.streams.typed_rows import RowTyper, TypedRows
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CLASSES, Label
+from incdt_schemas.columns.label import MOST_CLASSES, Label
 from incdt_schemas.columns.values import is_present, to_text
 from incdt_schemas.errors import quoted
 from incdt_schemas.storage import files

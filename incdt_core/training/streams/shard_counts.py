@@ -18,7 +18,8 @@ from incdt_core.training.in_order.deriving import Deriver
 from incdt_core.training.in_order.history import Trace, has_new_values
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import UNKNOWN_CLASS, Encoding
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import UNKNOWN_CLASS
 from incdt_schemas.records.settings import TrainSettings
 
 ROUTING = "routing.npz"

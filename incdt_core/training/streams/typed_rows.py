@@ -11,8 +11,9 @@ from incdt_core.training.streams.job import Notes, Status, StreamJob
 from incdt_core.training.streams.sources.interface import Records, UnreadableError
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns import spellings
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.conforming import Fitted, fit, fit_type, likeliest_kind
-from incdt_schemas.columns.encoding import Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.numbers import unmarked
 from incdt_schemas.columns.outcomes import bad_weights, numbers_in, outside_loss

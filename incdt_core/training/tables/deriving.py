@@ -34,10 +34,13 @@ from incdt_core.runtime.threads import read_ahead
 from incdt_core.training.tables.job import Plan, Profile, TrainingJob
 from incdt_core.training.tables.windows import even_windows
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.batches import Batch
+from incdt_schemas.columns.column import LEARNT, Column
 from incdt_schemas.columns.derived.derivation import OF_NUMBERS, OF_VALUES
 from incdt_schemas.columns.derived.label_statistics import Entries, LabelStatistics
 from incdt_schemas.columns.derived.words import MOST_CHARACTERS
-from incdt_schemas.columns.encoding import LEARNT, NO_LABEL, Batch, Column, Encoding
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.times import latest_of, times_of
 from incdt_schemas.columns.values import without_dictionaries
 from incdt_schemas.sources.table import Slice

@@ -27,7 +27,7 @@ from incdt_core.training.tables.sample import input_changed, merged_samples, sam
 from incdt_core.training.tables.whole_columns import Folding, regrown_folds
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array, Arrays
-from incdt_schemas.columns.encoding import NO_LABEL
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import disk_hints, files
 

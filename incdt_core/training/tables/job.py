@@ -25,8 +25,10 @@ from incdt_core.runtime.threads import Item, Result, fetched
 from incdt_core.store.versions import ModelVersion
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.label_statistics import LabelStatistics
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.times import latest_of, length_of, times_of
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.held_out import HeldOutErrors

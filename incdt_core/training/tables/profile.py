@@ -26,7 +26,9 @@ from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_core.training.tables.whole_columns import code_by_counts, has_values, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
 from incdt_schemas import arrays
-from incdt_schemas.columns.encoding import NO_LABEL, UNSEEN_CATEGORY, Column, Encoding
+from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, to_numbers, without_dictionaries
 from incdt_schemas.records.notices import Notice

@@ -23,7 +23,7 @@ from incdt_core.store.versions import ModelVersion
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import NO_LABEL, Label
+from incdt_schemas.columns.label import NO_LABEL, Label
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.times import latest_of, times_of
 from incdt_schemas.columns.values import is_present

@@ -22,7 +22,7 @@ from incdt_core.training.tables.in_order import saved_progress
 from incdt_core.training.tables.job import TrainingJob
 from incdt_core.training.tables.whole_columns import Folding
 from incdt_schemas.arrays import Array, Arrays
-from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
+from incdt_schemas.columns.label import NO_LABEL, UNKNOWN_CLASS
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.reservoir_size import AUTO, ReservoirSize
 from incdt_schemas.sources.table import Slice

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from incdt_core.learners.registry import follows_drift
 from incdt_core.training.tables.job import Plan, TrainingJob
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import MOST_CLASSES
+from incdt_schemas.columns.label import MOST_CLASSES
 from incdt_schemas.columns.values import by_name
 from incdt_schemas.records.notices import warning
 from incdt_schemas.sources.table import Copy

@@ -25,7 +25,7 @@ from incdt_core.training.tables.job import Survey, TrainingJob
 from incdt_core.training.tables.label_sample import LabelSample
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.declared import declared_in
-from incdt_schemas.columns.encoding import MOST_CLASSES, REGRESSION_CLASS, Label
+from incdt_schemas.columns.label import MOST_CLASSES, REGRESSION_CLASS, Label
 from incdt_schemas.columns.names import Classes
 from incdt_schemas.columns.outcomes import targets_of
 from incdt_schemas.columns.spellings import present

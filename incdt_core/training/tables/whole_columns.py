@@ -18,7 +18,7 @@ from incdt_core.runtime.hashing import hash_limit, row_hashes
 from incdt_core.runtime.threads import map_in_threads, read_ahead
 from incdt_core.training.tables.job import Profile, TrainingJob
 from incdt_schemas.arrays import Array
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import is_blank, without_dictionaries
 from incdt_schemas.sources.table import Slice

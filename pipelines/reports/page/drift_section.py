@@ -6,7 +6,7 @@ from typing import Any
 from incdt_core.models.conditions import Condition, plain_words
 from incdt_core.models.description import printable
 from incdt_pipelines.reports.page.subject import BaseSubject
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.quality import Drift, Histogram, Shift
 

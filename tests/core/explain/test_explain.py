@@ -12,7 +12,9 @@ from incdt_core.explain.explainer import TreeExplainer
 from incdt_core.models.conditions import plain_words
 from incdt_core.models.tree import EVERY_BRANCH, BayesLeaves
 from incdt_core.models.tree_description import NodeRules
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 from incdt_transforms import Predict
 from support import command, tables

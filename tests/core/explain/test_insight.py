@@ -11,7 +11,7 @@ from incdt_core.explain.score_moves import MoveSearch
 from incdt_core.explain.segments import extreme_segments, learnt_stops
 from incdt_core.explain.tree_changes import NO_TWIN, TreeChanges
 from incdt_core.models.tree_model import TreeModel
-from incdt_schemas.columns.encoding import Column
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.records.quality import Histogram
 from support.random_models import chain_model, model_of, random_model

@@ -13,7 +13,8 @@ from incdt_core.features import category_counts
 from incdt_core.features.category_counts import CategoryCounts
 from incdt_core.features.category_groups import coded_by_counts
 from incdt_core.store.versions import ModelStore
-from incdt_schemas.columns.encoding import Column, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.label import Label
 from support import command, engines
 from support.tables import write
 from support.ways import WAYS, in_order, night_by_night, positive_scores

@@ -16,11 +16,13 @@ from incdt_core.features.derived.learnt_values import Seen, with_learnt_values
 from incdt_core.features.derived.onnx_keys import murmur_keys
 from incdt_core.features.derived.ordering import Ordering
 from incdt_core.runtime.hashing import row_hashes
+from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.derived.derivation import CALENDAR, Derivation, Transform
 from incdt_schemas.columns.derived.keys import md5_keys
 from incdt_schemas.columns.derived.label_statistics import ONE_ROW, Counts
 from incdt_schemas.columns.derived.words import Terms
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError
 from support.days import replaced, with_shuffled_labels

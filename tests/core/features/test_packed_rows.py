@@ -13,7 +13,9 @@ from incdt_core.statistics.counting import GroupedRows, count_groups
 from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.shipments import Packer, unpack
 from incdt_core.statistics.targets import Classes
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import kind_of, to_numbers
 
 NUMBER_TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float32", "float64", "date32"]

@@ -7,7 +7,7 @@ import pytest
 
 from incdt_core.features.bin_edges import balancing_weights, cuts, readable_edges
 from incdt_core.features.profiling import Sample, _equal_pairs, profile_column, revise_column
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import to_numbers, to_text
 
 

@@ -16,7 +16,9 @@ from incdt_core import TreeClassifier, TreeRegressor
 from incdt_core.models.cut_off import CutOff
 from incdt_core.models.one_row import RowReader
 from incdt_schemas import InputError
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 from incdt_schemas.sources.frames import cells_to_arrow
 from support.mixed import mixed

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as reference
 
 from incdt_core.quality.metrics import Tally
-from incdt_schemas.columns.encoding import NO_LABEL, UNKNOWN_CLASS
+from incdt_schemas.columns.label import NO_LABEL, UNKNOWN_CLASS
 
 
 def scored_rows(rows, classes, leaves):

@@ -11,7 +11,8 @@ from incdt_core.research.races.learning_curves import difference, judge, measure
 from incdt_core.research.races.race import EncodedEntrant, Race, TableEntrant
 from incdt_core.research.races.random_trees import binary_encoding, binary_rows
 from incdt_core.statistics.routing import CellTests, route
-from incdt_schemas.columns.encoding import Encoding, Label
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 
 CONCEPT = RandomTreeSettings(binary_columns=12, max_prune_level=5, noise=0.05)
 ENCODING = binary_encoding(CONCEPT)

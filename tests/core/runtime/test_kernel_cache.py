@@ -33,6 +33,11 @@ logging.basicConfig(level="INFO", stream=sys.stdout, format="%(name)s")
 kernel_cache._notice._left = 0
 print(doubled(21), len(doubled.stats.cache_misses), "numba.np.linalg" in sys.modules)
 """
+CALLER = """
+import numba
+from slow import doubled
+print(doubled(21), numba.njit(lambda number: doubled(doubled(number)))(21), len(doubled.stats.cache_hits))
+"""
 
 
 @pytest.fixture
@@ -94,3 +99,11 @@ def test_a_damaged_file_is_compiled_again_and_replaced(start, tmp_path, suffix, 
     (path,) = (tmp_path / "cache").rglob(f"*.{suffix}")
     path.write_bytes(damage(path.read_bytes()))
     assert [start().stdout.read().splitlines()[-1].split()[:2] for _ in range(2)] == [["42", "1"], ["42", "0"]]
+
+
+def test_a_kernel_from_the_cache_can_be_compiled_into_a_new_caller(start, tmp_path):
+    assert start().stdout.read().endswith("42 1 True\n")
+    (tmp_path / "caller.py").write_text(CALLER)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, "caller.py"], cwd=tmp_path, env=environment, text=True)
+    assert printed == "42 84 1\n"

@@ -17,7 +17,9 @@ from incdt_core.runtime.hashing import id_hashes, row_hashes
 from incdt_core.statistics.counting import NO_SLOT, GroupedRows, count_classes, count_groups
 from incdt_core.store.versions import ModelStore, Trained
 from incdt_core.training.in_order.online_learner import OnlineLearner
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from support.command import train
 
 

@@ -15,7 +15,9 @@ from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.shipments import slots_of, unpack
 from incdt_core.statistics.slots import Slots
 from incdt_core.statistics.splits import NO_SPLIT, ColumnGains
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 
 COLUMNS = [Column(name=name, kind="number", source_kind="number", edges=np.arange(0.5, 9).tolist()) for name in "abc"]
 ENCODING = Encoding(label=Label.of("label", pa.int8(), []), columns=COLUMNS)

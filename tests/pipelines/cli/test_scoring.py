@@ -12,7 +12,9 @@ from incdt_core.learners.registry import resolve_settings
 from incdt_core.models.tree import Tree
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.store.versions import ModelStore, Trained
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.errors import InputError
 from incdt_schemas.records.manifest import Training
 from support.command import refuse, run, succeed, train

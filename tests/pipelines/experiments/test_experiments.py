@@ -9,7 +9,7 @@ import pytest
 from incdt_core.research.races import oracle_games
 from incdt_core.research.races.oracle_games import Game
 from incdt_pipelines.experiments import EXPERIMENTS, find_experiment
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from support.command import run
 from support.learning import online_for
 from support.tables import generated

@@ -21,7 +21,7 @@ from incdt_core.store.versions import ModelStore, Trained
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_core.training.tables.survey import ID_SAMPLE_FILE
 from incdt_schemas import InputError, arrays
-from incdt_schemas.columns.encoding import MOST_CLASSES
+from incdt_schemas.columns.label import MOST_CLASSES
 from incdt_schemas.limits import MOST_CELL_BYTES, MOST_COLUMNS, MOST_DEPTH, MOST_LINE_BYTES, MOST_NESTING
 from incdt_schemas.storage import arrow_files
 from support.capped import capped, refuse_capped

@@ -16,7 +16,9 @@ from fuzzing.targets import TARGETS, run_case
 from incdt_core.features.binning import encode_rows
 from incdt_core.features.profiling import Sample, profile_column
 from incdt_core.store.versions import ModelStore
-from incdt_schemas.columns.encoding import MISSING_CODE, Encoding, Label
+from incdt_schemas.columns.column import MISSING_CODE
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.sources.text import lines
 from support.learning import learnt
 from support.reading import read

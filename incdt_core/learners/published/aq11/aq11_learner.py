@@ -19,7 +19,8 @@ from incdt_core.models.rules_model import RulesModel
 from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.budget import too_little_memory
 from incdt_schemas.arrays import Array, Arrays, require, stored_array, within
-from incdt_schemas.columns.encoding import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE, Encoding
+from incdt_schemas.columns.column import FIRST_CATEGORY_CODE, MISSING_CODE, RARE_CODE
+from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.records.settings import Settings
 
 _PRESENT_CELL = 1

@@ -14,7 +14,7 @@ from incdt_core.rows.labelled import Rows
 from incdt_core.statistics.counting import NO_SLOT
 from incdt_core.training.in_order.score_first import ScoringLearner
 from incdt_schemas import InputError, arrays
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from support.shared_data import shared_file
 from support.tables import generated
 

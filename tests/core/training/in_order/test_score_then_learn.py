@@ -12,7 +12,7 @@ from incdt_core.training.in_order import schedule
 from incdt_core.training.in_order.one_pass import OnePassLearner
 from incdt_core.training.in_order.prequential import Prequential
 from incdt_core.training.in_order.score_first import ScoringLearner
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 
 LEARNERS = {
     "hoeffding": {"n_min": 10, "sampling_rates": {"b": 0.5}},

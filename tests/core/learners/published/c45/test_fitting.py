@@ -5,7 +5,9 @@ import pytest
 from incdt_core.learners.published.c45.fitting import C45Settings, grow_c45
 from incdt_core.models.tree import Tree
 from incdt_core.runtime import threads
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 
 
 def fit(values, labels, categories=None, **settings):

@@ -10,7 +10,7 @@ from incdt_core.research.generators import make_generator
 from incdt_core.training.in_order import schedule
 from incdt_core.training.in_order.online_learner import OnlineLearner
 from incdt_schemas import InputError
-from incdt_schemas.columns.encoding import Label
+from incdt_schemas.columns.label import Label
 from support.command import refuse, succeed, train
 from support.learning import learnt, online_for
 from support.tables import generated, write

@@ -13,7 +13,9 @@ from incdt_core.learners.published.pools.pool import BEST, judge
 from incdt_core.learners.published.pools.selection import evolve
 from incdt_core.learners.registry import learner_type, resolve_settings
 from incdt_core.rows.labelled import Rows
-from incdt_schemas.columns.encoding import Column, Encoding, Label
+from incdt_schemas.columns.column import Column
+from incdt_schemas.columns.encoding import Encoding
+from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind
 from support.naive_pool import classify, flat, grid, has_redundant_node, inner_nodes, nested
 
