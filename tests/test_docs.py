@@ -4,8 +4,14 @@
 """
 
 import contextlib
+import http.client
+import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -52,6 +58,36 @@ def test_the_tutorial_ends_with_a_retrained_model_and_its_query(after_the_tutori
     assert ">quarantined<" in (after_the_tutorial / "churn.html").read_text()
     assert succeed("describe", "--model", after_the_tutorial / "churn")["rows"] == 80_000
     assert "version 4" in (after_the_tutorial / "churn.sql").read_text()
+
+
+@pytest.mark.slow
+def test_the_tutorials_service_answers_as_shown_and_follows_the_nightly_script(after_the_tutorial, tmp_path):
+    folder = shutil.copytree(after_the_tutorial, tmp_path / "work")
+    shutil.copy(REPOSITORY / "examples/service.py", folder)
+    (folder / "nightly.sh").write_text(re.search(r"```bash\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)[1])
+    serving, another_night = (block for block in manual.blocks_of(TUTORIAL) if not block.is_run)
+    start, curl = map(manual.words_of, serving.commands)
+    request = (folder / curl[-1].removeprefix("@")).read_text()
+    # Any free port, and no minute to wait.
+    command = [sys.executable, *start[1:-1], "--port=0", "--refresh-seconds=0"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as service:
+
+        def answer():
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("POST", "/", request)
+                return connection.getresponse().read().decode()
+
+        try:
+            port = int(service.stdout.readline().removeprefix("Listening on port "))
+            assert re.sub(r"0\.\d+", "...", answer()) == serving.code.splitlines()[-1]
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            subprocess.run(["sh", "-ec", another_night.code], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+            # The old version answers until the new one has been read.
+            while (version := json.loads(answer())["version"]) == 4:
+                assert succeed("describe", "--model", folder / "churn")["version"] == 5
+            assert version == 5
+        finally:
+            service.kill()
 
 
 @pytest.mark.parametrize("page", EVERYDAY, ids=name_of)
