@@ -39,6 +39,7 @@ from incdt_core.learners.adaptive.arena import (
     swap_with_alternate,
 )
 from incdt_core.learners.adaptive.arena_learner import Confidence, DriftLearner, RowCount
+from incdt_core.learners.adaptive.direct_call import DirectCall
 from incdt_core.learners.adaptive.leaf_models import Leaves
 from incdt_core.learners.adaptive.linear_leaves import (
     FIRST_INTERCEPT_RATE,
@@ -51,6 +52,7 @@ from incdt_core.learners.adaptive.linear_leaves import (
     score_terms,
 )
 from incdt_core.learners.adaptive.splitting import gains_at, split
+from incdt_core.learners.protocols import Setup
 from incdt_core.runtime.compilation import as_int64, cold_helper, hot_helper, hot_kernel
 from incdt_core.statistics.split_tests import choose_by_evidence
 from incdt_core.statistics.splits import NO_SPLIT
@@ -115,13 +117,18 @@ class AdaptiveLearner(DriftLearner):
         blank["rate"], blank["intercept_rate"] = FIRST_RATE, FIRST_INTERCEPT_RATE
         return blank
 
-    def _run(self, task: Task) -> int:
+    def _set_up(self, setup: Setup) -> None:
+        super()._set_up(setup)
         settings = self.settings
-        rule = _Rule(settings.evidence, self._setup.design_effect, settings.n_min, settings.drift_delta)
-        position, has_concept_ended, recalled = _learn(
-            self.adapting.arena, self._layout, self._leaves.layout, rule, task
+        self._rule = _Rule(settings.evidence, setup.design_effect, settings.n_min, settings.drift_delta)
+        self._learning = DirectCall(_learn)
+
+    def _run(self, task: Task) -> int:
+        learn = self._learning.run if self._one_row and task is self._one_row.task else _learn
+        position, has_concept_ended, recalled = learn(
+            self.adapting.arena, self._layout, self._leaves.layout, self._rule, task
         )
-        if has_concept_ended and settings.concepts:
+        if has_concept_ended and self.settings.concepts:
             self._shelve()
         elif recalled != NO_NODE:
             self._recall(recalled)

@@ -2,17 +2,18 @@
 
 import abc
 import functools
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
 from incdt_core.features.revision import Revision
 from incdt_core.learners.adaptive.adwin import ADWIN_FIELDS, check_windows
-from incdt_core.learners.adaptive.arena import NODE_FIELDS, TOP, Cells, Fields, Layout, Task
+from incdt_core.learners.adaptive.arena import NODE_FIELDS, TOP, Arena, Cells, Fields, Layout, Task
 from incdt_core.learners.adaptive.arena_memory import AdaptingTree, ArenaBudget
+from incdt_core.learners.adaptive.direct_call import DirectCall
 from incdt_core.learners.adaptive.leaf_models import Leaves
-from incdt_core.learners.adaptive.row_scoring import score_row
+from incdt_core.learners.adaptive.row_scoring import scoring_kernel
 from incdt_core.learners.protocols import Learner, Scores, Setup
 from incdt_core.models.tree import LEAF, NO_TABLE, BayesLeaves, NodeTests, Tree, build_tree
 from incdt_core.models.tree_builder import add_upward, binary_shares
@@ -26,6 +27,14 @@ RowCount = Annotated[int, Field(ge=1, le=10**8)]
 Confidence = Annotated[float, Field(gt=0, lt=1)]
 
 
+class _OneRow(NamedTuple):
+    """The task of learning a row that comes alone. It holds until the arena's arrays are replaced."""
+
+    row: Rows
+    arena: Arena
+    task: Task
+
+
 class DriftLearner(Learner):
     is_slow_to_start = True
     node_fields: ClassVar[Fields] = []
@@ -33,6 +42,7 @@ class DriftLearner(Learner):
     inner_nodes_count: ClassVar[bool] = False
 
     settings: Any
+    _one_row: _OneRow | None = None
 
     @abc.abstractmethod
     def _make_leaves(self, encoding: Encoding) -> Leaves: ...
@@ -93,9 +103,26 @@ class DriftLearner(Learner):
     def score_then_learn(self, scored: Rows, learnt: Rows) -> Scores:
         return self._learn(learnt, scored)
 
+    def learn_row(self, row: Rows) -> None:
+        task = self._task_for(row)
+        if self.adapting.is_ready_for(task):
+            self._run(task)
+        else:
+            self.learn(row)
+
     def score_row(self, row: Rows) -> Array:
-        cells = Cells(row.values, row.codes, row.labels)
-        return score_row(self.adapting.arena, self._layout, self._leaves.layout, cells)
+        arena = self.adapting.arena
+        self._scoring.run(arena, self._layout, self._leaves.layout, self._task_for(row).learnt)
+        return arena.probabilities
+
+    def _task_for(self, row: Rows) -> Task:
+        held = self._one_row
+        if held is None or held.row is not row or held.arena is not self.adapting.arena:
+            cells = Cells(row.values, row.codes, row.labels)
+            scores = Scores.blank(1, row.encoding.class_count)
+            task = Task(cells, cells, False, False, *scores, 0, 1, *self.adapting.least_free())
+            held = self._one_row = _OneRow(row, self.adapting.arena, task)
+        return held.task
 
     def revise(self, revision: Revision) -> None:
         old_leaves = self._leaves
@@ -114,6 +141,7 @@ class DriftLearner(Learner):
         self._leaves = leaves
         self._blank = blank
         self._layout = Layout(encoding.code_offsets, encoding.categorical, encoding.edges_by_code)
+        self._scoring = DirectCall(scoring_kernel(leaves.layout))
 
     def _blank_node(self, leaves: Leaves) -> Array:
         blank = np.zeros(1, _node_type(type(self), type(leaves)))

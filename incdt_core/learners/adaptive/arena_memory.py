@@ -17,6 +17,7 @@ from incdt_core.learners.adaptive.arena import (
     TALLIES,
     TOP,
     Arena,
+    Task,
     breadth_first,
     prune,
 )
@@ -122,6 +123,11 @@ class AdaptingTree:
         """The free nodes and slots below which the arrays grow."""
         nodes, slots = len(self.arena.nodes), len(self.arena.histograms)
         return (nodes // 4) * (nodes < self.room.most_nodes), (slots // 4) * (slots < self.room.most_slots)
+
+    def is_ready_for(self, task: Task) -> bool:
+        """Whether the next row needs neither a review nor larger arrays."""
+        rows, *_, next_review, free_nodes, free_slots = self.arena.clock.item()
+        return rows < next_review and free_nodes >= task.least_free_nodes and free_slots >= task.least_free_slots
 
     def grow(self, wanted_nodes: int = 0) -> None:
         """Keeps `least_free`, with `wanted_nodes` to spare if the budget allows."""

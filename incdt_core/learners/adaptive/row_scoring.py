@@ -1,19 +1,16 @@
 """Scores a row that comes alone, from the leaves as they are."""
 
+from collections.abc import Callable
+
 from incdt_core.learners.adaptive.arena import LEFT, TOP, Arena, Cells, Layout, scoring_node
 from incdt_core.learners.adaptive.counting_leaves import BayesLayout, score_at
 from incdt_core.learners.adaptive.linear_leaves import LinearLayout, read_terms, score_terms
 from incdt_core.runtime.compilation import hot_kernel
-from incdt_schemas.arrays import Array
 
 
-def score_row(arena: Arena, layout: Layout, leaves: BayesLayout | LinearLayout, cells: Cells) -> Array:
-    """float64 [classes], until the arena is next used."""
-    if isinstance(leaves, LinearLayout):
-        _by_linear_leaves(arena, layout, leaves, cells)
-    else:
-        _by_counting_leaves(arena, layout, leaves, cells)
-    return arena.probabilities
+def scoring_kernel(leaves: BayesLayout | LinearLayout) -> Callable[..., None]:
+    """It leaves the row's scores in `Arena.probabilities`."""
+    return _by_linear_leaves if isinstance(leaves, LinearLayout) else _by_counting_leaves
 
 
 @hot_kernel

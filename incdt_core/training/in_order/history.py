@@ -16,8 +16,19 @@ from incdt_core.features.category_counts import (
 )
 from incdt_core.features.category_groups import coded_by_counts, grouped_notice
 from incdt_core.features.profiling import has_spare_codes
-from incdt_core.rows.clusters import COPY_SAMPLE_FILE, ID_SAMPLE_FILE, ClusterSample, sampled_contents, sampled_ids
-from incdt_core.rows.labelled import Rows
+from incdt_core.learners.protocols import Setup
+from incdt_core.learners.registry import learner_type
+from incdt_core.rows.clusters import (
+    COPY_SAMPLE_FILE,
+    ID_SAMPLE_FILE,
+    ClusterSample,
+    copies_notice,
+    id_notices,
+    sampled_contents,
+    sampled_ids,
+)
+from incdt_core.rows.id_correlation import allowing_for_copies, with_id_correlations
+from incdt_core.rows.labelled import Rows, ids_in
 from incdt_core.runtime.hashing import row_hashes
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.column import UNSEEN_CATEGORY
@@ -25,6 +36,7 @@ from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.values import Kind, is_present
 from incdt_schemas.records.notices import Notice
+from incdt_schemas.records.settings import TrainSettings
 
 
 class Trace(NamedTuple):
@@ -85,6 +97,27 @@ class History:
     def id_effect(self, label: Label, rows: int) -> tuple[float, float]:
         """Rows an id, and the design effect."""
         return self._ids.design_effect(label, rows) if self._ids else (1.0, 1.0)
+
+    def allowed_for(self, setup: Setup, recent: pa.Table, rows: int) -> Setup:
+        """With the design effect that so many rows have shown, if that is higher."""
+        encoding = setup.encoding
+        copies = self.copies.copy_effect(encoding, rows)
+        effect = max(setup.design_effect, copies, self.id_effect(encoding.label, rows)[1])
+        if effect > 1 and (ids := ids_in(recent)) is not None and learner_type(setup.settings.learner).reads_codes():
+            encoding = with_id_correlations(encoding, Rows.of(encoding, recent).codes, ids)
+        return Setup(allowing_for_copies(encoding, copies, effect), setup.settings, effect)
+
+    def with_notices(
+        self, notices: list[Notice], encoding: Encoding, settings: TrainSettings, rows: int
+    ) -> list[Notice]:
+        """Those of repeated ids and of copies take the place of earlier ones."""
+        is_allowed_for = learner_type(settings.learner).reads_codes()
+        if repeats := id_notices(settings, *self.id_effect(encoding.label, rows), is_allowed_for=is_allowed_for):
+            notices = [*(each for each in notices if each.cause != "repeated_id"), *repeats]
+        if (copies := self.copies.copy_effect(encoding, rows)) == 1:
+            return notices
+        notice = copies_notice(settings.learner, copies, is_allowed_for=is_allowed_for)
+        return [*(each for each in notices if each.cause != "copies"), notice]
 
     def add(self, trace: Trace, encoding: Encoding, rows_before: int) -> None:
         self.copies.add(trace.contents, trace.classes, rows_before + trace.rows)

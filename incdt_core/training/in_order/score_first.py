@@ -51,7 +51,7 @@ class ScoringLearner(OnlineLearner):
             if self._uses_raw_values:
                 # The encoding notes a column's first gap.
                 self._widen(table)
-            self._learnt_rows = self.rows + table.num_rows
+            self._warm_up.learnt_rows = self.rows + table.num_rows
             self._count_learnt(table)
 
     def _score_then_learn_some(self, scored: Batch, table: pa.Table) -> tuple[tuple[str, ...], Scores]:
@@ -82,7 +82,7 @@ class ScoringLearner(OnlineLearner):
         is_other = is_delayed or (encoding.statistics and self.settings.id is not None)
         ahead = Rows(encoding, encoding.values(scored.slice(0, table.num_rows)), learnt.labels) if is_other else learnt
         probabilities, alarms = learner.score_then_learn(ahead, learnt)
-        self._learnt_rows = self.rows + table.num_rows
+        self._warm_up.learnt_rows = self.rows + table.num_rows
         self._count_learnt(table, learnt)
         probabilities = population_probabilities(probabilities, encoding.label, self.settings)
         return encoding.label.classes, Scores(probabilities, alarms)

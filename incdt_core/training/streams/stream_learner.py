@@ -104,4 +104,5 @@ class StreamLearner(OnlineLearner):
         self._recent.capacity = max(warm_up_rows(len(self.features)), self.rows + 1)
         for name in names:
             self._recent.add_empty_column(name)
-        self._learning, self._replayed_rows = None, 0
+        self._learning = None
+        self._warm_up.replayed_rows = 0
