@@ -24,11 +24,14 @@ class WaitingRecords:
         self.most_rows = 0
         self._passed_keys: set[str] = set()
         self._passed_cells: set[tuple[str, type]] = set()
+        # Of the latest record's other cells that all had passed.
+        self._usual_types: list[type] = []
         self._passed_labels: dict[tuple[Any, type], str | None] = {}
 
     def lay_out(self, features: Sequence[str], floats: Collection[str]) -> None:
         """Only while no row waits."""
         self.layout, self.most_rows = RecordLayout(features, floats), _MOST_CELLS // (len(features) + 1)
+        self._usual_types = []
 
     def note_passed(self, x: Mapping[str, Any], y: Any, label: pa.Array) -> None:
         self._passed_keys.update(x)
@@ -49,11 +52,11 @@ class WaitingRecords:
             x = with_text_keys(x)
             if not self._passed_keys.issuperset(x) or (record := self.layout.record(x)) is None:
                 return False
-        if (others := record[1]) and not (
-            self._passed_cells.issuperset(zip(self.layout.others, map(type, others), strict=True))
-            or self._passed_cells.issuperset(self._cell_types(others))
-        ):
-            return False
+        if (others := record[1]) and (types := list(map(type, others))) != self._usual_types:
+            if self._passed_cells.issuperset(zip(self.layout.others, types, strict=True)):
+                self._usual_types = types
+            elif not self._passed_cells.issuperset(self._cell_types(others)):
+                return False
         self.rows.append((record, y, class_name))
         return True
 

@@ -11,7 +11,7 @@ import numpy as np
 from incdt_core.estimators.records import Record, RecordLayout, with_text_keys
 from incdt_core.features.binning import fill_row
 from incdt_core.models.model import Model
-from incdt_core.models.one_row import converter
+from incdt_core.models.one_row import NUMBER_TYPES, converter
 from incdt_core.rows.labelled import Rows
 from incdt_core.store.publishing import population_probabilities
 from incdt_core.training.in_order.score_first import ScoringLearner
@@ -101,6 +101,8 @@ class _Row:
             [converter(columns[name], is_scored=is_scored) if name in columns else _missing for name in layout.others]
             for is_scored in (False, True)
         ]
+        numbers = {name for name, column in columns.items() if column.kind.family is Kind.NUMBER}
+        self._not_numbers = [place for place, name in enumerate(layout.others) if name not in numbers]
         self._pack_others = struct.Struct(f"{len(layout.others)}d").pack
         places = {name: place for place, name in enumerate([*layout.floats, *layout.others]) if name in columns}
         # The last cell stays NaN.
@@ -120,7 +122,14 @@ class _Row:
     def of(self, record: Record, *, is_scored: bool = False) -> Rows:
         packed, others = record
         if others:
-            packed += self._pack_others(*map(operator.call, self._converters[is_scored], others))
+            converters = self._converters[is_scored]
+            cells = list(others)
+            for place in self._not_numbers:
+                cells[place] = converters[place](cells[place])
+            # Whole numbers and booleans are their own values.
+            if not NUMBER_TYPES.issuperset(map(type, cells)):
+                cells = list(map(operator.call, converters, others))
+            packed += self._pack_others(*cells)
         # The row that is learnt is most often the one that has just been scored.
         if packed != self._filled_from:
             self._cell_bytes[:] = self._filled_from = packed

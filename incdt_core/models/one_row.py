@@ -23,7 +23,7 @@ from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import InputError, quoted, suggestion
 from incdt_schemas.sources.frames import cells_to_arrow
 
-_NUMBER_TYPES = frozenset({int, bool, float, Decimal, np.int32, np.int64, np.float32, np.float64})
+NUMBER_TYPES = frozenset({int, bool, float, Decimal, np.int32, np.int64, np.float32, np.float64})
 _NAME_TYPES = frozenset({str, np.str_, int, np.int32, np.int64})
 _REMEMBERED_CELLS = 10_000
 _JSON_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
@@ -92,11 +92,13 @@ def converter(column: Column, *, is_scored: bool) -> Callable[[Any], float]:
         return through_arrow(cell)
 
     def number(cell: Any) -> float:
-        if type(cell) in _NUMBER_TYPES or (type(cell) is str and _JSON_NUMBER.fullmatch(cell)):
+        if type(cell) in NUMBER_TYPES or (type(cell) is str and _JSON_NUMBER.fullmatch(cell)):
             return float(cell)
         return other(cell)
 
     def category(cell: Any) -> float:
+        if type(cell) is str and cell in positions:
+            return positions[cell]
         if type(cell) not in _NAME_TYPES:
             return other(cell)
         position = positions.get(name := str(cell), UNSEEN_CATEGORY)

@@ -88,6 +88,23 @@ def test_a_prediction_is_that_of_a_table_of_every_earlier_row(settings, monkeypa
     assert by_row.model_.encoding.model_dump() == by_table.model_.encoding.model_dump()
 
 
+def test_a_loop_follows_drift_as_batches_do_while_the_tree_outgrows_its_arrays(monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_RECENT_ROWS", 128)
+    random = np.random.default_rng(0)
+    whole, flag, fraction = random.integers(40, size=7000), random.random(7000) < 0.5, random.random(7000)
+    labels = (random.random(40) < 0.3)[whole] ^ (fraction > 0.8) ^ (np.arange(7000) > 2500)
+    table = pa.table({"whole": whole, "flag": flag, "fraction": fraction})
+    by_row = TreeClassifier("adaptive", n_min=20, evidence=1)
+    for x, y in zip(table.to_pylist(), labels.tolist(), strict=True):
+        by_row.predict_one(x)
+        by_row.learn_one(x, y)
+    by_table = TreeClassifier("adaptive", n_min=20, evidence=1).partial_fit(table, labels)
+    assert by_row.model_.fingerprint == by_table.model_.fingerprint
+    assert by_row.facts_ == by_table.facts_
+    assert by_row.facts_["drifts"]
+    assert by_row.model_.size.nodes > 32
+
+
 def test_a_learner_that_refits_lags_by_a_thirty_second_of_its_rows():
     model, seen = TreeClassifier("c45"), []
     for row in range(200):
