@@ -139,12 +139,12 @@ def cluster(variant: str = "grocery_promos") -> None:
 def serial(variant: str) -> None:
     """The share of one thread's run that a cluster cannot divide: all but the steps' tasks and the rounds' counting."""
     from incdt_core.learners.boosted.snapshot import EnsembleSnapshot
-    from incdt_core.training.tables import encode, profile, survey
+    from incdt_core.training.tables import deriving, encode, profile, survey, whole_columns
     from incdt_pipelines.cli import app
 
     os.environ["INCDT_THREADS"], (learnt, test), divided = "1", parted(variant), []
 
-    def timing(owner: type, name: str) -> None:
+    def timing(owner: object, name: str) -> None:
         method = getattr(owner, name)
 
         def timed(*arguments: object) -> object:
@@ -156,6 +156,9 @@ def serial(variant: str) -> None:
         setattr(owner, name, timed)
 
     timing(EnsembleSnapshot, "count")
+    # A cluster's tasks call these.
+    timing(whole_columns, "_add_counts")
+    timing(deriving, "_add_rows")
     for step in survey.SurveyStep, profile.ProfileStep, encode.EncodeStep:
         timing(step, "run")
     with tempfile.TemporaryDirectory(dir=WORK) as folder:

@@ -44,8 +44,12 @@ class CategoryCounts:
         keys, rows = np.unique(keys, return_counts=True)
         names, classes = to_text(coded.dictionary).take(keys // cells_a_value), pa.array(label.classes, pa.string())
         table = pa.table([names, classes.take(keys % cells_a_value // FOLDS), keys % FOLDS, rows], _SCHEMA)
-        self._tables.append(table.filter(pc.less_equal(pc.binary_length(names), _MOST_BYTES_OF_A_VALUE)))
-        self._loose_lines += len(keys)
+        self.merge(table.filter(pc.less_equal(pc.binary_length(names), _MOST_BYTES_OF_A_VALUE)))
+
+    def merge(self, table: pa.Table) -> None:
+        """Adds what other counts have `settled` to."""
+        self._tables.append(table)
+        self._loose_lines += table.num_rows
         if self._loose_lines > max(_MOST_LOOSE_LINES, self._tables[0].num_rows):
             self.settled()
         elif len(self._tables) > _MOST_LOOSE_TABLES:

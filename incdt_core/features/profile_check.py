@@ -53,9 +53,9 @@ class Spans(NamedTuple):
         return cls(low, high, fair_share)
 
     @classmethod
-    def joined(cls, parts: list[Self | None], code_count: int) -> Self:
-        """From one for each column, or None where it is unchecked."""
-        spans = cls.unchecked(len(parts), code_count)
+    def joined(cls, parts: list[Self | None], code_count: int = 0) -> Self:
+        """From one for each column, or None where it is unchecked. It has room for `code_count` codes or more."""
+        spans = cls.unchecked(len(parts), max([code_count, *(part.low.shape[1] for part in parts if part)]))
         for column, part in enumerate(parts):
             if part is not None:
                 codes = slice(part.low.shape[1])

@@ -49,7 +49,7 @@ class _Calendar:
         name, table = str(plan.settings.time), plan.table
 
         def times() -> Iterator[Array]:
-            for _, batch in table.read(table.first_rows(table.rows), [plan.settings.label, name]):
+            for _, batch in table.read(table.everything, [plan.settings.label, name]):
                 found = times_of(batch.column(1), name)
                 yield found[np.isfinite(found) & is_present(batch.column(0))]
 
@@ -146,7 +146,7 @@ def _cut(plan: Plan, calendar: _Calendar, scratch: Path) -> list[str]:
         waiting.clear()
 
     size, columns = 0, list(dict.fromkeys([settings.label, *settings.side_columns, *plan.features]))
-    for _, whole in table.read(table.first_rows(table.rows), columns):
+    for _, whole in table.read(table.everything, columns):
         batch = whole.filter(is_present(whole.column(0)))
         places = np.searchsorted(
             calendar.numbers, calendar.numbers_of(times_of(batch[settings.time], str(settings.time)))

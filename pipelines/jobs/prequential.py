@@ -37,7 +37,7 @@ def prequential_on_table(
             online, survey.label, _positive(settings, survey), window or _usual_window(survey.rows), delay
         )
         with showing_rows("learning", survey.rows, lambda: run.rows):
-            for _, batch in read_ahead(plan.table.read(plan.table.first_rows(plan.table.rows), online.columns)):
+            for _, batch in read_ahead(plan.table.read(plan.table.everything, online.columns)):
                 run.feed(batch)
     return {
         "learner": settings.learner,

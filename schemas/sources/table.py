@@ -222,6 +222,10 @@ class Table(Record):
         batch_cells = min(min(self.rows, _MOST_BATCH_ROWS) * column_count, MOST_BATCH_CELLS)
         return min(reader_bytes(column_count, group_bytes), MOST_READER_BYTES) + 3 * 8 * batch_cells + 1
 
+    @property
+    def everything(self) -> list[Slice]:
+        return self.first_rows(self.rows)
+
     def first_rows(self, count: int, start: int = 0) -> list[Slice]:
         """The table's rows from `start` up to `count`."""
         firsts = itertools.accumulate((file.rows for file in self.files), initial=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from incdt_core.features.derived.counting import (
     Tally,
     counted_in,
     counts_from_file,
+    counts_to_file,
     joined_counts,
     settled,
     stored_counts,
@@ -31,7 +32,7 @@ from incdt_core.rows.labelled import Rows as LabelledRows
 from incdt_core.rows.reservoir import joined_tables, with_columns
 from incdt_core.runtime.hashing import hash_limit, row_hashes
 from incdt_core.runtime.threads import read_ahead
-from incdt_core.training.tables.job import Plan, Profile, TrainingJob
+from incdt_core.training.tables.job import Outline, Plan, Profile, TrainingJob
 from incdt_core.training.tables.windows import even_windows
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.batches import Batch
@@ -71,14 +72,15 @@ def is_selection_due(job: TrainingJob) -> bool:
     return not plan.continues or has_doubled or not set(plan.features) <= job.current.model.encoding.inputs.keys()
 
 
-def with_derived(job: TrainingJob, profile: Profile, trial_rows: int) -> Profile:
-    """`profile` has the inputs. With no `trial_rows`, only the features of the earlier version are derived."""
-    plan, settings = job.plan, job.plan.settings
+def with_features(job: TrainingJob, outline: Outline) -> Outline:
+    """`outline` has the inputs. With no `sample_rows`, only the features of the earlier version are derived."""
+    plan, settings, profile = job.plan, job.plan.settings, outline.profile
     known = job.current.model.encoding if plan.builds_on_version else None
     encoding = _with_earlier_features(job, profile.encoding, known) if known else profile.encoding
-    if not ((selects := trial_rows > 0) or encoding.derived):
-        return profile.replace(encoding=encoding)
-    sample = _sample(job, encoding, max(trial_rows, plan.table.rows // _ROWS_A_TRIED_ROW, _ROWS_TO_REVISE_BINS))
+    if not ((selects := outline.sample_rows > 0) or encoding.derived):
+        return Outline(profile=profile.replace(encoding=encoding))
+    wanted = max(outline.sample_rows, plan.table.rows // _ROWS_A_TRIED_ROW, _ROWS_TO_REVISE_BINS)
+    sample = _sample(job, encoding, sample_rows := _affordable_rows(job, encoding, wanted))
     rows = with_learnt_values(encoding, sample.rows)
     encoding, of_sample = with_revised_bins(encoding, rows, settings), Counted()
     ordering = _ordering(job, encoding, sample.rows, has_earlier=not selects)
@@ -90,15 +92,38 @@ def with_derived(job: TrainingJob, profile: Profile, trial_rows: int) -> Profile
             ordering = _ordering(job, encoding, sample.rows, has_earlier=not of_sample)
     encoding, notices = without_idle_text(encoding, settings, known.inputs if known else ())
     ordering = ordering.replace(copied=tuple(name for name in ordering.copied if name in encoding.inputs))
+    profile = profile.replace(encoding=encoding, notices=(*profile.notices, *notices), ordering=ordering)
+    if not encoding.statistics:
+        return Outline(profile=profile, sample_rows=sample_rows)
+    statistics, shares = _aged(job, encoding.statistics, ordering, sample.rows)
+    sampled = (each for each in statistics.counts if each.subject in of_sample)
+    return Outline(
+        profile=profile.replace(encoding=encoding.replace(statistics=statistics)),
+        sample_rows=sample_rows,
+        sampled=tuple(each.replace(entries=of_sample[each.subject].packed()) for each in sampled),
+        shares=tuple(shares),
+    )
+
+
+def leave_statistics(job: TrainingJob, outline: Outline, task: int, slices: list[Slice]) -> None:
+    tally = _tally(job, outline)[0]
+    _add_rows(job, outline.profile, tally, slices)
+    files.write(job.profiled_path("tallied", task), counts_to_file(tally.counted()))
+
+
+def with_statistics(job: TrainingJob, outline: Outline, task_count: int) -> Profile:
+    """With the label statistics of all rows, and what the ids then say of each derived feature."""
+    settings, encoding, ordering = job.plan.settings, outline.profile.encoding, outline.profile.ordering
     if encoding.statistics:
-        encoding = _counted(job, encoding, ordering, of_sample, sample.rows)
+        encoding = encoding.replace(statistics=_counted(job, outline, task_count))
     if settings.id is not None and job.survey.design_effect >= LEAST_NOTABLE_EFFECT and encoding.derived:
+        sample = _sample(job, encoding, outline.sample_rows)
         learnt = Learnt(job, encoding, ordering).of(sample.rows, sample.hashes)
         ids = known_id_hashes(settings.seed, learnt[settings.id])
         encoding = encoding.with_columns(
             with_id_correlations(encoding, LabelledRows.of(encoding, learnt).codes, ids).derived
         )
-    return profile.replace(encoding=encoding, notices=(*profile.notices, *notices), ordering=ordering)
+    return outline.profile.replace(encoding=encoding)
 
 
 class Learnt:
@@ -186,9 +211,9 @@ def _read(job: TrainingJob, slices: list[Slice], names: list[str]) -> Iterator[t
         yield batch, hashes, plan.is_judged(place.file, np.arange(place.rows.start, place.rows.stop), hashes)
 
 
-def _sample(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> _Sample:
-    """Of labelled rows. Long text makes it smaller."""
-    plan, label = job.plan, encoding.label
+def _affordable_rows(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> int:
+    """For a sample. Many columns and long text make it smaller."""
+    plan = job.plan
     most = min(wanted_rows, _MOST_TRIED_CELLS // (len(encoding.columns) + 4 * min(encoding.class_count, MOST_OUTCOMES)))
     if text := [name for name, column in encoding.inputs.items() if column.is_text]:
         lengths = [
@@ -197,9 +222,14 @@ def _sample(job: TrainingJob, encoding: Encoding, wanted_rows: int) -> _Sample:
             for cells in batch.columns
         ]
         most = min(most, _MOST_TRIED_CHARACTERS * min(plan.table.rows, _LEAST_TRIED_ROWS) // int(1 + sum(lengths)))
-    most, parts = int(np.clip(most, _LEAST_TRIED_ROWS, _MOST_TRIED_ROWS)), []
+    return int(np.clip(most, _LEAST_TRIED_ROWS, _MOST_TRIED_ROWS))
+
+
+def _sample(job: TrainingJob, encoding: Encoding, most: int) -> _Sample:
+    """Of labelled rows."""
+    plan, label, parts = job.plan, encoding.label, []
     # Windows that have missed a part of the table would miss it again.
-    windows = plan.table.first_rows(plan.table.rows) if job.inspection.misled else even_windows(plan, most)
+    windows = plan.table.everything if job.inspection.misled else even_windows(plan, most)
     limit = hash_limit(most / plan.table.rows if job.inspection.misled else 1.0)
     inputs = encoding.replace(columns=tuple(encoding.inputs.values()))
     places = range(0)
@@ -244,31 +274,51 @@ def _trial(job: TrainingJob, encoding: Encoding, ordering: Ordering, sample: _Sa
     )
 
 
-def _counted(job: TrainingJob, encoding: Encoding, ordering: Ordering, known: Counted, sample: pa.Table) -> Encoding:
-    """Leaves the entries by part in the work folder, and the statistics of the gate's candidate."""
-    plan, settings, statistics = job.plan, job.plan.settings, encoding.statistics
+def _tally(job: TrainingJob, outline: Outline) -> tuple[Tally, Counted]:
+    """An empty one, and the counts of earlier rows."""
+    statistics = outline.profile.encoding.statistics
     assert statistics
-    earlier = joined_counts(stored_counts(statistics), _unsettled(job, chosen_anew=known))
-    learnt, tally = (
+    sampled = {each.subject: statistics.entries_of(each) for each in outline.sampled}
+    earlier = joined_counts(stored_counts(statistics), _unsettled(job, chosen_anew=sampled))
+    return Tally(statistics, job.plan.settings.memory, earlier | sampled, outline.profile.ordering.part_count), earlier
+
+
+def _add_rows(job: TrainingJob, profile: Profile, tally: Tally, slices: list[Slice]) -> None:
+    encoding, ordering = profile.encoding, profile.ordering
+    assert encoding.statistics
+    learnt, sources = (
         Learnt(job, encoding, ordering),
-        Tally(statistics, settings.memory, earlier | known, ordering.part_count),
+        [name for each in encoding.statistics.counts for name in each.sources],
     )
-    sources = [name for each in statistics.counts for name in each.sources]
-    names = list(dict.fromkeys([encoding.label.name, *sources, *ordering.copied, *settings.side_columns]))
-    for batch, hashes, is_judged in _read(job, plan.table.first_rows(plan.table.rows), names):
+    names = list(dict.fromkeys([encoding.label.name, *sources, *ordering.copied, *job.plan.settings.side_columns]))
+    for batch, hashes, is_judged in _read(job, slices, names):
         tally.add(counted_in(encoding, batch, learnt.places(batch, hashes, is_judged).parts))
+
+
+def _counted(job: TrainingJob, outline: Outline, task_count: int) -> LabelStatistics:
+    """Leaves the entries by part in the work folder, and the statistics of the gate's candidate."""
+    plan, encoding, ordering = job.plan, outline.profile.encoding, outline.profile.ordering
+    assert encoding.statistics
+    tally, earlier = _tally(job, outline)
+    for task in range(task_count):
+        tally.add(counts_from_file(files.read(job.profiled_path("tallied", task)), encoding.statistics))
+    if not task_count:
+        _add_rows(job, outline.profile, tally, plan.table.everything)
     if job.regrown_rows is not None:
         regrown = _regrown(job, encoding)
-        tally.add(counted_in(encoding, regrown, learnt.places(regrown, regrown_hashes(job)).parts))
+        tally.add(
+            counted_in(encoding, regrown, Learnt(job, encoding, ordering).places(regrown, regrown_hashes(job)).parts)
+        )
     found = joined_counts(earlier, tally.counted())
     for at, entries in enumerate(found.values()):
         files.write(job.profiled_path("counted", at), entries.packed())
-    statistics, shares = _aged(job, statistics, ordering, sample)
+    settle = partial(
+        settled, encoding.statistics, memory=plan.settings.memory, has_ids=ordering.has_ids, shares=outline.shares
+    )
     if plan.judged_share:
         unjudged = {subject: each.take(each.parts >> FOLD_BITS != JUDGED_SLICE) for subject, each in found.items()}
-        job.save_unjudged(settled(statistics, unjudged, settings.memory, has_ids=ordering.has_ids, shares=shares))
-    statistics = settled(statistics, found, settings.memory, has_ids=ordering.has_ids, shares=shares)
-    return encoding.replace(statistics=statistics)
+        job.save_unjudged(settle(unjudged))
+    return settle(found)
 
 
 def _unsettled(job: TrainingJob, chosen_anew: Counted) -> Counted:

@@ -93,7 +93,10 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
         release_freed_memory()
 
     def _spans(self) -> Spans:
-        return Spans(**arrays.unpack(files.read(self.job.path(SPANS_FILE))))
+        job, stored = self.job, Spans(**arrays.unpack(files.read(self.job.path(SPANS_FILE))))
+        by_name = {name: Spans(*(array[at : at + 1] for array in stored)) for at, name in enumerate(job.plan.features)}
+        code_count = int(np.diff(job.encoding.code_offsets).max(initial=0))
+        return Spans.joined([by_name.get(column.name) for column in job.encoding.columns], code_count)
 
     def _inspection(self, task_count: int) -> Inspection:
         job, encoding, spans = self.job, self.job.encoding, self._spans()

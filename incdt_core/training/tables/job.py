@@ -26,7 +26,7 @@ from incdt_core.store.versions import ModelVersion
 from incdt_schemas import arrays
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.column import Column
-from incdt_schemas.columns.derived.label_statistics import LabelStatistics
+from incdt_schemas.columns.derived.label_statistics import Counts, LabelStatistics
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.label import Label
 from incdt_schemas.columns.times import latest_of, length_of, times_of
@@ -262,6 +262,20 @@ class Profile(Record):
     folded: tuple[str, ...] = ()
     fold_key: Column | None = None
     ordering: Ordering = Ordering()
+
+
+class Outline(Record):
+    """A profile that waits for counts over all rows."""
+
+    profile: Profile
+    # The columns of categories whose values must be counted.
+    counted: tuple[str, ...] = ()
+    # The rows on which to try derived features, and then those of the sample that was drawn. 0 for none.
+    sample_rows: int = 0
+    # What that sample has shown of the label statistics that are new.
+    sampled: tuple[Counts, ...] = ()
+    # The share of each slice of the statistics that its age leaves.
+    shares: tuple[float, ...] = ()
 
 
 class Inspection(Record):

@@ -14,16 +14,16 @@ from incdt_core.features import profiling
 from incdt_core.features.bin_edges import balancing_weights
 from incdt_core.features.binning import encode_rows
 from incdt_core.features.derived import candidates, ratios
-from incdt_core.features.derived.upkeep import standing_notices
 from incdt_core.features.profile_check import Spans
 from incdt_core.rows.clusters import LEAST_NOTABLE_EFFECT
 from incdt_core.rows.id_correlation import known_id_hashes, with_id_correlations
 from incdt_core.rows.reservoir import joined_tables
 from incdt_core.runtime.hashing import row_hashes
-from incdt_core.runtime.steps import Step, release_freed_memory, threads_within
-from incdt_core.training.tables.deriving import is_selection_due, with_derived
-from incdt_core.training.tables.job import Profile, TrainingJob
-from incdt_core.training.tables.whole_columns import code_by_counts, has_values, uniform_sample
+from incdt_core.runtime.steps import Step, threads_within
+from incdt_core.training.tables.count_steps import CountCategoriesStep
+from incdt_core.training.tables.deriving import is_selection_due
+from incdt_core.training.tables.job import Outline, Profile, TrainingJob
+from incdt_core.training.tables.whole_columns import has_values, uniform_sample
 from incdt_core.training.tables.windows import TextRoom, sample_windows
 from incdt_schemas import arrays
 from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
@@ -31,7 +31,6 @@ from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.label import NO_LABEL
 from incdt_schemas.columns.selection import affordable_bins
 from incdt_schemas.columns.values import Kind, is_blank, kind_of, to_numbers, without_dictionaries
-from incdt_schemas.records.notices import Notice
 from incdt_schemas.sources.table import Slice
 from incdt_schemas.storage import files
 
@@ -44,6 +43,7 @@ _LEAST_ROWS_TO_MOVE_EDGES = 256
 _MOST_EARLY_VALUES = 64
 # A column is in order if it moves one way this often, and the other way a hundred times more seldom.
 _LEAST_STEPS_IN_ORDER = 16
+# By the plan's features.
 SPANS_FILE = "spans.npz"
 
 
@@ -225,29 +225,12 @@ class ProfileStep(Step[tuple[str, ...], list[Findings]]):
             label=job.survey.label, columns=tuple(filter(None, (each.profile.column for each in found)))
         )
         profile = Profile(encoding=encoding, notices=tuple(filter(None, (each.profile.notice for each in found))))
-        if counted := [each.profile.column for each in found if each.needs_counts and each.profile.column]:
-            profile = code_by_counts(job, profile, counted)
-        if job.plan.settings.derives:
-            profile = with_derived(job, profile, self._trial_rows(profile.encoding, found))
-        job.plan.learner_type.require_room(job.plan.settings.memory, profile.encoding)
         if job.is_draft:
-            code_count = int(np.diff(profile.encoding.code_offsets).max(initial=0))
-            by_name = {each.profile.column.name: each.spans for each in found if each.profile.column}
-            spans = Spans.joined([by_name.get(column.name) for column in profile.encoding.columns], code_count)
+            spans = Spans.joined([each.spans for each in found])
             files.write(job.path(SPANS_FILE), arrays.pack(spans._asdict()))
-        notices = standing_notices([*self._standing_notices(profile), *profile.notices], profile.encoding)
-        job.save(profile.replace(notices=notices))
-        release_freed_memory()
-
-    def _standing_notices(self, profile: Profile) -> list[Notice]:
-        """What was said of the version that the run builds on, and still holds."""
-        if not self.job.plan.builds_on_version:
-            return []
-        stored = self.job.current
-        pairs = zip(stored.model.encoding.columns, profile.encoding.columns, strict=False)
-        same = {now.name for was, now in pairs if was.code_count == now.code_count and self.job.plan.continues}
-        profiled = set(self.job.plan.features) - same | {notice.column for notice in profile.notices if notice.column}
-        return [notice for notice in stored.manifest.training.notices if notice.column not in profiled]
+        counted = tuple(each.profile.column.name for each in found if each.needs_counts and each.profile.column)
+        trial_rows = self._trial_rows(encoding, found) if job.plan.settings.derives else 0
+        CountCategoriesStep(job, self.shards).start(Outline(profile=profile, counted=counted, sample_rows=trial_rows))
 
 
 def _revised(column: Column, sample: profiling.Sample) -> Column:

@@ -44,7 +44,7 @@ def _class_counts(plan: Plan) -> tuple[Array, int]:
     """int64 [files, classes], and how often a labelled row's class differs from the last one's."""
     table, numbers, changes, last = plan.table, dict[str, int](), -1, -1
     counts = np.zeros((len(table.files), MOST_CLASSES), np.int64)
-    for place, batch in table.read(table.first_rows(table.rows), [plan.settings.label], as_dictionaries=True):
+    for place, batch in table.read(table.everything, [plan.settings.label], as_dictionaries=True):
         coded = by_name(batch.column(0).drop_null())
         own = np.array([numbers.setdefault(name, len(numbers)) for name in coded.dictionary.to_pylist()], np.int64)
         if len(numbers) > MOST_CLASSES:
@@ -91,7 +91,7 @@ def _sorted_runs(plan: Plan, keeps_files: bool) -> Iterator[pa.RecordBatch]:
     names = [*(name for name in roles if name in table.fields), *plan.features]
     held: list[pa.RecordBatch] = []
     held_bytes = 0
-    for place, batch in table.read(table.first_rows(table.rows), names):
+    for place, batch in table.read(table.everything, names):
         start, stop = plan.file_starts[place.file : place.file + 2] if keeps_files else (0, table.rows)
         held.append(batch.append_column("", pa.array(start + plan.row_hashes(place) / 2**64 * (stop - start))))
         held_bytes += held[-1].nbytes

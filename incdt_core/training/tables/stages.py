@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from incdt_core.learners.registry import learner_type, learns_in_rounds
 from incdt_core.runtime.steps import Step, run_in_process
+from incdt_core.training.tables.count_steps import CountCategoriesStep, CountLabelsStep
 from incdt_core.training.tables.encode import EncodeStep
 from incdt_core.training.tables.head import carry_version_over, learn_head
 from incdt_core.training.tables.in_order import learn_in_order
@@ -36,14 +37,14 @@ def stages_of(
         yield from (SurveyStep(job), Alone("LearnAlone", partial(learn_in_order, job)))
         return
     if not learns_in_rounds(settings):
-        yield from (SurveyStep(job), ProfileStep(job, shards), SampleStep(job))
+        yield from (SurveyStep(job), *_profiling(job, shards), SampleStep(job))
         return
     if 0 in rounds:
         yield SurveyStep(job, takes_checksums=False)
         if settings.time is not None:
             yield from (SampleTimesStep(job), SampleLatestStep(job))
         for attempt, prefix in (job.draft, "Draft"), (job, ""):
-            yield ProfileStep(attempt, shards)
+            yield from _profiling(attempt, shards)
             yield Alone(f"{prefix}CarryOver", partial(carry_version_over, attempt, shards))
             yield EncodeStep(attempt)
         yield Alone("Head", partial(learn_head, job, shards))
@@ -51,6 +52,12 @@ def stages_of(
     if alone_until >= max(rounds.start, 1):
         yield Alone("LearnAlone", partial(learn_rounds_alone, job, alone_until))
     yield from (Round(job, number) for number in rounds if number > alone_until)
+
+
+def _profiling(job: TrainingJob, shards: int) -> Iterator[Stage]:
+    yield ProfileStep(job, shards)
+    if shards > 1:
+        yield from (CountCategoriesStep(job, shards), CountLabelsStep(job, shards))
 
 
 def run_alone(stages: Iterable[Stage]) -> None:

@@ -16,7 +16,7 @@ from incdt_core.features.category_counts import (
 from incdt_core.features.category_groups import Coding, FoldedCodes, coded_by_counts
 from incdt_core.runtime.hashing import hash_limit, row_hashes
 from incdt_core.runtime.threads import map_in_threads, read_ahead
-from incdt_core.training.tables.job import Profile, TrainingJob
+from incdt_core.training.tables.job import Outline, Profile, TrainingJob
 from incdt_schemas.arrays import Array
 from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.selection import affordable_bins
@@ -35,24 +35,42 @@ _REGROWN = 2**40
 def uniform_sample(job: TrainingJob, name: str) -> pa.Table:
     """The label and one column, in the rows with the lowest hashes."""
     limit, plan = hash_limit(_SAMPLE_ROWS / job.plan.table.rows), job.plan
-    taken = (batch.filter(plan.row_hashes(place) <= limit) for place, batch in _batches(job, [name]))
+    taken = (
+        batch.filter(plan.row_hashes(place) <= limit) for place, batch in _batches(job, [name], plan.table.everything)
+    )
     return pa.concat_tables(without_dictionaries(pa.Table.from_batches([batch])) for batch in taken)
 
 
 def has_values(job: TrainingJob, name: str) -> bool:
     table = job.plan.table
-    return not all(is_blank(batch[0]) for _, batch in table.read(table.first_rows(table.rows), [name]))
+    return not all(is_blank(batch[0]) for _, batch in table.read(table.everything, [name]))
 
 
-def code_by_counts(job: TrainingJob, profile: Profile, columns: list[Column]) -> Profile:
-    """Gives these columns of categories their codes from the counts of all rows, and leaves the counts to be stored."""
+def leave_counts(job: TrainingJob, outline: Outline, task: int, slices: list[Slice]) -> None:
+    def leave(name: str) -> None:
+        _add_counts(job, name, fold_key(outline.profile.encoding.columns), counts := CategoryCounts(), slices)
+        files.write(_counts_path(job, name, task), rows_to_bytes(counts.settled()))
+
+    map_in_threads(leave, outline.counted, _THREADS)
+
+
+def code_by_counts(job: TrainingJob, outline: Outline, task_count: int) -> Profile:
+    """Gives the counted columns their codes from the counts of all rows, and leaves the counts to be stored."""
+    profile = outline.profile
+    columns = [profile.encoding.inputs[name] for name in outline.counted]
     plan, label, key = job.plan, job.survey.label, fold_key(profile.encoding.columns)
     counts = counts_from_bytes(job.earlier_raw_rows(CATEGORY_COUNTS_FILE) if plan.continues else None, label)
     bins = affordable_bins(plan.settings, len(plan.features), len(label.classes))
 
     def coding_of(column: Column) -> Coding:
-        _add_counts(job, column.name, key, counts.setdefault(column.name, CategoryCounts()))
-        coding = coded_by_counts(column, counts[column.name], label, bins, is_new=not plan.continues)
+        own, strata = counts.setdefault(column.name, CategoryCounts()), label.strata
+        for task in range(task_count):
+            own.merge(read_rows(files.read(_counts_path(job, column.name, task))))
+        if not task_count:
+            _add_counts(job, column.name, key, own, plan.table.everything)
+        if (regrown := job.regrown_rows) is not None:
+            own.add(regrown[column.name], strata, strata.positions(regrown[label.name]), regrown_folds(job, key))
+        coding = coded_by_counts(column, own, label, bins, is_new=not plan.continues)
         if coding.folded:
             files.write(_folded_path(job, column.name), rows_to_bytes(coding.folded.to_table()))
         if not coding.notice:
@@ -73,13 +91,11 @@ def code_by_counts(job: TrainingJob, profile: Profile, columns: list[Column]) ->
     )
 
 
-def _add_counts(job: TrainingJob, name: str, key: Column | None, counts: CategoryCounts) -> None:
+def _add_counts(job: TrainingJob, name: str, key: Column | None, counts: CategoryCounts, slices: list[Slice]) -> None:
     plan, label = job.plan, job.survey.label.strata
-    for place, batch in _batches(job, [name, *filter(None, [plan.settings.id, key.name if key else None])]):
+    for place, batch in _batches(job, [name, *filter(None, [plan.settings.id, key.name if key else None])], slices):
         folds = folds_of(batch, plan.settings.id, key, plan.row_hashes(place))
         counts.add(batch[name], label, label.positions(batch.column(0)), folds)
-    if (regrown := job.regrown_rows) is not None:
-        counts.add(regrown[name], label, label.positions(regrown[label.name]), regrown_folds(job, key))
 
 
 def regrown_folds(job: TrainingJob, key: Column | None) -> Array:
@@ -110,7 +126,9 @@ def _folded_path(job: TrainingJob, name: str) -> str:
     return job.profiled_path("folded", job.plan.features.index(name))
 
 
-def _batches(job: TrainingJob, names: list[str]) -> Iterator[tuple[Slice, pa.RecordBatch]]:
-    table = job.plan.table
-    everything = table.first_rows(table.rows)
-    return read_ahead(table.read(everything, [job.survey.label.name, *names], as_dictionaries=True))
+def _counts_path(job: TrainingJob, name: str, task: int) -> str:
+    return job.profiled_path("categories", f"{job.plan.features.index(name)}-{task}")
+
+
+def _batches(job: TrainingJob, names: list[str], slices: list[Slice]) -> Iterator[tuple[Slice, pa.RecordBatch]]:
+    return read_ahead(job.plan.table.read(slices, [job.survey.label.name, *names], as_dictionaries=True))
