@@ -63,10 +63,9 @@ def test_few_rows_get_the_scores_and_the_warnings_of_many(learner):
         expected = model.predict_proba(pd.concat([rows] * 8))[:25]
     with pytest.warns(UserWarning, match="does not know") as of_few:
         assert np.array_equal(model.predict_proba(rows), expected)
-    assert [str(each.message) for each in of_few] == [str(each.message) for each in of_many]
-    assert [str(each.message).split(" holds")[0] for each in of_few] == [
-        'In 64% of the rows, "shop"',
-        'In 28% of the rows, "plan"',
-    ]
+    few, many = ([str(each.message).split(" rows, ") for each in caught] for caught in (of_few, of_many))
+    assert [count for count, _ in few] == ["In 16 of 25", "In 7 of 25"]
+    assert [count for count, _ in many] == ["In 128 of 200", "In 56 of 200"]
+    assert [text for _, text in few] == [text for _, text in many]
     assert of_few[0].filename == __file__
     assert np.array_equal(np.vstack([model.predict_proba(rows[at : at + 1]) for at in range(25)]), expected)
