@@ -24,13 +24,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score, root_mean_squared_error
+from speed.tables import public
 
 from incdt_core import TreeClassifier, TreeRegressor, load_model
 from incdt_pipelines.cli import app
 from incdt_pipelines.jobs.compiling import compile_learners
 
 from . import peers, tables
-from .real import BOOSTED, PUBLIC_TABLES, WORK, cluster, draw, measured, real, serial, trained
+from .real import BOOSTED, WORK, cluster, draw, measured, real, serial, trained
 
 # A generous count: on this many of these rows, LightGBM's process is already past 2 GB.
 ROWS_IN_2_GB = 7_000_000
@@ -48,7 +49,7 @@ def quality() -> None:
         "diamonds": "RMSE",
     }
     for name, measure in measures.items():
-        table = pq.read_table(PUBLIC_TABLES / f"{name}.parquet")
+        table = public(name)
         is_test = np.arange(len(table)) % 5 == 4
         learnt, test, figures = table.filter(~is_test), table.filter(is_test), []
         for settings in {"learner": "boosted"}, {"learner": "boosted", "head_rows": len(learnt) // 10}, {}:

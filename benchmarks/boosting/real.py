@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sklearn.metrics import log_loss
+from speed.tables import public
 from speed.timing import own_peak_bytes
 
 from incdt_core import load_model
@@ -22,7 +23,6 @@ from incdt_pipelines.reports.charts.drawing import Panel, Series, chart
 
 from . import peers
 
-PUBLIC_TABLES = Path(__file__).resolve().parents[3] / "shared/data/tables"
 WORK = Path(os.environ.get("BENCHMARK_DIR", tempfile.gettempdir()), "incdt-boosting")
 # The peers get the same columns.
 BOOSTED = ["--label", "label", "--learner", "boosted", "--set", "derive=off"]
@@ -56,7 +56,7 @@ def parted(variant: str) -> tuple[Path, Path]:
     learnt, test = WORK / variant / "learnt.parquet", WORK / variant / "test.parquet"
     if test.exists():
         return learnt, test
-    table = pq.read_table(PUBLIC_TABLES / f"{name}.parquet")
+    table = public(name)
     if "hour" in changes:
         hour = pc.add(pc.hour(table["date"]), pc.divide(pc.minute(table["date"]), 60.0))
         table = table.append_column("weekday", pc.day_of_week(table["date"])).append_column("hour", hour)

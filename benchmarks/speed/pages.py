@@ -1,15 +1,12 @@
-"""The tables and the chart, written into the docs."""
+"""The tables, written into the docs."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from incdt_pipelines.reports.charts import Axis, Panel, Series, chart
-
-from .sections import DECODE, DECODE_AND_WRITE, MOA, PREDICT, RIVER, SCIKIT_LEARN, TRAIN, Run
+from .bench import INTERFACES, Line
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-_TITLES = {"binary": "100 binary columns", "numeric": "50 numeric columns"}
 
 
 def markdown(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -25,41 +22,17 @@ def put(page: Path, name: str, text: str) -> None:
     page.write_text(content)
 
 
-def table_of(runs: list[Run]) -> str:
-    peer = next((run for run in runs if run.name in (MOA, SCIKIT_LEARN)), None)
-    floors = {(run.name, run.rows, run.cores): run.seconds for run in runs}
-
-    def cells(run: Run) -> dict[str, str]:
-        floor = floors.get(({TRAIN: DECODE, PREDICT: DECODE_AND_WRITE}.get(run.name), run.rows, run.cores))
-        learns = peer and run.quality is not None
-        return {
-            "": run.name,
-            "Cores": str(run.cores),
-            "Rows": f"{run.rows:,}",
-            "Seconds": f"{run.seconds:.1f}" if run.seconds else "",
-            f"Speed, {peer and peer.name} = 1": f"{_rate(run) / _rate(peer):.2f}" if learns else "",
-            "Time, pyarrow = 1": f"{run.seconds / floor:.2f}" if floor else "",
-            "Peak GB": f"{run.peak_bytes / 1e9:.2f}" if run.peak_bytes else "",
-            "Accuracy" if peer and peer.name == MOA else "AUC": f"{run.quality:.4f}" if run.quality else "",
-        }
-
-    lines = list(map(cells, runs))
-    header = [name for name in lines[0] if any(line[name] for line in lines)]
-    return markdown(header, [[line[name] for name in header] for line in lines])
+def table_of(lines: Sequence[Line]) -> str:
+    """A cell has our time, and in brackets the peer's time over that."""
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for line in lines:
+        cells = rows.setdefault(line[:3], {"Aim": _rounded(line.aim) if line.aim else ""})
+        time = f"{_rounded(1000 * line.seconds)} ms" if line.seconds < 0.1 else f"{_rounded(line.seconds)} s"
+        cells[line.interface] = f"{time} ({_rounded(line.peer_seconds / line.seconds)})"
+    columns = [*INTERFACES, "Aim"]
+    body = [[*names, *(cells.get(column, "") for column in columns)] for names, cells in rows.items()]
+    return markdown(["Task", "Rows", "Peer", *columns], body)
 
 
-def chart_of(results: dict[str, list[Run]]) -> str:
-    panels = []
-    for kind, title in _TITLES.items():
-        runs, series = results[kind], []
-        cores = max(run.cores for run in runs)
-        for name, style in (TRAIN, "line"), (MOA, "points"), (RIVER, "points"), (DECODE, "reference"):
-            shown = [run for run in runs if run.name == name and (run.cores == cores or style == "points")]
-            label = f"{name.strip('`')}, {shown[0].cores} core{'s' * (shown[0].cores > 1)}"
-            series.append(Series(label, [run.rows for run in shown], list(map(_rate, shown)), style=style))
-        panels.append(Panel(title, series, Axis("rows", log=True), Axis("rows a second", log=True)))
-    return chart(panels, title="Training speed")
-
-
-def _rate(run: Run) -> float:
-    return run.rows / run.seconds
+def _rounded(number: float) -> str:
+    return f"{number:.0f}" if number >= 10 else f"{number:.1f}" if number >= 2 else f"{number:.2f}"

@@ -1,7 +1,7 @@
 """Measures each step's costs, checks them on a standalone Flink, and writes the sizing tables in docs/. Linux only.
 
-scripts/install_services.sh cluster
-PYTHONPATH=scripts python -m benchmarks.speed.sizing --data DIR
+../scripts/install_services.sh cluster
+PYTHONPATH=../scripts python -m speed.sizing --data DIR
 """
 
 import argparse
@@ -19,8 +19,8 @@ from services import flink_cluster
 from services.hosts import Host
 
 from . import costs as model
+from .bench import Bench
 from .pages import DOCS, markdown, put
-from .sections import Bench
 from .tables import table
 from .timing import apart, incdt, settle_cache
 

@@ -1,4 +1,4 @@
-"""The benchmark's tables, written by pyarrow with its defaults and kept between runs."""
+"""The public tables, and generated ones that are written by pyarrow with its defaults and kept between runs."""
 
 from pathlib import Path
 
@@ -9,11 +9,21 @@ import pyarrow.parquet as pq
 from incdt_core.research.generators import make_generator
 from incdt_core.runtime.threads import map_in_threads
 
+PUBLIC_TABLES = Path(__file__).resolve().parents[3] / "shared/data/tables"
 # Binary and numeric columns.
 SHAPES = {"binary": (100, 0), "numeric": (0, 50)}
 _FILE_ROWS = {"binary": 1_000_000, "numeric": 1_000_000, "wide": 200_000}
 _WIDE_COLUMNS = {"amount": 300, "count": 200, "flag": 150, "category": 130, "date": 20}
 _POSITIVE_SHARE = 0.015
+
+
+def public(name: str) -> pa.Table:
+    return pq.read_table(PUBLIC_TABLES / f"{name}.parquet")
+
+
+def shuffled(name: str) -> pa.Table:
+    rows = public(name)
+    return rows.take(np.random.default_rng(0).permutation(len(rows)))
 
 
 def table(data: Path, kind: str, rows: int, seed: int = 0) -> Path:
@@ -25,14 +35,14 @@ def table(data: Path, kind: str, rows: int, seed: int = 0) -> Path:
         path, wanted = folder / f"part-{first // file_rows:05d}.parquet", range(rows)[first:][:file_rows]
         if not path.exists():
             unfinished = path.with_name(f".{path.name}")
-            pq.write_table(_wide(wanted, seed) if kind == "wide" else _random_tree(kind, wanted, seed), unfinished)
+            pq.write_table(_wide(wanted, seed) if kind == "wide" else random_tree(kind, wanted, seed), unfinished)
             unfinished.rename(path)
 
     map_in_threads(write, range(0, rows, file_rows), most=4)
     return folder
 
 
-def _random_tree(kind: str, rows: range, seed: int) -> pa.Table:
+def random_tree(kind: str, rows: range, seed: int) -> pa.Table:
     binary, numeric = SHAPES[kind]
     settings = {"binary_columns": binary, "numeric_columns": numeric, "noise": 0.1, "noise_mode": "redraw"}
     return pa.Table.from_batches(make_generator("random-tree", seed, settings).batches(rows))

@@ -18,8 +18,15 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def incdt(*arguments: object, cores: int | None = None, **environment: str) -> tuple[dict, float, float]:
-    """The command's JSON, its seconds from start to exit, and its peak resident bytes. `cores` needs Linux."""
-    command = [sys.executable, "-m", "incdt_pipelines", str(arguments[0]), "--json", *map(str, arguments[1:])]
+    """The command's JSON, its seconds from start to exit, and its peak resident bytes."""
+    command = "-m", "incdt_pipelines", arguments[0], "--json", *arguments[1:]
+    output, seconds, peak = python(*command, cores=cores, **environment)
+    return json.loads(output), seconds, peak
+
+
+def python(*arguments: object, cores: int | None = None, **environment: str) -> tuple[bytes, float, float]:
+    """The same for any program, with what it printed. `cores` needs Linux."""
+    command = [sys.executable, *map(str, arguments)]
     if cores:
         command = ["taskset", "--cpu-list", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])), *command]
     started = time.perf_counter()
@@ -27,8 +34,8 @@ def incdt(*arguments: object, cores: int | None = None, **environment: str) -> t
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"incdt {arguments[0]} failed")
-    return json.loads(output), time.perf_counter() - started, usage.ru_maxrss * _RSS_UNIT
+        sys.exit(f"This failed: {command}")
+    return output, time.perf_counter() - started, usage.ru_maxrss * _RSS_UNIT
 
 
 def apart(function: Callable[..., Result], *arguments: Any) -> Result:
