@@ -183,7 +183,7 @@ class Memory:
     def keep(self, rows: KeptRows, now: float, half_lives: Sequence[float], most_rows: int) -> None:
         self.now, joined = now, KeptRows.joined([self.kept, rows])
         self.kept = joined.take(
-            np.unique(np.concatenate([joined.remaining(each, now, most_rows) for each in half_lives]))
+            np.flatnonzero(np.bincount(np.concatenate([joined.remaining(each, now, most_rows) for each in half_lives])))
         )
 
     def fit_recent(self, setup: Setup, half_lives: Sequence[float]) -> None:
