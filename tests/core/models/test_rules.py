@@ -5,6 +5,7 @@ import pytest
 from incdt_core.explain.explainer import RulesExplainer
 from incdt_core.exports.text import to_rules
 from incdt_core.models.rules_model import RulesModel
+from incdt_core.store.versions import ModelStore
 from support.command import refuse, run, succeed, train
 from support.random_models import random_rows, random_rules
 from support.tables import generated, write
@@ -58,7 +59,7 @@ def test_text_stays_text(is_weighted):
 def test_every_command_takes_it(learner, tmp_path):
     path, model = write(tmp_path / "t.parquet", generated("stagger", 1000, concepts="1")), tmp_path / "model"
     assert train(path, model, learner=learner)["kind"] == "rules"
-    assert '"format":2' in (model / "versions/000001/manifest.json").read_text().replace(" ", "")
+    assert ModelStore(model).manifest().format == 3
     assert f"{learner} list of rules from 1,000 rows" in run("describe", "--model", model).out
     assert "\n  IF   " in succeed("export", "--model", model, "--format", "rules")["text"]
     assert "no tree to draw" in refuse("export", "--model", model, "--format", "dot")
