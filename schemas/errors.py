@@ -36,13 +36,17 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a mistyped name to the ones that exist."""
+def correction(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the nearest one that exists. Empty where none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
-    if close:
-        return f"Did you mean {quoted(by_lower_case[close[0]])}?"
-    return f"Choose from {listing(by_lower_case.values(), most=24)}."
+    return f"Did you mean {quoted(by_lower_case[close[0]])}?" if close else ""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The same, or else one that lists them."""
+    names = list(dict.fromkeys(known))
+    return correction(name, names) or f"Choose from {listing(names, most=24)}."
 
 
 def require_known(noun: str, name: str, known: Collection[str]) -> None:

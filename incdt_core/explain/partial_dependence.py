@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from incdt_core.models.tree import EVERY_BRANCH
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.models.tree_predictor import walk
 from incdt_schemas.arrays import Array
+from incdt_schemas.columns.batches import Batch
 from incdt_schemas.columns.column import Column
 
 # A column with more categories is judged by its first ones.
@@ -73,10 +75,24 @@ class EnsembleDependence:
         by_code = np.hstack([sums @ _BITS_OF_BYTE for sums in by_byte])
         return by_code[:, model.codes_of(rows)[place]] - np.bincount(outputs, means, output_count)[:, np.newaxis]
 
-    def of(self, position: int, usual: Array) -> Dependence:
-        """The `usual` scores, moved by each value's shift of the margins."""
-        model = self._model
-        is_linear = model.encoding.label.regression and not model.is_logarithmic
+    def among_rows(self, positions: Iterable[int], rows: Batch, weights: Array) -> dict[int, Dependence]:
+        """The rows' mean scores, once each has traded its own value's shift of the margins for that of another."""
+        model, encoding, used = self._model, self._model.encoding, self._model.used_columns.tolist()
+        cells = encoding.values(encoding.conformed(rows, used), used)
+        margins = model.margins(model.codes_of(cells))
+        return {at: self._of(at, margins - self.margin_shifts(at, cells[used.index(at)]), weights) for at in positions}
+
+    def around(self, positions: Iterable[int], usual: Array) -> dict[int, Dependence]:
+        """Without rows, the `usual` scores stand for all. That overstates large effects on a probability."""
+        is_linear = self._model.encoding.label.regression and not self._model.is_logarithmic
         start = (usual if is_linear else np.log(np.maximum(usual, 1e-300)))[:, np.newaxis]
+        return {at: self._of(at, start, np.ones(1)) for at in positions}
+
+    def _of(self, position: int, margins: Array, weights: Array) -> Dependence:
+        """`margins` are float64 [outputs, rows], without the column's own part."""
+        model = self._model
         values = _values_to_try(model.encoding.columns[position], self._thresholds[model.trees.column == position])
-        return Dependence(values, model.outputs(start + self.margin_shifts(position, values)))
+        shifts = self.margin_shifts(position, values).T[..., np.newaxis]
+        return Dependence(
+            values, np.array([weights @ model.outputs(margins + each) for each in shifts]) / weights.sum()
+        )

@@ -20,7 +20,7 @@ from incdt_schemas.columns.column import UNSEEN_CATEGORY, Column
 from incdt_schemas.columns.conforming import wrong_kind
 from incdt_schemas.columns.encoding import Encoding
 from incdt_schemas.columns.values import Kind
-from incdt_schemas.errors import InputError, quoted, suggestion
+from incdt_schemas.errors import InputError, correction, listing, quoted
 from incdt_schemas.sources.frames import cells_to_arrow
 
 NUMBER_TYPES = frozenset({int, bool, float, Decimal, np.int32, np.int64, np.float32, np.float64})
@@ -70,10 +70,10 @@ class RowReader:
 
 def require_keys(row: Mapping[str, Any], names: Iterable[str], reason: str) -> None:
     """A renamed column would otherwise pass as a missing value, and spoil every score in silence."""
-    for name in names:
-        if name not in row:
-            hint = f" {suggestion(name, map(str, row))}" if row else ""
-            raise InputError(f"A row has no key {quoted(name)}, which {reason}. Pass None for a missing value.{hint}")
+    if absent := [name for name in names if name not in row]:
+        others = f" It also lacks {listing(absent[1:])}." if absent[1:] else ""
+        advice = f"Pass None, or null in JSON, for a missing value. {correction(absent[0], map(str, row))}"
+        raise InputError(f"A row has no key {quoted(absent[0])}, which {reason}.{others} {advice}".rstrip())
 
 
 def converter(column: Column, *, is_scored: bool) -> Callable[[Any], float]:

@@ -14,6 +14,7 @@ from incdt_core.learners.forgetting.memory import PREFIX, Memory, forgets
 from incdt_core.learners.forgetting.periods import first_memory
 from incdt_core.learners.protocols import Learner, Setup
 from incdt_core.models.cut_off import cut_off_of
+from incdt_core.models.ensemble_model import EnsembleModel
 from incdt_core.models.model import Model, reweighted
 from incdt_core.rows.directions import mistyped_notices, positive_position
 from incdt_core.rows.downsampling import kept_shares
@@ -95,7 +96,10 @@ def with_memory(trained: Trained, memory: Memory, *, ends_period: bool = True) -
     state |= memory.state(is_published=blend is own and ends_period)
     if blend is own:
         return dataclasses.replace(trained, state=state)
-    training = trained.training.replace(blend=memory.record(settings))
+    trees = {"trees": blend.trees.tree_count} if isinstance(blend, EnsembleModel) else {}
+    training = trained.training.replace(
+        blend=memory.record(settings), learner_facts=trained.training.learner_facts | trees
+    )
     return Trained(for_population(blend, settings), training, state, trained.raw_rows)
 
 

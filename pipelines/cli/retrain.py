@@ -131,7 +131,7 @@ def _lines(outcome: "Outcome", facts: dict[str, Any], model: str) -> Iterator[st
     yield f"  {counted(len(facts['new_files']), 'new file')}; {others}"
     yield from summaries.notice_lines(facts)
     if training.drift:
-        yield from drift_lines(training.drift)
+        yield from drift_lines(training.drift, facts["columns"])
     if training.gate:
         yield f"Gate: {training.gate.reason}"
     if outcome.pruned:

@@ -1,9 +1,10 @@
 """What a retraining found, as text for whoever reads the night's log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from incdt_core.models.description import percent, printable
 from incdt_pipelines.console import counted, table_lines
+from incdt_schemas.columns.values import Kind
 from incdt_schemas.errors import listing
 from incdt_schemas.records.quality import Drift, Shift
 
@@ -12,14 +13,18 @@ _MOST_CLASSES_SHOWN = 6
 _NOTABLE_CHANGE = 0.01
 
 
-def drift_lines(drift: Drift) -> Iterator[str]:
-    moved = [shift for shift in drift.columns if shift.level != "none"]
+def drift_lines(drift: Drift, kinds: Mapping[str, str]) -> Iterator[str]:
+    """Dates are later every night, so only their gaps are news."""
+    dates = {name for name, kind in kinds.items() if kind in (Kind.DATE.value, Kind.TIMESTAMP.value)}
+    columns = [each for each in drift.columns if each.before.name not in dates or _remarks(each)]
+    moved = [shift for shift in columns if shift.level != "none"]
+    apart = ", apart from dates" if len(columns) < len(drift.columns) else ""
     yield (
         f"Drift in {counted(drift.rows, 'new row')}, compared with version {drift.against_version}: "
-        f"{len(moved):,} of {counted(len(drift.columns), 'column')} moved"
+        f"{len(moved):,} of {counted(len(columns), 'column')} moved{apart}"
     )
-    notable = [*moved, *(shift for shift in drift.columns if shift.level == "none" and _remarks(shift))]
-    shown = (notable or list(drift.columns[:1]))[:_MOST_COLUMNS_SHOWN]
+    notable = [*moved, *(shift for shift in columns if shift.level == "none" and _remarks(shift))]
+    shown = (notable or columns[:1])[:_MOST_COLUMNS_SHOWN]
     rows = [(printable(shift.before.name), shift, _remarks(shift)) for shift in shown]
     if drift.scores:
         rows.append(("(scores)", drift.scores, []))

@@ -76,10 +76,10 @@ def overview_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield "  its folder holds raw rows, so protect it as you do the table"
     if blend := facts["blend"]:
         parts = (
-            f"{weight:g} for " + ("all rows" if name == "none" else f"a half-life of {name}")
+            f"{weight:g} times " + ("the model of all rows" if name == "none" else f"one with a half-life of {name}")
             for name, weight in blend["weights"].items()
         )
-        yield f"  weights chosen on {counted(blend['rows'], 'later row')}: {', '.join(parts) or 'none but a constant'}"
+        yield f"  blend, chosen on {counted(blend['rows'], 'later row')}: {', plus '.join(parts) or 'only a constant'}"
     for name, value in facts["learner_facts"].items():
         shown = printable(value) if isinstance(value, str) else format(value, ".4g" if type(value) is float else ",")
         yield f"  {printable(name)}: {shown}"

@@ -17,6 +17,7 @@ from incdt_core.models.rules_model import RulesModel
 from incdt_core.models.tree_description import NodeRules
 from incdt_core.models.tree_model import TreeModel
 from incdt_core.quality.metrics import ScoreCounts, Tally
+from incdt_core.rows.downsampling import kept_shares
 from incdt_pipelines.reports.page.columns_section import columns_view, shown_columns
 from incdt_pipelines.reports.page.subject import BaseSubject
 from incdt_schemas.arrays import Array
@@ -26,6 +27,8 @@ _LEAST_SIZES = (0.001, 0.01, 0.05)
 _SEGMENTS = 5
 _LEADING_CLASSES = 4
 _MOST_LISTED = 5
+_SCORES_FOR_EFFECTS = 8000
+_LEAST_ROWS_FOR_EFFECTS = 200
 
 
 class EnsembleSubject(BaseSubject):
@@ -36,7 +39,12 @@ class EnsembleSubject(BaseSubject):
     @cached_property
     def dependences(self) -> dict[int, Dependence]:
         dependence = EnsembleDependence(cast(EnsembleModel, self.model))
-        return {at: dependence.of(at, self.usual) for at in shown_columns(self)}
+        if self.stored_rows is None or not self.model.used_columns.size:
+            return dependence.around(shown_columns(self), self.usual)
+        label = self.model.encoding.label
+        rows = self.stored_rows[: max(_SCORES_FOR_EFFECTS // len(label.classes), _LEAST_ROWS_FOR_EFFECTS)]
+        kept = kept_shares(label, self.training.settings.sampling_rates)[label.positions(rows[label.name])]
+        return dependence.among_rows(shown_columns(self), rows, 1 / kept)
 
     def sections(self) -> dict[str, Any]:
         columns = columns_view(self, self.usual[self.positive], self.opening.dependences)

@@ -71,6 +71,18 @@ def test_an_ensembles_effects_match_a_naive_weighted_walk():
         )
 
 
+def test_an_ensembles_effects_are_the_mean_scores_with_the_column_set():
+    """A strong column makes the mean probability differ from that of the mean margin."""
+    labels = np.random.default_rng(1).random(2000) < np.where(
+        X["plan"].to_numpy() == "monthly", 0.01, 0.2 + X["x"].to_numpy() / 2
+    )
+    estimator = TreeClassifier("boosted").fit(X, labels)
+    values, scores = EnsembleDependence(estimator.model_).among_rows([1], X, np.ones(2000))[1]
+    for name, score in zip(estimator.model_.encoding.columns[1].categories, scores[: len(values) - 1], strict=True):
+        with_value = X.set_column(1, "plan", pa.repeat(name, 2000))
+        np.testing.assert_allclose(score, estimator.predict_proba(with_value).mean(axis=0), atol=0.015)
+
+
 def test_counts_of_errors_give_their_quantiles_and_the_groups_means():
     amounts, weights = 1e6 + 1000 * AMOUNTS, np.ones(2000)
     errors, amount = 30 * np.random.default_rng(1).normal(size=2000), TargetScale.of(amounts, amounts)

@@ -105,6 +105,8 @@ def test_a_model_needs_every_key_that_it_reads():
     for wrong in (misspelt, collections.defaultdict(int, misspelt)):
         with pytest.raises(InputError, match=r'no key "plan".*Did you mean "plans"'):
             model.predict_one(wrong)
+    with pytest.raises(InputError, match=r"It also lacks .* for a missing value.$"):
+        model.predict_one({"unheard of": 1})
     for wrong, message in (([1, 2], "not list"), (row | {"x": 10**400}, "too large"), (row | {"x": "a"}, '"x" holds')):
         with pytest.raises(InputError, match=message):
             model.predict_one(wrong)

@@ -155,3 +155,11 @@ def test_bad_times_and_lengths_are_refused_by_name(tmp_path):
     assert "needs --time" in refuse(*start, "--every", "1d", "--set", "half_life=3d")
     start[1] = write(tmp_path / "u.parquet", replaced(table, "when", ["soon"] * len(table)))
     assert '"soon"' in refuse(*start, "--time", "when", "--every", "1d")
+
+
+def test_a_nights_summary_counts_the_blends_trees_and_no_date_as_drift(nights):
+    nights.start(pa.concat_tables([drifting(0, 800), drifting(1, 800)]), learner="boosted", time="when", half_life="1d")
+    nights.add(drifting(2, 800))
+    text = run(*nights.retrain_arguments()).out
+    assert f"trees: {load_model(nights.model).trees.tree_count:,}\n" in text and "blend, chosen on" in text
+    assert "0 of 2 columns moved, apart from dates" in text
