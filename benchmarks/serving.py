@@ -63,14 +63,14 @@ def as_json(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def microseconds(score: Callable[[Any], Any], rows: Sequence[Any]) -> float:
-    """CPU time a row, in the best of five passes."""
+    """CPU time a row, in the best of five passes. Each has other rows, since a model remembers values."""
     passes = []
-    for _ in range(5):
+    for some in (rows[first::5] for first in range(5)):
         started = time.process_time()
-        for row in rows:
+        for row in some:
             score(row)
         passes.append(time.process_time() - started)
-    return min(passes) / len(rows) * 1e6
+    return min(passes) / (len(rows) / 5) * 1e6
 
 
 def one_row(folder: str, table: pa.Table) -> None:
@@ -87,7 +87,7 @@ def one_row(folder: str, table: pa.Table) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(to_onnx(model, "", 1), options)
-    chosen = np.random.default_rng(0).integers(table.num_rows, size=500)
+    chosen = np.random.default_rng(0).integers(table.num_rows, size=2500)
     rows, following = table.take(chosen), load_model(folder, refresh_seconds=60)
     leaves = sum(tree["num_leaves"] for tree in peer.dump_model()["tree_info"])
     feeds = [model.onnx_inputs(rows.slice(at, 1)) for at in range(len(rows))]

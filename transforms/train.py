@@ -8,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from incdt_core.learners.registry import learner_type, resolve_settings
 from incdt_core.learners.rounds import RoundsLearner
@@ -75,11 +76,12 @@ class Train(beam.PTransform):
         job = TrainingJob(files.join(parent, f"transform-{uuid.uuid4().hex}"))
         learner = learner_type(self._settings.learner)
         passes = learner.most_passes(self._settings) if issubclass(learner, RoundsLearner) else 1
+        # A graph is fixed before the rows are counted, so it holds every round that a table might need.
+        rounds, is_local = range(self._settings.max_rounds + passes), isinstance(batches.pipeline.runner, FnApiRunner)
         return (
             batches
             | "Spill" >> SpillTable(job, self._settings, self._shards)
-            # A graph is fixed before the rows are counted, so it holds every round that a table might need.
-            | LearnTable(job, self._settings, self._shards, range(self._settings.max_rounds + passes))
+            | LearnTable(job, self._settings, self._shards, rounds, has_one_worker=is_local)
             | "Publish" >> beam.Map(_publish, job, self._store)
             | "Commit" >> beam.Reshuffle()
             | "Clean" >> beam.Map(_clean, job, self._store)

@@ -42,8 +42,9 @@ class RowReader:
         self._names = [column.name for column in features if not column.derivation]
         self._converters = [converter(encoding.inputs[name], is_scored=True) for name in self._names]
         self._needed = [column.name for column in encoding.inputs_of(used)]
-        self._derived = [(place, each.derivation) for place, each in enumerate(features) if each.derivation]
-        self._row_sources = RowSources(encoding, functools.partial(converter, is_scored=True))
+        self._derived = [place for place, each in enumerate(features) if each.derivation]
+        derivations = [each.derivation for each in features if each.derivation]
+        self._row_sources = RowSources(encoding, derivations, functools.partial(converter, is_scored=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowReader, (self._encoding, self._used)
@@ -57,9 +58,8 @@ class RowReader:
         try:
             values = list(map(operator.call, self._converters, map(row.__getitem__, self._names)))
             if self._derived:
-                feature = self._row_sources.features_of(row)
-                for place, derivation in self._derived:
-                    values.insert(place, feature(derivation))
+                for place, value in zip(self._derived, self._row_sources.features_of(row), strict=True):
+                    values.insert(place, value)
             return values
         except KeyError:
             require_keys(row, self._needed, "the model tests")

@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from incdt_schemas.arrays import Array
 from incdt_schemas.columns.column import Column
 from incdt_schemas.columns.conforming import wrong_kind
 from incdt_schemas.columns.derived.derivation import OF_DATES, Derivation
@@ -25,47 +24,65 @@ _REMEMBERED_CELLS = 10_000
 class RowSources:
     """Gives what `Sources` does. Threads may share one."""
 
-    def __init__(self, encoding: Encoding, converter: Callable[[Column], Callable[[Any], float]]) -> None:
+    def __init__(
+        self,
+        encoding: Encoding,
+        derivations: Sequence[Derivation],
+        converter: Callable[[Column], Callable[[Any], float]],
+    ) -> None:
         self._encoding = encoding
-        sources = {name for column in encoding.derived for name in column.sources}
-        self._numbers = {name: converter(encoding.inputs[name]) for name in sources}
+        self._numbers = {name: converter(encoding.inputs[name]) for each in derivations for name in each.sources}
         self._conformed = functools.lru_cache(_REMEMBERED_CELLS, typed=True)(self._through_arrow)
+        # Several features may come of one look-up. Each has its reader's place, and its own in what that gives.
+        self._readers: list[Callable[[Mapping[str, Any]], Sequence[float]]] = []
+        self._places: list[tuple[int, int]] = []
+        readers: dict[object, int] = {}
+        for derivation in derivations:
+            statistics = None if derivation.is_arithmetic else encoding.statistics
+            counts = statistics.counts_of(derivation) if statistics else None
+            if (subject := counts.subject if counts else derivation.name) not in readers:
+                readers[subject] = len(self._readers)
+                self._readers.append(
+                    self._reader(counts) if counts else functools.partial(self._calculated, derivation)
+                )
+            self._places.append((readers[subject], statistics.output_of(derivation) if statistics else 0))
 
-    def features_of(self, row: Mapping[str, Any]) -> Callable[[Derivation], float]:
-        statistics, keys, looked_up = self._encoding.statistics, dict[str, int](), dict[object, Array]()
+    def features_of(self, row: Mapping[str, Any]) -> list[float]:
+        found = [read(row) for read in self._readers]
+        return [found[reader][output] for reader, output in self._places]
 
-        def feature(derivation: Derivation) -> float:
-            if derivation.is_arithmetic:
-                return self._calculated(derivation, row)
-            assert statistics
-            counts = statistics.counts_of(derivation)
-            if counts.subject not in looked_up:
-                looked_up[counts.subject] = self._looked_up(counts, row, keys)
-            return float(looked_up[counts.subject][statistics.output_of(derivation)])
-
-        return feature
-
-    def _calculated(self, derivation: Derivation, row: Mapping[str, Any]) -> float:
+    def _calculated(self, derivation: Derivation, row: Mapping[str, Any]) -> list[float]:
         operands = [self._numbers[name](row[name]) for name in derivation.sources]
         if derivation.transform in OF_DATES:
             operands = [_floor(microseconds / 1e6) for microseconds in operands]
-        return derivation.calculated(operands, _floor, lambda one, other: one / other if other else math.nan)
+        return [derivation.calculated(operands, _floor, lambda one, other: one / other if other else math.nan)]
 
-    def _looked_up(self, counts: Counts, row: Mapping[str, Any], keys: dict[str, int]) -> Array:
+    def _reader(self, counts: Counts) -> Callable[[Mapping[str, Any]], list[float]]:
         assert self._encoding.statistics
-        lookup = self._encoding.statistics.lookup(counts)
-        if counts.of_words:
-            terms, count = keys_in(self._name(counts.sources[0], row) or "")
-            weights = lookup.values[lookup.positions(terms), 1:].sum(axis=0)
-            return np.append(count, word_score(weights, np.array(count)))
-        for name in counts.sources:
-            if name not in keys:
-                keys[name] = key_of(MISSING_NAME if (named := self._name(name, row)) is None else named)
-        return lookup.values[lookup.position(joined_key([keys[name] for name in counts.sources]))]
+        lookup, names = self._encoding.statistics.lookup(counts), counts.sources
 
-    def _name(self, name: str, row: Mapping[str, Any]) -> str | None:
+        def of_words(row: Mapping[str, Any]) -> list[float]:
+            terms, count = keys_in(self._name(names[0], row[names[0]]) or "")
+            weights = lookup.values[lookup.positions(terms), 1:].sum(axis=0)
+            return [float(count), *word_score(weights, np.array(count)).tolist()]
+
+        @functools.lru_cache(_REMEMBERED_CELLS, typed=True)
+        def of_cells(*cells: Any) -> list[float]:
+            keys = [key_of(MISSING_NAME if named is None else named) for named in map(self._name, names, cells)]
+            return lookup.values[lookup.position(joined_key(keys))].tolist()
+
+        def of_values(row: Mapping[str, Any]) -> list[float]:
+            try:
+                return of_cells(*map(row.__getitem__, names))
+            except TypeError:
+                # The cache cannot hash a list, of which `_name` has a better thing to say.
+                return of_cells.__wrapped__(*map(row.__getitem__, names))
+
+        return of_words if counts.of_words else of_values
+
+    def _name(self, name: str, cell: Any) -> str | None:
         """The cell as a conformed batch would name it."""
-        column, cell = self._encoding.inputs[name], row[name]
+        column = self._encoding.inputs[name]
         if not column.is_categorical:
             number = self._numbers[name](cell)
             return str(int(number)) if abs(number) < LARGEST_NUMBER and number == math.floor(number) else None
