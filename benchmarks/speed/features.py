@@ -91,6 +91,8 @@ class _Features:
         first = self._table[:_RIVERS_ROWS]
         river = apart(peers.river, first) * len(self._table) / len(first)
         options = "--label=label", "--model", next(self._models), "--output", next(self._models), "--stop-after-idle=0"
+        # A hold would leave rows unlearnt.
+        options += ("--gate=warn",)
         command, estimators = incdt("stream", self._rows, *options)[1], apart(_estimator, "partial_fit", self._rows, "")
         transforms = _program("beam_stream", self._rows, next(self._models), next(self._models))
         yield from self._beside("Score and learn a stream", "River", (river, river), command, estimators, transforms)

@@ -1,4 +1,4 @@
-"""Measures each step's costs, checks them on a standalone Flink, and writes the sizing tables in docs/. Linux only.
+"""Measures each step's costs, checks them on a standalone Flink, and projects them to large clusters. Linux only.
 
 ../scripts/install_services.sh cluster
 PYTHONPATH=../scripts python -m speed.sizing --data DIR
@@ -20,7 +20,7 @@ from services.hosts import Host
 
 from . import costs as model
 from .bench import Bench
-from .pages import DOCS, markdown, put
+from .pages import markdown
 from .tables import table
 from .timing import apart, incdt, settle_cache
 
@@ -117,18 +117,8 @@ def main() -> None:
         one = train(_CHECKED_ROWS)
     with on_flink(data, 2) as train:
         two, flink = train(_CHECKED_ROWS), runners_costs(train)
-    write_tables(costs, flink, [one, two])
-
-
-def write_tables(costs: model.Costs, flink: tuple[float, float], runs: list[Run]) -> None:
-    texts = {
-        "costs": costs_table(costs, flink),
-        "check": check_table(costs, flink, runs),
-        "projection": projection_table(costs, flink),
-    }
-    for name, text in texts.items():
-        print(text, end="\n\n")
-        put(DOCS / "reference/benchmarks.md", name, text)
+    tables = costs_table(costs, flink), check_table(costs, flink, [one, two]), projection_table(costs, flink)
+    print(*tables, sep="\n\n")
 
 
 if __name__ == "__main__":
