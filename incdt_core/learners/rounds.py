@@ -162,6 +162,9 @@ class RoundContext(NamedTuple):
 class RoundsLearner(Learner):
     """Its statistics are sums, so shards can count on a frozen model."""
 
+    # Scoring a row takes about as long as counting this many of its cells.
+    cells_to_score_a_row = 0
+
     @classmethod
     def keeps_order(cls, settings: TrainSettings) -> bool:
         return settings.keep_order

@@ -39,6 +39,8 @@ from incdt_transforms.stages.tables import LearnTable
 # Locally a pipeline starts at once, and short ones free their work files sooner. On a cluster a start takes minutes.
 _LOCAL_ROUNDS_A_PIPELINE = 4
 _CLUSTER_ROUNDS_A_PIPELINE = 25
+# Most runs need no more, and a cluster takes about a second for each pass that it skips.
+_PASSES_A_PIPELINE = 6
 
 Status = Literal["promoted", "stored", "held back"]
 
@@ -153,6 +155,8 @@ def learn(job: RunFolder, runner: Runner) -> None:
     with showing_progress(stages, rows_done, poll_seconds_for(job.folder)):
         while (first := rounds_done(job)) <= plan.rounds:
             rounds = range(first, min(first + step, plan.rounds + 1))
+            if runner.shards > 1 and passes:
+                rounds = rounds[: max(passes.start - first, 0) + _PASSES_A_PIPELINE]
             alone_until = small_rounds(plan) * runner.chose_shards
             chain = LearnTable(job, plan.settings, runner.shards, rounds, alone_until, has_one_worker=runner.is_local)
             runner.run(lambda pipeline, chain=chain: start(pipeline) | chain)  # type: ignore[misc]

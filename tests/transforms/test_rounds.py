@@ -2,12 +2,16 @@
 
 import numpy as np
 
+from incdt_core.learners.registry import resolve_settings
 from incdt_core.statistics.counting import GroupedRows
 from incdt_core.statistics.routing import CellTests, route
 from incdt_core.statistics.shipments import slots_of, unpack
 from incdt_core.training.tables import rounds
 from incdt_core.training.tables.checkpoints import Checkpoint
+from incdt_core.training.tables.job import Plan
 from incdt_pipelines.jobs import train as train_job
+from incdt_schemas.sources.inputs import find_inputs
+from incdt_schemas.sources.table import Table
 from incdt_transforms.stages.placement import Placement, place_of
 from incdt_transforms.stages.rounds import CountedCoder, CountRows, MergeCounts
 from support.command import train
@@ -114,3 +118,13 @@ def test_boosting_passes_through_stored_state_and_the_shuffle_in_any_order(custo
     settings = {"learner": "boosted", "learning_rate": 0.4, "head_rows": 4000, "round_growth": 2}
     train(customers, tmp_path, "--id", "customer_id", "--shards", 3, **settings)
     assert checked
+
+
+def test_boosted_shares_rounds_that_would_be_too_small_for_one_tree(customers, monkeypatch):
+    monkeypatch.setattr(rounds, "_CELLS_WORTH_A_CLUSTER", 500_000)
+    table = Table.open(find_inputs([str(customers)]).files)
+    plans = (
+        Plan.of(resolve_settings({"label": "label", "learner": name, "head_rows": 15_000, "round_growth": 1}), table)
+        for name in ("hoeffding", "boosted")
+    )
+    assert list(map(rounds.small_rounds, plans)) == [1, 0]

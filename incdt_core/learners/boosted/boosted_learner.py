@@ -51,6 +51,7 @@ class BoostedLearner(RoundsLearner):
     settings_type = BoostedSettings
     abilities = frozenset({"regression", "weights", "monotone", "forgetting", "pool"})
     is_slow_to_start = True
+    cells_to_score_a_row = 100
 
     def __init__(self, setup: Setup) -> None:
         self._booster = Booster(setup)

@@ -55,9 +55,10 @@ def worthwhile_shards(encoded_bytes: int, piece_count: int) -> int:
 def small_rounds(plan: Plan) -> int:
     """How many of the first rounds one worker learns sooner than a cluster would."""
     cells = plan.table.rows * len(plan.features)
+    work = cells + plan.table.rows * (plan.rounds_learner.cells_to_score_a_row if plan.rounds_learner else 0)
     shares: Iterator[float] = (later - earlier for earlier, later in itertools.pairwise(plan.shares))
     shares = itertools.chain(shares, (1.0 for _ in plan.passes))
-    return len(list(itertools.takewhile(lambda share: is_small_round(share * cells, cells), shares)))
+    return len(list(itertools.takewhile(lambda share: is_small_round(share * work, cells), shares)))
 
 
 def is_small_round(cells: float, table_cells: int) -> bool:
