@@ -189,7 +189,7 @@ class Fitted:
     def _start(self, table: pa.Table) -> None:
         frame, features, notices = examine(FrameTable.of(table), self.settings)
         self._online = ScoringLearner(self.settings, features, notices)
-        batches = frame.read(frame.first_rows(frame.rows), self._online.columns)
+        batches = frame.read(frame.everything, self._online.columns)
         self._learn(pa.Table.from_batches(batch for _, batch in batches))
         self._lay_out()
 

@@ -77,8 +77,8 @@ class EnsembleDependence:
 
     def among_rows(self, positions: Iterable[int], rows: Batch, weights: Array) -> dict[int, Dependence]:
         """The rows' mean scores, once each has traded its own value's shift of the margins for that of another."""
-        model, encoding, used = self._model, self._model.encoding, self._model.used_columns.tolist()
-        cells = encoding.values(encoding.conformed(rows, used), used)
+        model, used = self._model, self._model.used_columns.tolist()
+        cells = model.used_values(rows)
         margins = model.margins(model.codes_of(cells))
         return {at: self._of(at, margins - self.margin_shifts(at, cells[used.index(at)]), weights) for at in positions}
 

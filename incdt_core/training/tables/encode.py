@@ -181,7 +181,7 @@ class EncodeStep(Step[tuple[int, list[Slice]], Chunks]):
                 held = []
                 filled = 0
             room = ordered[filled : filled + len(rows)]
-            bounds = np.cumsum([0, *np.bincount(rounds, minlength=self.job.plan.judged_round + 2)])
+            bounds = arrays.offsets_of(np.bincount(rounds, minlength=self.job.plan.judged_round + 2))
             _order_by_round(rows.view(np.uint64), rounds, bounds.copy(), room.view(np.uint64))
             held.append([room[start:stop] for start, stop in itertools.pairwise(bounds[:-1].tolist())])
             filled += len(rows)
